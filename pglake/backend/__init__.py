@@ -1,0 +1,1 @@
+"""Runs in PL/Python, on the standard library alone: DDL, catalog rows, commit, maintenance."""

@@ -1,0 +1,38 @@
+"""The one kind of error that reaches a user: Postgres reports it with these very fields."""
+
+from enum import StrEnum
+
+
+class SqlState(StrEnum):
+    CONNECTION_FAILURE = "08006"
+    PROTOCOL_VIOLATION = "08P01"
+    FEATURE_NOT_SUPPORTED = "0A000"
+    DATA_EXCEPTION = "22000"
+    NUMERIC_VALUE_OUT_OF_RANGE = "22003"
+    INVALID_PARAMETER_VALUE = "22023"
+    DEPENDENT_OBJECTS_STILL_EXIST = "2BP01"
+    SERIALIZATION_FAILURE = "40001"
+    INSUFFICIENT_PRIVILEGE = "42501"
+    SYNTAX_ERROR = "42601"
+    UNDEFINED_COLUMN = "42703"
+    UNDEFINED_OBJECT = "42704"
+    DUPLICATE_OBJECT = "42710"
+    WRONG_OBJECT_TYPE = "42809"
+    DISK_FULL = "53100"
+    OUT_OF_MEMORY = "53200"
+    PROGRAM_LIMIT_EXCEEDED = "54000"
+    OBJECT_NOT_IN_PREREQUISITE_STATE = "55000"
+    QUERY_CANCELED = "57014"
+    IO_ERROR = "58030"
+    UNDEFINED_FILE = "58P01"
+    INTERNAL_ERROR = "XX000"
+    DATA_CORRUPTED = "XX001"
+
+
+class LakeError(Exception):
+    def __init__(self, sqlstate: str, message: str, *, detail: str = "", hint: str = "") -> None:
+        super().__init__(message)
+        self.sqlstate = sqlstate
+        self.message = message
+        self.detail = detail
+        self.hint = hint

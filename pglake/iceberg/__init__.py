@@ -1,0 +1,1 @@
+"""The Iceberg format alone: schemas, transforms, manifests, metadata and its updates."""

@@ -1,0 +1,172 @@
+"""What a backend and the sidecar say to each other.
+
+A frame is its kind and its length, as two native uint32, and then that many bytes. The backend
+opens a conversation with a JSON frame whose "op" names a handler. The handler may ask questions
+and send batches, and ends with one END, ERROR or DECLINE frame. Then the socket is free for the
+next conversation; closing it earlier cancels the work.
+"""
+
+from enum import IntEnum
+from typing import Any, NotRequired, TypedDict
+
+
+class Frame(IntEnum):
+    """Mirrors `FrameKind` in channel.h."""
+
+    #: From the backend: a request, or the answer to a question.
+    JSON = ord("J")
+    #: Either way: rows, laid out as batch.h describes.
+    BATCH = ord("B")
+    #: `[name, *arguments]` in JSON, for the function of that name in `pglake.backend.questions`.
+    #: It runs under the snapshot of the statement that opened the conversation.
+    QUESTION = ord("Q")
+    #: Success, with the reply in JSON.
+    END = ord("Z")
+    #: SQLSTATE, message, detail and hint, each ended by a zero byte.
+    ERROR = ord("E")
+    #: Instead of the first batch: Postgres must run this query itself, for the reason given.
+    DECLINE = ord("D")
+
+
+#: A row's id is its file's `first_row` plus its position there, and is what its TID encodes.
+#: Rows of the open transaction count up from here.
+PENDING_ROWS = 1 << 39
+
+
+class Field(TypedDict):
+    """A column, a member of a composite or interval, or the element of an array."""
+
+    id: int
+    name: str
+    required: bool
+    #: A key of `pglake.types.KINDS`.
+    kind: str
+    #: An Iceberg primitive such as "decimal(15, 2)", or else "list" or "struct".
+    type: str
+    children: list["Field"]
+    attnum: int
+    #: With domains resolved.
+    pg_type: int
+    typmod: int
+
+
+class PartitionField(TypedDict):
+    source: int
+    #: As the specification spells it: "identity", "day", "bucket[16]".
+    transform: str
+
+
+class SortField(TypedDict):
+    source: int
+    descending: bool
+    nulls_first: bool
+
+
+class Definition(TypedDict):
+    """All that DDL decides about a table. The answer to `["definition", relid]`."""
+
+    #: Changes whenever anything else here does.
+    token: str
+    uuid: str
+    #: A URL with a scheme and no final slash.
+    location: str
+    fields: list[Field]
+    last_field_id: int
+    partition: list[PartitionField]
+    sort: list[SortField]
+    #: The table's options as the user gave them, checked.
+    options: dict[str, str]
+
+
+#: Dates and times as Iceberg counts them, decimals unscaled, binary and uuid in hex.
+Bound = bool | int | float | str | None
+
+
+class ColumnStats(TypedDict, total=False):
+    """Absent means unknown. Bounds leave NaN out, and those of strings may be truncated."""
+
+    lower: Bound
+    upper: Bound
+    nulls: int
+    nans: int
+    #: Numeric stored as text, unless one is NaN or infinite: the most digits before the point,
+    #: and the least and the most after it.
+    digits: list[int]
+
+
+class PartitionValue(PartitionField):
+    value: Bound
+
+
+class DataFile(TypedDict):
+    """A data or position-delete file. `["files", relid]` is answered with a list of them."""
+
+    path: str
+    #: 0 for data, 1 for position deletes.
+    content: int
+    rows: int
+    size: int
+    partition: list[PartitionValue]
+    #: By field id, in decimal.
+    columns: dict[str, ColumnStats]
+    #: Position deletes: the path of the one data file that they apply to.
+    target: NotRequired[str]
+    #: These three are given when the file is published.
+    spec_id: NotRequired[int]
+    sequence: NotRequired[int]
+    first_row: NotRequired[int]
+
+
+class Stream(TypedDict):
+    """Rows that a transaction has sent with "stage", numbered from 0."""
+
+    id: str
+    #: How many were sent. A sidecar that has fewer was restarted, and must say so.
+    length: int
+    #: The [start, end) ranges that count: not rolled back, and visible to the reader.
+    ranges: list[list[int]]
+
+
+class Pending(TypedDict):
+    """What the open transaction has done to a table."""
+
+    #: The committed files no longer count: the table was created, truncated or rewritten.
+    replaced: bool
+    rows: Stream | None
+    #: One int64 column of row ids, of committed and pending rows alike.
+    deletes: Stream | None
+
+
+class TableRef(TypedDict):
+    """One state of a table. The sidecar asks for what it has not cached under these keys."""
+
+    relid: int
+    #: The definition's token.
+    definition: str
+    #: The metadata file, which fixes the list of files. None before the first commit.
+    version: str | None
+    pending: Pending | None
+
+
+class Changes(TypedDict):
+    """Files written, and the paths of those that they replace: one snapshot's worth."""
+
+    added: list[DataFile]
+    removed: list[str]
+
+
+class Published(TypedDict):
+    """The reply to "publish": what the catalog rows become."""
+
+    version: str
+    added: list[DataFile]
+    removed: list[str]
+    next_row: int
+    #: Live rows, and bytes of live data and delete files.
+    rows: int
+    size: int
+    #: Files that the new metadata no longer reaches, for the deletion queue.
+    unreferenced: list[str]
+
+
+Request = dict[str, Any]

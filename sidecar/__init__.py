@@ -1,0 +1,1 @@
+"""The one process per cluster that runs DuckDB, writes files and keeps the caches."""

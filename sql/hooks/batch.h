@@ -1,0 +1,71 @@
+/*
+ * Rows as Arrow buffers. A batch is a BatchHeader, an ArrayHeader for each array (a parent
+ * before its children), and then each array's three buffers, every one padded to 8 bytes.
+ */
+#ifndef PGLAKE_BATCH_H
+#define PGLAKE_BATCH_H
+
+#include "channel.h"
+
+typedef enum Layout
+{
+	LAYOUT_BOOL = 1,
+	LAYOUT_INT16,
+	LAYOUT_INT32,
+	LAYOUT_INT64,
+	LAYOUT_FLOAT32,
+	LAYOUT_FLOAT64,
+	LAYOUT_DECIMAL128,
+	LAYOUT_BYTES16,
+	LAYOUT_STRING,
+	LAYOUT_BINARY,
+	LAYOUT_LIST,
+	LAYOUT_STRUCT,
+	LAYOUT_INTERVAL
+} Layout;
+
+typedef struct BatchHeader
+{
+	int64		rows;
+	int64		arrays;
+} BatchHeader;
+
+typedef struct ArrayHeader
+{
+	int64		layout;
+	int64		parameter;		/* a decimal's scale, or the number of children */
+	int64		length;
+	int64		validity_size;	/* 0 if nothing is null */
+	int64		offsets_size;
+	int64		data_size;
+} ArrayHeader;
+
+/*
+ * batch_reader.c. Column i of each batch goes to attribute attnums[i] of `descriptor`, and the
+ * other attributes are null. SelfItemPointerAttributeNumber takes a row id into tts_tid. The
+ * layout and the attribute's type choose the conversion; a string suits any type, as its text.
+ */
+typedef struct BatchReader BatchReader;
+
+extern BatchReader *reader_create(TupleDesc descriptor, List *attnums);
+
+/* Start on a batch, which must outlive its rows. */
+extern void reader_load(BatchReader *reader, StringInfo batch);
+
+/* Store the next row in a virtual slot, valid until the next call. False at the batch's end. */
+extern bool reader_next(BatchReader *reader, TupleTableSlot *slot);
+
+/*
+ * batch_writer.c. `spec` comes from pglake.backend.columns.writer_spec, and names the attributes
+ * to take and their layouts. A row that raises an error leaves nothing behind.
+ */
+typedef struct BatchWriter BatchWriter;
+
+extern BatchWriter *writer_create(TupleDesc descriptor, const char *spec);
+extern void writer_append(BatchWriter *writer, const Datum *values, const bool *nulls);
+extern int64 writer_rows(BatchWriter *writer);
+extern bool writer_is_full(BatchWriter *writer);
+extern void writer_send(BatchWriter *writer, Channel *channel);
+extern void writer_clear(BatchWriter *writer);
+
+#endif

@@ -1,0 +1,72 @@
+/*
+ * What the parts of the C library offer each other. The library registers hooks, calls Python
+ * and converts values; it knows nothing of Iceberg, storage or DuckDB's SQL.
+ */
+#ifndef PGLAKE_H
+#define PGLAKE_H
+
+#include "postgres.h"
+
+#include "executor/tuptable.h"
+#include "nodes/pg_list.h"
+#include "tcop/utility.h"
+#include "utils/rel.h"
+#include "utils/snapshot.h"
+
+/* The sidecar's socket, caches and spill files. Base backups skip a name with this prefix. */
+#define WORK_DIRECTORY "pgsql_tmp_pglake"
+
+/* A row id is 40 bits, of which the low 8 are the offset: a heap page can have that many. */
+#define ROW_OFFSET_BITS 8
+#define PENDING_ROWS (INT64CONST(1) << 39)
+
+static inline void
+tid_of_row(ItemPointer tid, int64 row)
+{
+	ItemPointerSet(tid, row >> ROW_OFFSET_BITS, (row & ((1 << ROW_OFFSET_BITS) - 1)) + 1);
+}
+
+static inline int64
+row_of_tid(ItemPointer tid)
+{
+	return ((int64) ItemPointerGetBlockNumber(tid) << ROW_OFFSET_BITS) +
+		ItemPointerGetOffsetNumber(tid) - 1;
+}
+
+/*
+ * python.c: call the function that pglake.backend.hooks registers under `name`. Arguments and
+ * results are lists of C strings. It runs as a superuser, and is told who the real user is.
+ * python_read cannot write, and sees the catalog as `snapshot` does (NULL: the active one).
+ */
+extern bool extension_is_ready(void);
+extern List *python_read(const char *name, List *arguments, Snapshot snapshot);
+extern List *python_write(const char *name, List *arguments);
+extern char *oid_text(Oid oid);
+
+/* access_method.c */
+extern bool is_iceberg(Relation relation);
+extern bool is_iceberg_oid(Oid relid);
+
+/* pending.c: a JSON array with the TableRef of each OID, as `snapshot` sees the table. */
+extern char *table_references(List *relids, Snapshot snapshot);
+
+/* kept_rows.c: keep the whole row in `slot`, which the executor may fetch again by its TID. */
+extern void keep_row(Relation relation, TupleTableSlot *slot);
+
+/* locks.c: held until commit by whatever removes rows or files, and by whatever publishes. */
+extern void lock_for_removal(Oid relid);
+extern void lock_pointer(Oid relid);
+
+/* vacuum.c: true if it ran the statement; otherwise Postgres runs it. */
+extern bool run_vacuum(PlannedStmt *statement, const char *text, ProcessUtilityContext context);
+
+extern void init_autovacuum(void);
+extern void init_ddl(void);
+extern void init_locks(void);
+extern void init_planner(void);
+extern void init_python(void);
+extern void init_settings(void);
+extern void init_sidecar_worker(void);
+extern void init_transactions(void);
+
+#endif
