@@ -1,0 +1,59 @@
+"""What the translator needs from its caller, and what it gives back."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from pglake.protocol import Field
+from pglake.translate.nodes import Node
+
+
+class Unpushable(Exception):
+    """DuckDB might not give Postgres's answer. The text names what is in the way, for users."""
+
+
+class Environment(Protocol):
+    #: The session's TimeZone setting.
+    time_zone: str
+    #: A place to keep catalog facts, which may last as long as the database does.
+    facts: dict[Any, Any]
+
+    def ask(self, question: str, /, *arguments: Any) -> Any:
+        """The backend's answer to one of the questions in `pglake.backend.facts`."""
+
+    def fields(self, entry: Node, /) -> Sequence[Field] | None:
+        """The columns of a range table entry of any kind, if the caller supplies its rows."""
+
+    def digits(self, entry: Node, attnum: int, /) -> Sequence[int] | None:
+        """`ColumnStats.digits` over all rows of a numeric stored as text; None if unknown.
+
+        While planning, answer (1, 0, 0).
+        """
+
+    def parameter(self, param: Node, /) -> Node | None:
+        """A Const with the value of an external Param. None while planning."""
+
+
+class Scan(NamedTuple):
+    entry: Node
+    #: The relation that fills the hole needs a column `c<attnum>` for each. There may be none.
+    attnums: list[int]
+    #: Rows that fail this cannot change the result. The SQL filters by itself too.
+    predicate: Any
+
+
+#: Stands on both sides of a scan's number. No Postgres text can hold it.
+HOLE = "\0"
+
+
+class Translation(NamedTuple):
+    #: Gives one column for each target entry that is not junk.
+    sql: str
+    scans: list[Scan]
+    #: Whether some data can make DuckDB raise an error. Postgres must then run the query itself.
+    fallible: bool
+
+    def fill(self, relations: Sequence[str]) -> str:
+        """The SQL with a table name, or a query in parentheses, for each scan."""
+        parts = self.sql.split(HOLE)
+        parts[1::2] = [relations[int(number)] for number in parts[1::2]]
+        return "".join(parts)
