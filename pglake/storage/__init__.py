@@ -1,1 +1,9 @@
-"""From a URL to bytes."""
+"""From a URL to bytes.
+
+What follows a URL's scheme is taken literally, as Java Iceberg takes it: `%20` is three characters.
+"""
+
+from pglake.storage.router import Storage
+from pglake.storage.urls import Entry, local_path
+
+__all__ = ["Entry", "Storage", "local_path"]

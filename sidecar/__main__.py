@@ -1,0 +1,49 @@
+"""Starts the sidecar, in the data directory of the cluster that it serves."""
+
+import importlib
+import logging
+import os
+import resource
+import signal
+import sys
+import threading
+from pathlib import Path
+
+# Blocked before any library starts a thread, so that only `sigwait` below ever sees them.
+_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+from pglake_sidecar.server import Server  # noqa: E402
+from pglake_sidecar.services import Services  # noqa: E402
+
+FOLDER = Path("pgsql_tmp_pglake")
+
+#: Importing these registers their handlers.
+HANDLER_MODULES = [
+]
+#: These would otherwise be loaded during somebody's first query.
+LAZY_MODULES = ["pyarrow.compute", "pyarrow.dataset", "pyarrow.ipc", "pyarrow.parquet"]
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s pglake sidecar %(levelname)s:  %(message)s")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # A tiny query should not wait long for the interpreter while another request holds it.
+    sys.setswitchinterval(0.001)
+    for module in HANDLER_MODULES + LAZY_MODULES:
+        importlib.import_module(module)
+    services = Services(FOLDER)
+    server = Server(services)
+    listener = server.listen(FOLDER / "socket")
+    threading.Thread(target=server.serve, args=(listener,), daemon=True).start()
+    while signal.sigwait(_SIGNALS) == signal.SIGHUP:
+        try:
+            services.reload()
+        except Exception:
+            logging.exception("could not apply the new settings")
+    # Nothing here needs saving, and running queries would hold up an orderly exit.
+    os._exit(0)
+
+
+main()

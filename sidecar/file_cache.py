@@ -1,0 +1,232 @@
+"""Local copies of remote data files, which never change. The least recently used go first.
+
+A copy is named by its URL's hash and its content's checksum. It is checked against that once in
+each run of the sidecar, and discarded as soon as its size or modification time changes.
+"""
+
+import hashlib
+import logging
+import os
+import secrets
+import shutil
+import threading
+import zlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from pglake.errors import LakeError, SqlState
+from pglake.storage import Storage, local_path
+
+_CHUNK = 8 << 20
+_DOWNLOADS = 8
+_log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class _Copy:
+    key: str
+    size: int
+    #: None until the file is complete.
+    path: str | None = None
+    #: Size and modification time when the content was last known to be right.
+    stamp: tuple[int, int] | None = None
+    pins: int = 0
+    filling: Future[None] | None = None
+
+
+def url_key(url: str) -> str:
+    return hashlib.sha256(url.encode()).hexdigest()[:32]
+
+
+def stamp_of(path: str | Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _checksum(path: str | Path) -> str:
+    total = 0
+    with open(path, "rb") as file:
+        while chunk := file.read(1 << 20):
+            total = zlib.crc32(chunk, total)
+    return f"{total:08x}"
+
+
+class FileCache:
+    def __init__(self, folder: Path, storage: Storage, limit: int) -> None:
+        self._folder = folder.absolute()
+        self._drafts = self._folder / "drafts"
+        self._storage = storage
+        self._limit = limit
+        self._lock = threading.Lock()
+        self._copies: OrderedDict[str, _Copy] = OrderedDict()
+        self._downloads = ThreadPoolExecutor(_DOWNLOADS, "download")
+        self.used = 0
+        shutil.rmtree(self._drafts, ignore_errors=True)
+        self._drafts.mkdir(parents=True, exist_ok=True)
+        for path in sorted(self._folder.glob("*.parquet"), key=os.path.getatime):
+            self._add(_Copy(path.name.partition("-")[0], path.stat().st_size, str(path)))
+        self.resize(limit)
+
+    def __len__(self) -> int:
+        return len(self._copies)
+
+    def resize(self, limit: int) -> None:
+        with self._lock:
+            self._limit = limit
+            self._make_room(0)
+
+    def temp_path(self) -> Path:
+        """A name for a new local file. What is still there at the next start is removed."""
+        self._drafts.mkdir(parents=True, exist_ok=True)
+        return self._drafts / f"{secrets.token_hex(12)}.parquet"
+
+    def store(self, url: str, path: Path) -> None:
+        """Make the file durable at `url`, and keep it if there is room. On success it is gone."""
+        self._storage.upload(url, path)
+        if local_path(url) is not None:
+            return
+        copy = _Copy(url_key(url), path.stat().st_size)
+        checksum = _checksum(path)
+        with self._lock:
+            if self._make_room(copy.size):
+                self._add(copy)
+                self._install(copy, path, checksum)
+            else:
+                path.unlink()
+
+    def forget(self, urls: Iterable[str]) -> None:
+        """Drop the copies of files that were deleted or are suspect, unless they are in use."""
+        with self._lock:
+            for url in urls:
+                if (copy := self._copies.get(url_key(url))) and not copy.pins:
+                    self._remove(copy)
+
+    @contextmanager
+    def pinned(
+        self, files: Sequence[tuple[str, int]], check_cancelled: Callable[[], None]
+    ) -> Iterator[list[str | None]]:
+        """For each URL and size, a local path that stays valid, or None if there is no room."""
+        paths = [local_path(url) for url, _ in files]
+        remote = {index: file for index, file in enumerate(files) if paths[index] is None}
+        copies = self._pin(remote) if remote else {}
+        try:
+            for index, copy in copies.items():
+                if filling := copy.filling:
+                    while not wait([filling], timeout=0.1).done:
+                        check_cancelled()
+                    filling.result()
+                paths[index] = copy.path
+            yield paths
+        finally:
+            if copies:
+                self._unpin(copies.values())
+
+    def _pin(self, files: dict[int, tuple[str, int]]) -> dict[int, _Copy]:
+        keys = {index: url_key(url) for index, (url, _) in files.items()}
+        pinned = {}
+        with self._lock:
+            has_room = True
+            # Cached files first, or a table larger than the cache would evict its own.
+            for index in sorted(files, key=lambda index: keys[index] not in self._copies):
+                url, size = files[index]
+                copy = self._copies.get(keys[index])
+                if copy is None:
+                    if size > self._limit or not (has_room := has_room and self._make_room(size)):
+                        continue
+                    copy = self._add(_Copy(keys[index], size))
+                copy.pins += 1
+                pinned[index] = copy
+                self._copies.move_to_end(copy.key)
+                is_intact = copy.path and copy.stamp and copy.stamp == stamp_of(copy.path)
+                if not is_intact and (copy.filling is None or copy.filling.done()):
+                    copy.filling = self._downloads.submit(self._fill, copy, url, size)
+        return pinned
+
+    def _unpin(self, copies: Iterable[_Copy]) -> None:
+        with self._lock:
+            for copy in copies:
+                copy.pins -= 1
+                if copy.pins:
+                    continue
+                if copy.filling is None or copy.filling.done() or copy.filling.cancel():
+                    copy.filling = None
+                    if copy.path is None:
+                        self._remove(copy)
+            self._make_room(0)
+
+    def _fill(self, copy: _Copy, url: str, size: int) -> None:
+        if copy.path and self._verify(copy, copy.path):
+            return
+        try:
+            self._download(copy, url, size)
+        except OSError as error:
+            _log.warning('could not cache "%s": %s', url, error)
+
+    def _verify(self, copy: _Copy, path: str) -> bool:
+        stamp = stamp_of(path)
+        try:
+            if stamp and path.endswith(f"-{_checksum(path)}.parquet"):
+                copy.stamp = stamp
+                return True
+            os.unlink(path)
+        except OSError as error:
+            _log.warning('could not read "%s": %s', path, error)
+        copy.path = None
+        return False
+
+    def _download(self, copy: _Copy, url: str, size: int) -> None:
+        draft, checksum = self.temp_path(), 0
+        try:
+            with draft.open("wb") as file:
+                for start in range(0, size, _CHUNK):
+                    chunk = self._storage.get_range(url, start, min(start + _CHUNK, size))
+                    checksum = zlib.crc32(chunk, checksum)
+                    file.write(chunk)
+                if file.tell() != size:
+                    raise LakeError(SqlState.DATA_CORRUPTED, f'data file "{url}" is cut short')
+            with self._lock:
+                if self._copies.get(copy.key) is copy:
+                    self.used += size - copy.size
+                    copy.size = size
+                    self._install(copy, draft, f"{checksum:08x}")
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _install(self, copy: _Copy, draft: Path, checksum: str) -> None:
+        path = draft.replace(self._folder / f"{copy.key}-{checksum}.parquet")
+        copy.path, copy.stamp = str(path), stamp_of(path)
+
+    def _add(self, copy: _Copy) -> _Copy:
+        if copy.key in self._copies:
+            self._remove(self._copies[copy.key])
+        self._copies[copy.key] = copy
+        self.used += copy.size
+        return copy
+
+    def _remove(self, copy: _Copy) -> None:
+        if self._copies.get(copy.key) is copy:
+            del self._copies[copy.key]
+            self.used -= copy.size
+            if copy.path:
+                Path(copy.path).unlink(missing_ok=True)
+
+    def _make_room(self, size: int) -> bool:
+        """Evicts nothing for a file that would not fit even so."""
+        excess, victims = self.used + size - self._limit, []
+        for copy in self._copies.values():
+            if excess <= 0:
+                break
+            if not copy.pins:
+                victims.append(copy)
+                excess -= copy.size
+        if excess <= 0 or size == 0:
+            for copy in victims:
+                self._remove(copy)
+        return excess <= 0

@@ -1,0 +1,133 @@
+"""Accepts backends, and runs each one's requests in a thread of its own."""
+
+import json
+import logging
+import os
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pglake.errors import LakeError, SqlState
+from pglake.protocol import Frame, Request
+from pglake.storage.local import file_error
+from pglake_sidecar.conversation import Cancelled, Conversation
+
+if TYPE_CHECKING:
+    from pglake_sidecar.services import Services
+
+__all__ = ["Conversation", "Decline", "Server", "handler"]
+
+Handler = Callable[[Request, Conversation], Any]
+
+_CANCEL_INTERVAL = 0.05
+_handlers: dict[str, Handler] = {}
+_log = logging.getLogger(__name__)
+
+
+class Decline(Exception):
+    """Postgres must run this query itself, for the reason given."""
+
+
+def handler(op: str) -> Callable[[Handler], Handler]:
+    """Register the function that answers `op`. What it returns is the reply."""
+
+    def register(function: Handler) -> Handler:
+        _handlers[op] = function
+        return function
+
+    return register
+
+
+def _report(error: Exception, op: str) -> bytes:
+    if isinstance(error, OSError) and error.errno:
+        _log.exception('request "%s" failed', op)
+        error = file_error("access", error.filename or "a temporary file", error)
+    elif isinstance(error, MemoryError):
+        error = LakeError(SqlState.OUT_OF_MEMORY, "the pglake sidecar is out of memory")
+    elif not isinstance(error, LakeError):
+        _log.exception('request "%s" failed', op)
+        error = LakeError(
+            SqlState.INTERNAL_ERROR,
+            f'internal error in the pglake sidecar during "{op}"',
+            hint="The server log has the details.",
+        )
+    fields = (error.sqlstate, error.message, error.detail, error.hint)
+    return "".join(field.replace("\0", "") + "\0" for field in fields).encode(errors="replace")
+
+
+def _answer(request: Request, talk: Conversation) -> tuple[Frame, bytes]:
+    op = request.get("op", "")
+    try:
+        if op not in _handlers:
+            raise LakeError(SqlState.PROTOCOL_VIOLATION, f'unknown sidecar request "{op}"')
+        return Frame.END, json.dumps(_handlers[op](request, talk)).encode()
+    except Decline as reason:
+        return Frame.DECLINE, str(reason).encode()
+    except Exception as error:
+        talk.check_cancelled()
+        return Frame.ERROR, _report(error, op)
+
+
+class Server:
+    def __init__(self, services: "Services") -> None:
+        self._services = services
+        self._hangups = select.epoll()
+        self._lock = threading.Lock()
+        self._open: dict[int, Conversation] = {}
+
+    def listen(self, path: Path) -> socket.socket:
+        """The socket appears only once it accepts connections."""
+        draft = path.with_suffix(".new")
+        draft.unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(str(draft))
+        os.chmod(draft, 0o600)
+        listener.listen(socket.SOMAXCONN)
+        draft.replace(path)
+        return listener
+
+    def serve(self, listener: socket.socket) -> None:
+        threading.Thread(target=self._cancel_abandoned_work, daemon=True).start()
+        while True:
+            try:
+                connection, _ = listener.accept()
+            except OSError as error:
+                _log.warning("could not accept a connection: %s", error)
+                time.sleep(0.1)
+            else:
+                threading.Thread(target=self._converse, args=(connection,), daemon=True).start()
+
+    def _converse(self, connection: socket.socket) -> None:
+        # Room for a whole batch lets both sides work at once.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
+        talk = Conversation(connection, self._services)
+        with self._lock:
+            self._open[connection.fileno()] = talk
+            self._hangups.register(connection, select.EPOLLRDHUP)
+        try:
+            while True:
+                talk.send(*_answer(talk.next_request(), talk))
+        except Cancelled:
+            pass
+        except (LakeError, ValueError) as error:
+            _log.warning("closing a connection that sent a malformed request: %s", error)
+        finally:
+            with self._lock:
+                self._hangups.unregister(connection)
+                del self._open[connection.fileno()]
+            talk.close()
+
+    def _cancel_abandoned_work(self) -> None:
+        """Cancels repeatedly, since DuckDB forgets an interrupt that comes between statements."""
+        while True:
+            self._hangups.poll()
+            with self._lock:
+                # Asked again under the lock, lest a descriptor be a new connection's by now.
+                abandoned = [self._open[descriptor] for descriptor, _ in self._hangups.poll(0)]
+            for talk in abandoned:
+                talk.cancel()
+            time.sleep(_CANCEL_INTERVAL)
