@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Frame, Request
-from pglake_sidecar import batches
 
 if TYPE_CHECKING:
     from pglake_sidecar.services import Services
@@ -48,6 +47,8 @@ class Conversation:
 
     def send_batch(self, batch: pa.RecordBatch) -> None:
         """Blocks while the backend is behind."""
+        from pglake_sidecar import batches
+
         self.send(Frame.BATCH, *batches.encode(batch))
 
     def on_cancel(self, action: Callable[[], object]) -> Callable[[], None]:
