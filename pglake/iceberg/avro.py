@@ -1,0 +1,155 @@
+"""The Avro schemas of manifests and manifest lists, and Avro files as plain records."""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, cast
+
+import fastavro
+
+from pglake.iceberg.schemas import Json, family
+from pglake.types import decimal_digits
+
+_MICROS = {"type": "long", "logicalType": "timestamp-micros"}
+_PRIMITIVES: dict[str, str | Json] = {
+    "date": {"type": "int", "logicalType": "date"},
+    "time": {"type": "long", "logicalType": "time-micros"},
+    "timestamp": _MICROS | {"adjust-to-utc": False},
+    "timestamptz": _MICROS | {"adjust-to-utc": True},
+    "binary": "bytes",
+}
+
+
+def _required(field_id: int, name: str, type_: Any) -> Json:
+    return {"name": name, "type": type_, "field-id": field_id}
+
+
+def _optional(field_id: int, name: str, type_: Any) -> Json:
+    return _required(field_id, name, ["null", type_]) | {"default": None}
+
+
+def _record(name: str, *fields: Json) -> Json:
+    return {"type": "record", "name": name, "fields": list(fields)}
+
+
+def _list(element_id: int, type_: Any) -> Json:
+    return {"type": "array", "items": type_, "element-id": element_id}
+
+
+def _by_column(key_id: int, type_: str) -> Json:
+    key, value = _required(key_id, "key", "int"), _required(key_id + 1, "value", type_)
+    pair = _record(f"k{key_id}_v{key_id + 1}", key, value)
+    return {"type": "array", "logicalType": "map", "items": pair}
+
+
+def legal_name(name: str) -> str:
+    """Escaped as the reference implementation does it. Readers match fields by id."""
+    escaped = re.sub(r"[^A-Za-z0-9_]", lambda match: f"_x{ord(match[0]):X}", name)
+    return f"_{escaped}" if escaped[0].isdigit() else escaped
+
+
+def decimal_size(iceberg_type: str) -> int:
+    precision, _ = decimal_digits(iceberg_type)
+    return int(10**precision - 1).bit_length() // 8 + 1
+
+
+def _primitive(field_id: int, iceberg_type: str) -> str | Json:
+    fixed = {"type": "fixed", "name": f"fixed_{field_id}"}
+    if iceberg_type == "uuid":
+        return fixed | {"size": 16, "logicalType": "uuid"}
+    if family(iceberg_type) == "decimal":
+        precision, scale = decimal_digits(iceberg_type)
+        digits = {"precision": precision, "scale": scale}
+        return fixed | {"size": decimal_size(iceberg_type), "logicalType": "decimal"} | digits
+    return _PRIMITIVES.get(iceberg_type, iceberg_type)
+
+
+@lru_cache(maxsize=256)
+def manifest_schema(partition: tuple[tuple[int, str, str], ...]) -> Any:
+    """For partition fields given as id, legal name and type."""
+    values = [_optional(id_, name, _primitive(id_, type_)) for id_, name, type_ in partition]
+    data_file = _record(
+        "r2",
+        _required(134, "content", "int"),
+        _required(100, "file_path", "string"),
+        _required(101, "file_format", "string"),
+        _required(102, "partition", _record("r102", *values)),
+        _required(103, "record_count", "long"),
+        _required(104, "file_size_in_bytes", "long"),
+        _optional(108, "column_sizes", _by_column(117, "long")),
+        _optional(109, "value_counts", _by_column(119, "long")),
+        _optional(110, "null_value_counts", _by_column(121, "long")),
+        _optional(137, "nan_value_counts", _by_column(138, "long")),
+        _optional(125, "lower_bounds", _by_column(126, "bytes")),
+        _optional(128, "upper_bounds", _by_column(129, "bytes")),
+        _optional(131, "key_metadata", "bytes"),
+        _optional(132, "split_offsets", _list(133, "long")),
+        _optional(135, "equality_ids", _list(136, "int")),
+        _optional(140, "sort_order_id", "int"),
+        _optional(143, "referenced_data_file", "string"),
+    )
+    return fastavro.parse_schema(
+        _record(
+            "manifest_entry",
+            _required(0, "status", "int"),
+            _optional(1, "snapshot_id", "long"),
+            _optional(3, "sequence_number", "long"),
+            _optional(4, "file_sequence_number", "long"),
+            _required(2, "data_file", data_file),
+        )
+    )
+
+
+_FIELD_SUMMARY = _record(
+    "r508",
+    _required(509, "contains_null", "boolean"),
+    _optional(518, "contains_nan", "boolean"),
+    _optional(510, "lower_bound", "bytes"),
+    _optional(511, "upper_bound", "bytes"),
+)
+
+MANIFEST_LIST_SCHEMA = fastavro.parse_schema(
+    _record(
+        "manifest_file",
+        _required(500, "manifest_path", "string"),
+        _required(501, "manifest_length", "long"),
+        _required(502, "partition_spec_id", "int"),
+        _required(517, "content", "int"),
+        _required(515, "sequence_number", "long"),
+        _required(516, "min_sequence_number", "long"),
+        _required(503, "added_snapshot_id", "long"),
+        _required(504, "added_files_count", "int"),
+        _required(505, "existing_files_count", "int"),
+        _required(506, "deleted_files_count", "int"),
+        _required(512, "added_rows_count", "long"),
+        _required(513, "existing_rows_count", "long"),
+        _required(514, "deleted_rows_count", "long"),
+        _optional(507, "partitions", _list(508, _FIELD_SUMMARY)),
+        _optional(519, "key_metadata", "bytes"),
+    )
+)
+
+
+def write(schema: Any, records: Iterable[Json], metadata: dict[str, str]) -> bytes:
+    file = io.BytesIO()
+    fastavro.writer(file, schema, records, "deflate", metadata=metadata, codec_compression_level=1)
+    return file.getvalue()
+
+
+def read(data: bytes) -> Iterator[Json]:
+    """Logical types are left as stored: Python's dates end at year 1."""
+    blocks = fastavro.block_reader(io.BytesIO(data))
+    schema = _physical_schema(blocks.metadata["avro.schema"])
+    for block in blocks:
+        for _ in range(block.num_records):
+            yield cast(Json, fastavro.schemaless_reader(block.bytes_, schema))
+
+
+@lru_cache(maxsize=256)
+def _physical_schema(text: str) -> Any:
+    def physical(node: Json) -> Json:
+        return {key: value for key, value in node.items() if key != "logicalType"}
+
+    return fastavro.parse_schema(json.loads(text, object_hook=physical))

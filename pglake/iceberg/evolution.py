@@ -1,0 +1,95 @@
+"""The updates that bring a table's metadata in line with its definition."""
+
+from pglake.iceberg import avro, transforms
+from pglake.iceberg.metadata import empty
+from pglake.iceberg.schemas import Json, schema_fields
+from pglake.protocol import Definition
+
+#: Table option: the property that tells other engines the same, and the suffix of its value.
+_PROPERTIES = {
+    "column_stats_mode": ("write.metadata.metrics.default", ""),
+    "max_snapshot_age": ("history.expire.max-snapshot-age-ms", "000"),
+}
+
+
+def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
+    """Schemas, specs and sort orders that the table has had before keep their ids."""
+    options = definition["options"]
+    return [
+        {"action": "assign-uuid", "uuid": definition["uuid"]},
+        {"action": "set-location", "location": definition["location"]},
+        {
+            "action": "add-schema",
+            "schema": {"fields": schema_fields(definition["fields"])},
+            "last-column-id": definition["last_field_id"],
+        },
+        {"action": "set-current-schema", "schema-id": -1},
+        {"action": "add-spec", "spec": {"fields": _spec_fields(base or empty(), definition)}},
+        {"action": "set-default-spec", "spec-id": -1},
+        {"action": "add-sort-order", "sort-order": {"fields": _sort_fields(definition)}},
+        {"action": "set-default-sort-order", "sort-order-id": -1},
+        {"action": "remove-properties", "removals": [name for name, _ in _PROPERTIES.values()]},
+        {
+            "action": "set-properties",
+            "updates": {
+                name: options[option] + suffix
+                for option, (name, suffix) in _PROPERTIES.items()
+                if option in options
+            },
+        },
+    ]
+
+
+def _sort_fields(definition: Definition) -> list[Json]:
+    return [
+        {
+            "transform": "identity",
+            "source-id": field["source"],
+            "direction": "desc" if field["descending"] else "asc",
+            "null-order": "nulls-first" if field["nulls_first"] else "nulls-last",
+        }
+        for field in definition["sort"]
+    ]
+
+
+def _spec_fields(metadata: Json, definition: Definition) -> list[Json]:
+    """A field of an earlier spec keeps its id and name. A new one has neither in use yet."""
+    earlier = [field for spec in metadata["partition-specs"] for field in spec["fields"]]
+    known = {(field["source-id"], field["transform"]): field for field in earlier}
+    columns = {field["id"]: field["name"] for field in definition["fields"]}
+    for field in definition["partition"]:
+        source, transform = key = field["source"], field["transform"]
+        if key not in known:
+            name = _free_name(source, transform, columns, list(known.values()))
+            known[key] = {"name": name, "transform": transform, "source-id": source}
+    return [known[field["source"], field["transform"]] for field in definition["partition"]]
+
+
+def _free_name(source: int, transform: str, columns: dict[int, str], others: list[Json]) -> str:
+    kind, parameter = transforms.parse(transform)
+    name = columns[source]
+    if kind != "identity":
+        name += f"_{kind}_{parameter}" if parameter else f"_{kind}"
+    taken = {avro.legal_name(other["name"]) for other in others}
+    taken |= {avro.legal_name(column) for i, column in columns.items() if i != source}
+    while avro.legal_name(name) in taken:
+        name += "_"
+    return name
+
+
+def without_name_clashes(metadata: Json, definition: Definition) -> Json:
+    """Rename partition fields whose name another column has since been given.
+
+    The reference implementation cannot load such a table, and no update changes an old spec.
+    """
+    columns = {field["id"]: field["name"] for field in definition["fields"]}
+    owners = {name: field_id for field_id, name in columns.items()}
+
+    def renamed(field: Json) -> Json:
+        name = field["name"]
+        while owners.get(name, field["source-id"]) != field["source-id"]:
+            name += f"_{field['field-id']}"
+        return field | {"name": name}
+
+    specs = [s | {"fields": list(map(renamed, s["fields"]))} for s in metadata["partition-specs"]]
+    return metadata | {"partition-specs": specs}

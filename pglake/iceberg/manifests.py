@@ -1,0 +1,224 @@
+"""Manifests and manifest lists. Their records are dicts with the specification's field names."""
+
+import json
+import math
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any
+
+from pglake.iceberg import avro, transforms, values
+from pglake.iceberg.metadata import by_id
+from pglake.iceberg.schemas import Json, family, primitive_types
+from pglake.protocol import Bound, ColumnStats, DataFile
+
+DATA, DELETES = 0, 1
+#: The reserved field ids of a position-delete file's columns.
+FILE_PATH_ID, POSITION_ID = 2147483546, 2147483545
+
+
+class Status(IntEnum):
+    EXISTING = 0
+    ADDED = 1
+    DELETED = 2
+
+
+class ManifestFormat:
+    """How one table writes and reads the manifests of one partition spec.
+
+    An entry's "partition" is a list of `Bound`, and its inherited numbers are filled in.
+    """
+
+    def __init__(self, metadata: Json, spec_id: int) -> None:
+        self.spec_id = spec_id
+        self.fields = by_id(metadata["partition-specs"], "spec-id", spec_id)["fields"]
+        current = by_id(metadata["schemas"], "schema-id", metadata["current-schema-id"])
+        # An old spec may name a column that has been dropped since.
+        sources = {field["source-id"] for field in self.fields}
+        self.schema = next(
+            schema
+            for schema in (current, *reversed(metadata["schemas"]))
+            if sources <= primitive_types([schema]).keys()
+        )
+        self.types = primitive_types([self.schema, current])
+        self.types |= {FILE_PATH_ID: "string", POSITION_ID: "long"}
+        self.partition_types = [
+            transforms.result_type(field["transform"], self.types[field["source-id"]])
+            for field in self.fields
+        ]
+
+    def entry(self, file: DataFile, snapshot_id: int, sort_order_id: int | None) -> Json:
+        """The entry that adds a file."""
+        columns = [(int(i), stats) for i, stats in file["columns"].items() if int(i) in self.types]
+
+        def counts(key: str) -> list[Json]:
+            return [{"key": i, "value": s.get(key)} for i, s in columns if key in s]
+
+        def bounds(key: str) -> list[Json]:
+            return [
+                pair | {"value": values.to_bytes(self.types[pair["key"]], pair["value"])}
+                for pair in counts(key)
+            ]
+
+        return {
+            "status": Status.ADDED,
+            "snapshot_id": snapshot_id,
+            "sequence_number": file["sequence"],
+            "file_sequence_number": file["sequence"],
+            "data_file": {
+                "content": file["content"],
+                "file_path": file["path"],
+                "file_format": "PARQUET",
+                "partition": [field["value"] for field in file["partition"]],
+                "record_count": file["rows"],
+                "file_size_in_bytes": file["size"],
+                "value_counts": [pair | {"value": file["rows"]} for pair in counts("nulls")],
+                "null_value_counts": counts("nulls"),
+                "nan_value_counts": counts("nans"),
+                "lower_bounds": bounds("lower"),
+                "upper_bounds": bounds("upper"),
+                "sort_order_id": sort_order_id,
+                "referenced_data_file": file.get("target"),
+            },
+        }
+
+    def data_file(self, entry: Json) -> DataFile:
+        record = entry["data_file"]
+        columns: dict[str, Any] = {}
+        for key, name in (("nulls", "null_value_counts"), ("nans", "nan_value_counts")):
+            for pair in record.get(name) or ():
+                columns.setdefault(str(pair["key"]), ColumnStats())[key] = pair["value"]
+        for key in ("lower", "upper"):
+            for pair in record.get(f"{key}_bounds") or ():
+                if pair["key"] in self.types:
+                    bound = values.from_bytes(self.types[pair["key"]], pair["value"])
+                    if not isinstance(bound, float) or math.isfinite(bound):
+                        columns.setdefault(str(pair["key"]), ColumnStats())[key] = bound
+        file = DataFile(
+            path=record["file_path"],
+            content=record.get("content", DATA),
+            rows=record["record_count"],
+            size=record["file_size_in_bytes"],
+            partition=[
+                {"source": field["source-id"], "transform": field["transform"], "value": value}
+                for field, value in zip(self.fields, record["partition"], strict=True)
+            ],
+            columns=columns,
+            spec_id=self.spec_id,
+            sequence=entry["sequence_number"],
+        )
+        if record.get("referenced_data_file"):
+            file["target"] = record["referenced_data_file"]
+        return file
+
+    def read(self, data: bytes, manifest: Json) -> Iterator[Json]:
+        inherited = {
+            "snapshot_id": manifest["added_snapshot_id"],
+            "sequence_number": manifest["sequence_number"],
+            "file_sequence_number": manifest["sequence_number"],
+        }
+        for entry in avro.read(data):
+            entry |= {key: value for key, value in inherited.items() if entry.get(key) is None}
+            stored = entry["data_file"]["partition"].values()
+            entry["data_file"]["partition"] = list(map(_from_avro, self.partition_types, stored))
+            yield entry
+
+    def write(self, path: str, entries: list[Json], snapshot: Json) -> tuple[bytes, Json]:
+        """The manifest of some data files or some delete files, and its manifest list record."""
+        content = min(entries[0]["data_file"]["content"], DELETES)
+        names = [avro.legal_name(field["name"]) for field in self.fields]
+        ids = [field["field-id"] for field in self.fields]
+
+        def stored(entry: Json) -> Json:
+            partition = map(_to_avro, self.partition_types, entry["data_file"]["partition"])
+            file = entry["data_file"] | {"partition": dict(zip(names, partition, strict=True))}
+            return entry | {"data_file": file}
+
+        data = avro.write(
+            avro.manifest_schema(tuple(zip(ids, names, self.partition_types, strict=True))),
+            map(stored, entries),
+            {
+                "schema": json.dumps(self.schema),
+                "schema-id": str(self.schema["schema-id"]),
+                "partition-spec": json.dumps(self.fields),
+                "partition-spec-id": str(self.spec_id),
+                "format-version": "2",
+                "content": "deletes" if content else "data",
+            },
+        )
+        sequences = [e["sequence_number"] for e in entries if e["status"] != Status.DELETED]
+        manifest = {
+            "manifest_path": path,
+            "manifest_length": len(data),
+            "partition_spec_id": self.spec_id,
+            "content": content,
+            "sequence_number": snapshot["sequence-number"],
+            "min_sequence_number": min(sequences, default=snapshot["sequence-number"]),
+            "added_snapshot_id": snapshot["snapshot-id"],
+            "partitions": [
+                _summary(type_, [entry["data_file"]["partition"][i] for entry in entries])
+                for i, type_ in enumerate(self.partition_types)
+            ],
+        }
+        for status in Status:
+            rows = [e["data_file"]["record_count"] for e in entries if e["status"] == status]
+            manifest[f"{status.name.lower()}_files_count"] = len(rows)
+            manifest[f"{status.name.lower()}_rows_count"] = sum(rows)
+        return data, manifest
+
+
+def _to_avro(iceberg_type: str, value: Any) -> Any:
+    if value is None:
+        return None
+    name = family(iceberg_type)
+    if name == "decimal":
+        return value.to_bytes(avro.decimal_size(iceberg_type), signed=True)
+    if name in values.HEX_TYPES:
+        return bytes.fromhex(value)
+    return float(value) if name in ("float", "double") else value
+
+
+def _from_avro(iceberg_type: str, value: Any) -> Bound:
+    if isinstance(value, bytes):
+        return values.from_bytes(iceberg_type, value)
+    return values.float_bound(value) if isinstance(value, float) else value
+
+
+def _summary(iceberg_type: str, bounds: list[Any]) -> Json:
+    present = [bound for bound in bounds if bound is not None]
+    ordered, key = present, None
+    if iceberg_type in ("float", "double"):
+        ordered = [number for number in map(float, present) if not math.isnan(number)]
+        key = _negative_zero_first
+    return {
+        "contains_null": len(present) < len(bounds),
+        "contains_nan": len(ordered) < len(present),
+        "lower_bound": values.to_bytes(iceberg_type, min(ordered, key=key)) if ordered else None,
+        "upper_bound": values.to_bytes(iceberg_type, max(ordered, key=key)) if ordered else None,
+    }
+
+
+def _negative_zero_first(number: float) -> tuple[float, float]:
+    return number, math.copysign(1, number)
+
+
+def live_count(manifest: Json) -> int:
+    return int(manifest["added_files_count"] + manifest["existing_files_count"])
+
+
+def write_list(manifests: list[Json], snapshot: Json) -> bytes:
+    metadata = {
+        "snapshot-id": str(snapshot["snapshot-id"]),
+        "parent-snapshot-id": str(snapshot.get("parent-snapshot-id", "null")),
+        "sequence-number": str(snapshot["sequence-number"]),
+        "format-version": "2",
+    }
+    return avro.write(avro.MANIFEST_LIST_SCHEMA, manifests, metadata)
+
+
+def read_list(data: bytes) -> list[Json]:
+    """Format 1 has no content or sequence numbers, and older writers name the counts otherwise."""
+    defaults = {"content": DATA, "sequence_number": 0, "min_sequence_number": 0}
+    return [
+        defaults | {name.replace("_data_files_", "_files_"): v for name, v in record.items()}
+        for record in avro.read(data)
+    ]

@@ -1,0 +1,71 @@
+"""Table metadata of format version 2, as its JSON. A value is never changed once it is made."""
+
+import gzip
+import time
+
+import orjson
+
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg.schemas import Json
+
+MAIN = "main"
+NO_SNAPSHOT = -1
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def empty() -> Json:
+    """What the updates that create a table start from."""
+    return {
+        "format-version": 2,
+        "table-uuid": None,
+        "location": None,
+        "last-sequence-number": 0,
+        "last-updated-ms": 0,
+        "last-column-id": 0,
+        "current-schema-id": -1,
+        "schemas": [],
+        "default-spec-id": -1,
+        "partition-specs": [],
+        "last-partition-id": 999,
+        "default-sort-order-id": -1,
+        "sort-orders": [],
+        "properties": {},
+        "current-snapshot-id": NO_SNAPSHOT,
+        "refs": {},
+        "snapshots": [],
+        "statistics": [],
+        "partition-statistics": [],
+        "snapshot-log": [],
+        "metadata-log": [],
+    }
+
+
+def serialize(metadata: Json) -> bytes:
+    return orjson.dumps(metadata)
+
+
+def parse(data: bytes, location: str) -> Json:
+    try:
+        stored = orjson.loads(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data)
+    except (ValueError, OSError, EOFError):
+        stored = None
+    if not isinstance(stored, dict) or "format-version" not in stored:
+        raise LakeError(SqlState.DATA_CORRUPTED, f'"{location}" is not Iceberg table metadata')
+    return empty() | {key: value for key, value in stored.items() if value is not None}
+
+
+def by_id(items: list[Json], key: str, wanted: int) -> Json:
+    """Searches from the end, where the current one nearly always is."""
+    for item in reversed(items):
+        if item[key] == wanted:
+            return item
+    raise LakeError(SqlState.UNDEFINED_OBJECT, f"{key.removesuffix('-id')} {wanted} does not exist")
+
+
+def current_snapshot(metadata: Json) -> Json | None:
+    if metadata["current-snapshot-id"] == NO_SNAPSHOT:
+        return None
+    return by_id(metadata["snapshots"], "snapshot-id", metadata["current-snapshot-id"])

@@ -1,0 +1,49 @@
+"""Schemas in the specification's JSON form, and the primitive fields in them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pglake.protocol import Field
+
+Json = dict[str, Any]
+
+
+def schema_fields(fields: list[Field]) -> list[Json]:
+    return [
+        {"id": f["id"], "name": f["name"], "required": f["required"], "type": _type_of(f)}
+        for f in fields
+    ]
+
+
+def _type_of(field: Field) -> str | Json:
+    if field["type"] == "struct":
+        return {"type": "struct", "fields": schema_fields(field["children"])}
+    if field["type"] == "list":
+        (element,) = field["children"]
+        return {
+            "type": "list",
+            "element-id": element["id"],
+            "element": _type_of(element),
+            "element-required": element["required"],
+        }
+    return field["type"]
+
+
+def walk(struct: Json) -> Iterator[tuple[int, str | Json]]:
+    """The id and type of everything nested in a schema or type, parents first."""
+    members = [(field["id"], field["type"]) for field in struct.get("fields", ())]
+    members += [(struct[f"{k}-id"], struct[k]) for k in ("element", "key", "value") if k in struct]
+    for field_id, type_ in members:
+        yield field_id, type_
+        if not isinstance(type_, str):
+            yield from walk(type_)
+
+
+def primitive_types(schemas: Iterable[Json]) -> dict[int, str]:
+    """By field id. Later schemas win."""
+    return {i: type_ for schema in schemas for i, type_ in walk(schema) if isinstance(type_, str)}
+
+
+def family(iceberg_type: str) -> str:
+    """The type without its parameters: "decimal" for `decimal(9, 2)`."""
+    return iceberg_type.partition("(")[0].partition("[")[0]
