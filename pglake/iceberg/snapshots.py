@@ -56,7 +56,9 @@ def summarize(
             summary[f"added-{measure}"] = str(added[measure])
         if removed[measure]:
             summary[f"{gone}-{measure}"] = str(removed[measure])
-        summary[f"total-{measure}"] = str(total(parent, measure) + added[measure] - removed[measure])
+        summary[f"total-{measure}"] = str(
+            total(parent, measure) + added[measure] - removed[measure]
+        )
     return summary
 
 
@@ -70,7 +72,9 @@ def expired(metadata: Json, before_ms: int) -> list[Json]:
     Age counts from when a snapshot was replaced, so that every moment since can be queried.
     """
     log = metadata["snapshot-log"]
-    ended = {old["snapshot-id"]: new["timestamp-ms"] for old, new in zip(log, log[1:], strict=False)}
+    ended = {
+        old["snapshot-id"]: new["timestamp-ms"] for old, new in zip(log, log[1:], strict=False)
+    }
     named = {ref["snapshot-id"] for ref in metadata["refs"].values()}
     return [
         snapshot
