@@ -2,6 +2,7 @@
 
 import secrets
 from collections import Counter
+from itertools import pairwise
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.manifests import DATA
@@ -73,7 +74,7 @@ def expired(metadata: Json, before_ms: int) -> list[Json]:
     """
     log = metadata["snapshot-log"]
     ended = {
-        old["snapshot-id"]: new["timestamp-ms"] for old, new in zip(log, log[1:], strict=False)
+        old["snapshot-id"]: new["timestamp-ms"] for old, new in pairwise(log)
     }
     named = {ref["snapshot-id"] for ref in metadata["refs"].values()}
     return [
