@@ -1,0 +1,3 @@
+from pglake.cli.main import app
+
+app(prog_name="pglake")

@@ -1,0 +1,207 @@
+"""A private Postgres cluster with the extension, wholly inside one folder.
+
+cluster.json   password, settings and AWS variables, kept for the next start
+postgres/      a copy of the installation, with the extension added
+data/          the data directory
+warehouse/     Iceberg tables, unless another location is given
+"""
+
+import json
+import os
+import re
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+import psycopg
+
+from pglake.cli.installation import Installation, search_path
+from pglake.cli.programs import Account, SetupError, run, write_private
+from pglake.cli.runtime import runtime_for
+
+LOCATION_SETTING = "pg_lake_iceberg.default_location_prefix"
+READY_SECONDS = 120
+
+
+@dataclass
+class Remembered:
+    password: str = field(default_factory=lambda: secrets.token_hex(16))
+    pg_config: str | None = None
+    pg_ctl: str = ""
+    port: int = 0
+    settings: dict[str, str] = field(default_factory=dict)
+    aws: dict[str, str] = field(default_factory=dict)
+
+
+class Cluster:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.data_directory = self.folder / "data"
+        self.log_file = self.data_directory / "server.log"
+        self.socket = self.data_directory / "pgsql_tmp_pglake/socket"
+        self.account = Account.for_server()
+        self._memory = self.folder / "cluster.json"
+        self.state = Remembered(**json.loads(self._memory.read_text()) if self.exists() else {})
+
+    def exists(self) -> bool:
+        return self._memory.exists()
+
+    def url(self, database: str = "postgres", role: str = "postgres") -> str:
+        login = f"{quote(role, safe='')}:{self.state.password}"
+        return f"postgresql://{login}@127.0.0.1:{self.state.port}/{quote(database, safe='')}"
+
+    def up(
+        self,
+        port: int,
+        location: str | None = None,
+        pg_config: str | None = None,
+        settings: Mapping[str, str] | None = None,
+    ) -> None:
+        """Creates or restarts the cluster. What is not given stays as it was the last time."""
+        os.umask(0o022)  # the server's account must be able to read what we make for it
+        original = Installation.find(pg_config or self.state.pg_config)
+        self._check_version(original)
+        chosen = self.state.settings | dict(settings or {})
+        default_location = chosen.get(LOCATION_SETTING, str(self.folder / "warehouse"))
+        chosen[LOCATION_SETTING] = location_url(location or default_location)
+        configuration = configuration_text(chosen)
+        self._make_folders(chosen[LOCATION_SETTING])
+
+        runtime = runtime_for(self.account)
+        original.compile_bytecode(runtime)
+        self.stop()
+        private = original.private_copy(self.folder / "postgres")
+        private.add_extension(runtime)
+
+        self.state.pg_config = str(original.pg_config)
+        self.state.pg_ctl = str(private.programs / "pg_ctl")
+        self.state.port = port
+        self.state.aws = aws_variables(self.state.aws)
+        self._remember()
+        if not (self.data_directory / "PG_VERSION").exists():
+            self._initialize(private)
+
+        with_cron = original.has_extension("pg_cron")
+        defaults = {
+            "listen_addresses": "127.0.0.1",
+            "port": str(port),
+            "unix_socket_directories": "",
+            "shared_preload_libraries": "pglake,pg_cron" if with_cron else "pglake",
+            "pglake.python": str(runtime.python),
+            "pglake.package": str(runtime.package),
+        }
+        if with_cron:
+            # Its other way, a connection over TCP, would need the password.
+            defaults |= {"cron.use_background_workers": "on", "max_worker_processes": "16"}
+        self.account.write_private(
+            self.data_directory / "pglake.conf", configuration_text(defaults) + configuration
+        )
+        self.start()
+        self.state.settings = chosen  # only now: a bad one must not spoil the next start too
+        self._remember()
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute("CREATE EXTENSION IF NOT EXISTS pglake CASCADE")
+            if with_cron and chosen.get("cron.database_name", "postgres") == "postgres":
+                connection.execute("CREATE EXTENSION IF NOT EXISTS pg_cron")
+
+    def start(self) -> None:
+        self.socket.unlink(missing_ok=True)
+        try:
+            self._pg_ctl("start", "--log", str(self.log_file), "--timeout", str(READY_SECONDS))
+        except SetupError as error:
+            raise SetupError(f"Postgres did not start:\n{self.log(10) or error}") from error
+        deadline = time.monotonic() + READY_SECONDS
+        while not self.socket.exists():
+            if time.monotonic() > deadline:
+                self.stop()
+                raise SetupError(f"the sidecar did not start:\n{self.log(30)}")
+            time.sleep(0.02)
+
+    def is_running(self) -> bool:
+        try:
+            self._pg_ctl("status")
+        except SetupError:
+            return False
+        return True
+
+    def stop(self, mode: str = "fast") -> None:
+        if self.exists() and self.is_running():
+            self._pg_ctl("stop", "--mode", mode)
+
+    def log(self, last_lines: int = 0) -> str:
+        text = self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
+        return "\n".join(text.splitlines()[-last_lines:])
+
+    def _remember(self) -> None:
+        write_private(self._memory, json.dumps(asdict(self.state), indent=2))
+
+    def _check_version(self, installation: Installation) -> None:
+        marker = self.data_directory / "PG_VERSION"
+        if marker.exists() and (major := int(marker.read_text())) != installation.major:
+            raise SetupError(f"{self.folder} needs Postgres {major}, not {installation.version}")
+
+    def _make_folders(self, location: str) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for ours in (self.folder / "postgres", self.data_directory):
+            if ours.exists() and not self.exists():
+                raise SetupError(f"{ours} was not made by pglake: choose another --dir")
+        if not self.account.can_read(self.folder):
+            if any(self.folder.iterdir()) or not self.account.can_read(self.folder.parent):
+                raise SetupError(
+                    f'Postgres runs as "{self.account.name}", who cannot reach {self.folder}: '
+                    "choose a --dir outside private folders, for example under /var/lib"
+                )
+            self.account.take(self.folder)
+        self._remember()
+        self.account.make_folder(self.data_directory, 0o700)
+        if location.startswith("file://"):
+            self.account.make_folder(Path(location.removeprefix("file://")))
+
+    def _initialize(self, private: Installation) -> None:
+        password_file = self.folder / "password"
+        self.account.write_private(password_file, self.state.password)
+        try:
+            run(
+                private.programs / "initdb",
+                f"--pgdata={self.data_directory}",
+                "--username=postgres",
+                f"--pwfile={password_file}",
+                "--auth=scram-sha-256",
+                "--encoding=UTF8",
+                "--locale=C",
+                "--lc-ctype=C.UTF-8",
+                account=self.account,
+                env={"PATH": search_path(private.programs)},
+            )
+        finally:
+            password_file.unlink()
+        main = self.data_directory / "postgresql.conf"
+        self.account.write_private(main, main.read_text() + "include = 'pglake.conf'\n")
+
+    def _pg_ctl(self, *arguments: str) -> None:
+        pg_ctl = Path(self.state.pg_ctl)
+        env = {"PATH": search_path(pg_ctl.parent), "HOME": self.account.home, **self.state.aws}
+        run(pg_ctl, "--pgdata", self.data_directory, *arguments, account=self.account, env=env)
+
+
+def aws_variables(remembered: dict[str, str]) -> dict[str, str]:
+    """New keys replace everything, so that an old endpoint or token never goes with them."""
+    given = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    return given if "AWS_ACCESS_KEY_ID" in given else remembered | given
+
+
+def location_url(location: str) -> str:
+    return location if "://" in location else f"file://{Path(location).absolute()}"
+
+
+def configuration_text(settings: Mapping[str, str]) -> str:
+    lines = []
+    for name, value in settings.items():
+        if not re.fullmatch(r"\w+(\.\w+)?", name):
+            raise SetupError(f'"{name}" is not the name of a setting')
+        escaped = value.replace("\\", "\\\\").replace("'", "''").replace("\n", "\\n")
+        lines.append(f"{name} = '{escaped}'\n")
+    return "".join(lines)

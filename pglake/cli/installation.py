@@ -1,0 +1,121 @@
+"""A Postgres installation: building the extension for it, and making a private copy of it."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from pglake.cli.programs import SetupError, run, state_folder, workspace
+from pglake.cli.runtime import PACKAGES, Runtime, copy_if_changed
+
+SUPPORTED_VERSIONS = range(15, 19)
+# Postgres finds its other files relative to these programs' real paths.
+RELOCATED_PROGRAMS = ("postgres", "initdb", "pg_ctl")
+
+
+def extension_source() -> Path:
+    """A wheel carries the folder inside the package; a checkout has it next to the package."""
+    packaged = PACKAGES["pglake"] / "sql"
+    return packaged if packaged.is_dir() else PACKAGES["pglake"].parent / "sql"
+
+
+def default_pg_config() -> str:
+    fetched = state_folder() / "postgres-18/bin/pg_config"  # by `make install`, without Debian
+    on_path = shutil.which("pg_config")
+    return os.environ.get("PG_CONFIG") or on_path or (str(fetched) if fetched.exists() else "")
+
+
+def search_path(programs: Path) -> str:
+    """The server's PATH: PL/Python takes its standard library from the first python3 on it."""
+    return f"{programs}:/usr/bin:/bin"
+
+
+@dataclass(frozen=True)
+class Installation:
+    pg_config: Path
+    version: str
+    programs: Path
+    libraries: Path
+    shared: Path
+
+    @classmethod
+    def find(cls, pg_config: str | None = None) -> Self:
+        found = shutil.which(pg_config or default_pg_config())
+        if not found:
+            raise SetupError(
+                f"{pg_config or 'pg_config'} not found: run `make install`, or give --pg-config"
+            )
+        path = Path(found).absolute()
+        answers = run(path, "--version", "--bindir", "--pkglibdir", "--sharedir").splitlines()
+        installation = cls(path, answers[0], *map(Path, answers[1:]))
+        if installation.major not in SUPPORTED_VERSIONS:
+            raise SetupError(f"{installation.version} is not supported: pglake needs 15 to 18")
+        if not installation.has_extension("plpython3u"):
+            raise SetupError(
+                f"{installation.version} lacks PL/Python: install "
+                f"postgresql-plpython3-{installation.major} or your system's equivalent"
+            )
+        return installation
+
+    @property
+    def major(self) -> int:
+        return int(re.findall(r"\d+", self.version)[0])
+
+    @property
+    def extensions(self) -> Path:
+        return self.shared / "extension"
+
+    def has_extension(self, name: str) -> bool:
+        return (self.extensions / f"{name}.control").exists()
+
+    def private_copy(self, folder: Path) -> Self:
+        """The same layout under `folder`, made of links, which we can add an extension to."""
+        shutil.rmtree(folder, ignore_errors=True)
+        root = os.path.commonpath([self.programs, self.libraries, self.shared])
+
+        def moved(path: Path) -> Path:
+            return folder / path.relative_to(root)
+
+        real_folders = (self.programs, self.libraries, self.shared, self.extensions)
+        for source in real_folders:
+            moved(source).mkdir(parents=True, exist_ok=True)
+        for name in RELOCATED_PROGRAMS:
+            shutil.copy2(self.programs / name, moved(self.programs))
+        for source in real_folders:
+            for path in source.iterdir():
+                if not moved(path).exists() and not path.name.startswith("pglake"):
+                    moved(path).symlink_to(path)
+        return replace(
+            self,
+            programs=moved(self.programs),
+            libraries=moved(self.libraries),
+            shared=moved(self.shared),
+        )
+
+    def add_extension(self, runtime: Runtime) -> None:
+        """Builds what has changed since the last build for this Postgres, and copies it in."""
+        source = extension_source()
+        flags = os.environ.get("EXTRA_CFLAGS", "")
+        with workspace("build", self.pg_config, self.version, source, runtime, flags) as build:
+            run(
+                "make",
+                f"--directory={build}",
+                f"--file={source}/Makefile",
+                f"--jobs={os.cpu_count()}",
+                "--silent",
+                "CC=gcc",
+                f"PG_CONFIG={self.pg_config}",
+                f"PYTHON_PATH={runtime.python}",
+                f"PACKAGE_PATH={runtime.package}",
+                env={**os.environ, "MAKEFLAGS": ""},
+            )
+            copy_if_changed(build / "pglake.so", self.libraries / "pglake.so")
+            for file in (source / "pglake.control", *build.glob("pglake--*.sql")):
+                copy_if_changed(file, self.extensions / file.name)
+
+    def compile_bytecode(self, runtime: Runtime) -> None:
+        """PL/Python can be another version of Python than ours."""
+        if python := shutil.which("python3", path=search_path(self.programs)):
+            run(python, "-m", "compileall", "-q", runtime.package)

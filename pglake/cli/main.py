@@ -1,0 +1,108 @@
+"""The `pglake` command."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import psycopg
+import typer
+
+from pglake.cli.cluster import LOCATION_SETTING, Cluster
+from pglake.cli.installation import Installation
+from pglake.cli.programs import Account, SetupError
+from pglake.cli.runtime import runtime_for
+
+app = typer.Typer(
+    help="Apache Iceberg tables inside Postgres.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Folder = Annotated[Path, typer.Option("--dir", help="The folder that holds the cluster.")]
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on, on loopback.")]
+PgConfig = Annotated[str | None, typer.Option(help="The pg_config of the Postgres to use.")]
+
+NEXT_STEPS = """\
+Installed pglake into {version}. To finish:
+
+1. Add pglake to this line of postgresql.conf, keeping what it already lists:
+     shared_preload_libraries = 'pglake'
+2. In the same file, say where tables go: s3://bucket/prefix, or a folder the server can write to:
+     {location_setting} = 'file:///var/lib/postgresql/warehouse'
+   For S3, put the AWS_* variables in the server's environment.
+3. Restart Postgres.
+4. In each database that needs it, as a superuser:
+     CREATE EXTENSION pglake CASCADE;
+
+The server runs {python} and loads {package}: keep both in place."""
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (SetupError, OSError, psycopg.Error) as error:
+        typer.echo(f"pglake: {error}", err=True)
+        raise typer.Exit(1) from error
+
+
+def parse_settings(assignments: list[str]) -> dict[str, str]:
+    for assignment in assignments:
+        if "=" not in assignment:
+            raise SetupError(f'--set takes name=value, not "{assignment}"')
+    return dict(assignment.split("=", 1) for assignment in assignments)
+
+
+@app.command()
+def up(
+    folder: Folder,
+    port: Port,
+    location: Annotated[
+        str | None, typer.Option(help="Where tables go: a folder, or s3://bucket/prefix.")
+    ] = None,
+    pg_config: PgConfig = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A Postgres setting.")
+    ] = None,
+) -> None:
+    """Create or restart a private cluster with the extension, and print its superuser URL."""
+    with plain_errors():
+        cluster = Cluster(folder)
+        cluster.up(port, location, pg_config, parse_settings(settings or []))
+    typer.echo(cluster.url())
+
+
+@app.command()
+def down(folder: Folder) -> None:
+    """Stop a cluster that `up` started. Its data stays."""
+    with plain_errors():
+        cluster = Cluster(folder)
+        if not cluster.exists():
+            raise SetupError(f"there is no cluster in {folder}")
+        cluster.stop()
+
+
+@app.command()
+def install(pg_config: PgConfig = None) -> None:
+    """Add the extension to an existing Postgres, through sudo if that is needed."""
+    with plain_errors():
+        os.umask(0o022)
+        target = Installation.find(pg_config)
+        if os.geteuid() != 0 and not os.access(target.libraries, os.W_OK):
+            again = [sys.executable, "-m", "pglake.cli", "install"]
+            os.execvp("sudo", ["sudo", *again, f"--pg-config={target.pg_config}"])
+        runtime = runtime_for(Account.for_server())
+        target.compile_bytecode(runtime)
+        target.add_extension(runtime)
+    typer.echo(
+        NEXT_STEPS.format(
+            version=target.version,
+            location_setting=LOCATION_SETTING,
+            python=runtime.python,
+            package=runtime.package,
+        )
+    )

@@ -1,0 +1,112 @@
+"""Fixtures. One cluster serves a whole run; PG_CONFIG picks its Postgres."""
+
+import itertools
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+import pytest
+from psycopg.sql import Identifier
+from support.cluster import running_cluster
+from support.minio import Minio, use_only_test_credentials
+from support.readers import assert_pyiceberg_reads_every_table
+from support.twins import Twins
+
+LOCALES = {"c": "", "icu": "LOCALE_PROVIDER icu ICU_LOCALE 'en-US'"}
+database_numbers = itertools.count()
+
+use_only_test_credentials()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (cluster := (getattr(item, "funcargs", None) or {}).get("cluster")):
+        report.sections.append(("server log", cluster.log(40)))
+    return report
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with running_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def new_database(cluster):
+    """`with new_database("icu") as name:` for fixtures that outlive one test."""
+
+    @cache
+    def template(locale):
+        name = f"template_{locale}"
+        cluster.execute(f"CREATE DATABASE {name} TEMPLATE template0 {LOCALES[locale]}")
+        cluster.execute("CREATE EXTENSION pglake CASCADE", database=name)
+        return name
+
+    @contextmanager
+    def new_database(locale="c", *, check=True):
+        name = f"test_{next(database_numbers)}"
+        cluster.execute(f"CREATE DATABASE {name} TEMPLATE {template(locale)}")
+        try:
+            yield name
+            if check:
+                with cluster.connect(name, options="-c lock_timeout=10s") as connection:
+                    assert_pyiceberg_reads_every_table(connection)
+        finally:
+            cluster.execute("DROP DATABASE IF EXISTS {} WITH (FORCE)", Identifier(name))
+
+    return new_database
+
+
+@pytest.fixture
+def open_database(request, cluster, new_database):
+    """Makes a database for this test, and returns a function that connects to it."""
+    check = not request.node.get_closest_marker("no_pyiceberg_check")
+    with ExitStack() as cleanup:
+
+        def open_database(locale="c"):
+            name = cleanup.enter_context(new_database(locale, check=check))
+
+            def connect(role="postgres", **options):
+                connection = cluster.connect(name, role, **options)
+                cleanup.callback(connection.close)
+                return connection
+
+            return connect
+
+        yield open_database
+
+
+@pytest.fixture
+def connect(open_database):
+    """More connections to the database of `db`: connect(), connect("alice")."""
+    return open_database()
+
+
+@pytest.fixture
+def db(connect):
+    return connect()
+
+
+@pytest.fixture
+def icu_db(open_database):
+    return open_database("icu")()
+
+
+@pytest.fixture
+def twins(connect):
+    return Twins(connect)
+
+
+@pytest.fixture(scope="session")
+def minio_server(tmp_path_factory):
+    server = Minio(tmp_path_factory.mktemp("minio"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def minio(minio_server):
+    """Running at the start of the test, and again at its end if the test has stopped it."""
+    minio_server.start()
+    yield minio_server
+    minio_server.start()

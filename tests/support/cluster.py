@@ -1,0 +1,100 @@
+"""The cluster of `pglake up`, with what tests need to drive and disturb it."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+from psycopg import sql
+
+from pglake.cli.cluster import Cluster
+from pglake.cli.ports import free_port
+from support.waiting import wait_until
+
+SETTINGS = {"fsync": "off", "full_page_writes": "off", "TimeZone": "UTC", "jit": "off"}
+
+
+class ClusterUnderTest(Cluster):
+    def connect(self, database="postgres", role="postgres", **options):
+        return psycopg.connect(self.login_url(database, role), **{"autocommit": True, **options})
+
+    def login_url(self, database, role):
+        """Gives the role a password first, so that it can really log in."""
+        if role != "postgres":
+            self.execute(
+                "ALTER ROLE {} LOGIN PASSWORD {}", sql.Identifier(role), self.state.password
+            )
+        return self.url(database_name(database), role)
+
+    def execute(self, statement, *parts, database="postgres"):
+        with self.connect(database) as connection:
+            connection.execute(sql.SQL(statement).format(*parts))
+
+    def psql(self, database, *arguments, script=None, role="postgres"):
+        """Returns unaligned output, and fails at the first error."""
+        options = ["--no-psqlrc", "--quiet", "--no-align", "--tuples-only", "-vON_ERROR_STOP=1"]
+        return self._client("psql", database, role, [*options, *arguments], script)
+
+    def pg_dump(self, database, *arguments, role="postgres"):
+        return self._client("pg_dump", database, role, arguments, None)
+
+    def restart(self, mode="fast"):
+        """The mode "immediate" is a crash."""
+        self.stop(mode)
+        self.start()
+
+    def sidecar_pid(self):
+        return wait_until(self._find_sidecar)
+
+    def scratch_folder(self):
+        """An empty folder that the server can write to, which pytest's tmp_path is not."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        self.account.take(folder)
+        return folder
+
+    def _find_sidecar(self):
+        postmaster = int((self.data_directory / "postmaster.pid").read_text().split()[0])
+        for process in psutil.Process(postmaster).children(recursive=True):
+            with suppress(psutil.Error):
+                if "pglake_sidecar" in process.cmdline():
+                    return process.pid
+        return None
+
+    def _client(self, program, database, role, arguments, script):
+        path = Path(self.state.pg_ctl).with_name(program).resolve()
+        result = subprocess.run(
+            [path, f"--dbname={self.login_url(database, role)}", *arguments],
+            input=script or "",
+            capture_output=True,
+            encoding="utf-8",
+            env={**os.environ, "PGCLIENTENCODING": "UTF8"},
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+
+def database_name(database):
+    return database if isinstance(database, str) else database.info.dbname
+
+
+@contextmanager
+def cluster_folder():
+    """Leaves nothing running and nothing on disk."""
+    folder = Path(tempfile.mkdtemp(prefix="pglake-test-", dir="/tmp"))
+    try:
+        yield folder
+    finally:
+        Cluster(folder).stop("immediate")
+        shutil.rmtree(folder)
+
+
+@contextmanager
+def running_cluster(settings=None):
+    with cluster_folder() as folder:
+        cluster = ClusterUnderTest(folder)
+        cluster.up(free_port(), settings=SETTINGS | (settings or {}))
+        yield cluster
