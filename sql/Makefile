@@ -2,6 +2,7 @@
 # The two paths are the defaults of the settings pglake.python and pglake.package.
 here := $(dir $(firstword $(MAKEFILE_LIST)))
 
+VPATH = $(here)
 MODULE_big = pglake
 OBJS = $(patsubst $(here)%.c,%.o,$(wildcard $(here)hooks/*.c))
 EXTENSION = pglake
@@ -11,7 +12,8 @@ PG_CFLAGS = -Wno-declaration-after-statement $(EXTRA_CFLAGS)
 override with_llvm = no
 
 PG_CONFIG ?= pg_config
-include $(shell $(PG_CONFIG) --pgxs)
+PGXS := $(shell $(PG_CONFIG) --pgxs)
+include $(PGXS)
 
 $(OBJS): $(wildcard $(here)hooks/*.h) | hooks/.made
 hooks/.made:

@@ -61,6 +61,7 @@ def new_database(cluster):
 def open_database(request, cluster, new_database):
     """Makes a database for this test, and returns a function that connects to it."""
     check = not request.node.get_closest_marker("no_pyiceberg_check")
+    store = request.getfixturevalue("minio") if "minio" in request.fixturenames else None
     with ExitStack() as cleanup:
 
         def open_database(locale="c"):
@@ -74,6 +75,8 @@ def open_database(request, cluster, new_database):
             return connect
 
         yield open_database
+        if store:
+            store.start()  # the test may have stopped it, and pyiceberg is about to read from it
 
 
 @pytest.fixture
@@ -106,7 +109,5 @@ def minio_server(tmp_path_factory):
 
 @pytest.fixture
 def minio(minio_server):
-    """Running at the start of the test, and again at its end if the test has stopped it."""
     minio_server.start()
-    yield minio_server
-    minio_server.start()
+    return minio_server
