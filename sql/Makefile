@@ -7,7 +7,7 @@ MODULE_big = pglake
 OBJS = $(patsubst $(here)%.c,%.o,$(wildcard $(here)hooks/*.c))
 EXTENSION = pglake
 DATA_built = pglake--0.1.sql
-PG_CPPFLAGS = -DPYTHON_PATH='"$(PYTHON_PATH)"' -DPACKAGE_PATH='"$(PACKAGE_PATH)"'
+PG_CPPFLAGS = -DPYTHON_PATH='"$(PYTHON_PATH)"' -DPACKAGE_PATH='"$(PACKAGE_PATH)"' -idirafter hooks
 PG_CFLAGS = -Wno-declaration-after-statement $(EXTRA_CFLAGS)
 override with_llvm = no
 
@@ -15,8 +15,13 @@ PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)
 
-$(OBJS): $(wildcard $(here)hooks/*.h) | hooks/.made
-hooks/.made:
+# Postgres may have been built by a newer compiler than ours, and this warning needs GCC 14.
+override CFLAGS := $(filter-out -Wmissing-variable-declarations,$(CFLAGS))
+
+$(OBJS): $(wildcard $(here)hooks/*.h) | hooks/xlocale.h
+
+# A Postgres built on an older C library asks for this header, since merged into locale.h.
+hooks/xlocale.h:
 	mkdir -p hooks && touch $@
 
 pglake--0.1.sql: $(sort $(wildcard $(here)objects/*.sql))

@@ -32,6 +32,13 @@ def search_path(programs: Path) -> str:
     return f"{programs}:/usr/bin:/bin"
 
 
+def rewrite_path(program: Path, old: Path, new: Path) -> None:
+    """conda's programs hold absolute paths, with padding so that they can be rewritten."""
+    width = max(len(bytes(old)), len(bytes(new))) + 1
+    padded_old, padded_new = (bytes(path).ljust(width, b"\0") for path in (old, new))
+    program.write_bytes(program.read_bytes().replace(padded_old, padded_new))
+
+
 @dataclass(frozen=True)
 class Installation:
     pg_config: Path
@@ -83,6 +90,9 @@ class Installation:
             moved(source).mkdir(parents=True, exist_ok=True)
         for name in RELOCATED_PROGRAMS:
             shutil.copy2(self.programs / name, moved(self.programs))
+        if Path(root, "conda-meta").is_dir():
+            for source in (self.libraries, self.shared):
+                rewrite_path(moved(self.programs) / "postgres", source, moved(source))
         for source in real_folders:
             for path in source.iterdir():
                 if not moved(path).exists() and not path.name.startswith("pglake"):
