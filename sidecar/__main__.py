@@ -19,7 +19,10 @@ from pglake_sidecar.services import Services  # noqa: E402
 FOLDER = Path("pgsql_tmp_pglake")
 
 #: Importing these registers their handlers.
-HANDLER_MODULES = []
+HANDLER_MODULES = [
+    "pglake_sidecar.cache_status",
+    "pglake_sidecar.rows",
+]
 #: These would otherwise be loaded during somebody's first query.
 LAZY_MODULES = ["pyarrow.compute", "pyarrow.dataset", "pyarrow.ipc", "pyarrow.parquet"]
 

@@ -5,7 +5,7 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
 
@@ -23,6 +23,10 @@ class Cancelled(LakeError):
 
     def __init__(self) -> None:
         super().__init__(SqlState.QUERY_CANCELED, "the backend has ended the conversation")
+
+
+class Cancellable(Protocol):
+    def check_cancelled(self) -> None: ...
 
 
 class Conversation:

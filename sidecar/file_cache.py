@@ -1,7 +1,7 @@
 """Local copies of remote data files, which never change. The least recently used go first.
 
 A copy is named by its URL's hash and its content's checksum. It is checked against that once in
-each run of the sidecar, and discarded as soon as its size or modification time changes.
+each run of the sidecar, and again whenever its size or modification time changes.
 """
 
 import hashlib
@@ -10,7 +10,6 @@ import os
 import secrets
 import shutil
 import threading
-import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -20,6 +19,7 @@ from pathlib import Path
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage import Storage, local_path
+from pglake_sidecar.integrity import Stamp, checksum_of, stamp_of
 
 _CHUNK = 8 << 20
 _DOWNLOADS = 8
@@ -32,30 +32,14 @@ class _Copy:
     size: int
     #: None until the file is complete.
     path: str | None = None
-    #: Size and modification time when the content was last known to be right.
-    stamp: tuple[int, int] | None = None
+    #: From when the content was last known to be right.
+    stamp: Stamp | None = None
     pins: int = 0
     filling: Future[None] | None = None
 
 
-def url_key(url: str) -> str:
+def _key(url: str) -> str:
     return hashlib.sha256(url.encode()).hexdigest()[:32]
-
-
-def stamp_of(path: str | Path) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
-
-
-def _checksum(path: str | Path) -> str:
-    total = 0
-    with open(path, "rb") as file:
-        while chunk := file.read(1 << 20):
-            total = zlib.crc32(chunk, total)
-    return f"{total:08x}"
 
 
 class FileCache:
@@ -92,8 +76,8 @@ class FileCache:
         self._storage.upload(url, path)
         if local_path(url) is not None:
             return
-        copy = _Copy(url_key(url), path.stat().st_size)
-        checksum = _checksum(path)
+        copy = _Copy(_key(url), path.stat().st_size)
+        checksum = checksum_of(path)
         with self._lock:
             if self._make_room(copy.size):
                 self._add(copy)
@@ -102,11 +86,18 @@ class FileCache:
                 path.unlink()
 
     def forget(self, urls: Iterable[str]) -> None:
-        """Drop the copies of files that were deleted or are suspect, unless they are in use."""
+        """Drop the copies of files that were deleted, unless they are in use."""
         with self._lock:
             for url in urls:
-                if (copy := self._copies.get(url_key(url))) and not copy.pins:
+                if (copy := self._copies.get(_key(url))) and not copy.pins:
                     self._remove(copy)
+
+    def distrust(self, urls: Iterable[str]) -> None:
+        """Have these copies checked again before their next use."""
+        with self._lock:
+            for url in urls:
+                if copy := self._copies.get(_key(url)):
+                    copy.stamp = None
 
     @contextmanager
     def pinned(
@@ -129,7 +120,7 @@ class FileCache:
                 self._unpin(copies.values())
 
     def _pin(self, files: dict[int, tuple[str, int]]) -> dict[int, _Copy]:
-        keys = {index: url_key(url) for index, (url, _) in files.items()}
+        keys = {index: _key(url) for index, (url, _) in files.items()}
         pinned = {}
         with self._lock:
             has_room = True
@@ -172,7 +163,7 @@ class FileCache:
     def _verify(self, copy: _Copy, path: str) -> bool:
         stamp = stamp_of(path)
         try:
-            if stamp and path.endswith(f"-{_checksum(path)}.parquet"):
+            if stamp and path.endswith(f"-{checksum_of(path)}.parquet"):
                 copy.stamp = stamp
                 return True
             os.unlink(path)
@@ -182,20 +173,19 @@ class FileCache:
         return False
 
     def _download(self, copy: _Copy, url: str, size: int) -> None:
-        draft, checksum = self.temp_path(), 0
+        draft = self.temp_path()
         try:
             with draft.open("wb") as file:
                 for start in range(0, size, _CHUNK):
-                    chunk = self._storage.get_range(url, start, min(start + _CHUNK, size))
-                    checksum = zlib.crc32(chunk, checksum)
-                    file.write(chunk)
+                    file.write(self._storage.get_range(url, start, min(start + _CHUNK, size)))
                 if file.tell() != size:
                     raise LakeError(SqlState.DATA_CORRUPTED, f'data file "{url}" is cut short')
+            checksum = checksum_of(draft)
             with self._lock:
                 if self._copies.get(copy.key) is copy:
                     self.used += size - copy.size
                     copy.size = size
-                    self._install(copy, draft, f"{checksum:08x}")
+                    self._install(copy, draft, checksum)
         finally:
             draft.unlink(missing_ok=True)
 

@@ -3,8 +3,12 @@
 from pathlib import Path
 
 from pglake.storage import Storage
+from pglake_sidecar.deletes import Deletes
+from pglake_sidecar.engine import Engine
 from pglake_sidecar.file_cache import FileCache
+from pglake_sidecar.native_tier import NativeTier
 from pglake_sidecar.settings import read_settings
+from pglake_sidecar.tables import Tables
 
 
 class Services:
@@ -13,7 +17,13 @@ class Services:
         self.settings = read_settings(folder)
         self.storage = Storage()
         self.cache = FileCache(folder / "files", self.storage, self.settings.cache_size)
+        self.engine = Engine(folder / "spill", self.storage, self.settings)
+        self.tables = Tables()
+        self.deletes = Deletes(self)
+        self.native = NativeTier(folder / "native", self)
+        self.native.builder.start()
 
     def reload(self) -> None:
         self.settings = read_settings(self.folder)
-        self.cache.resize(self.settings.cache_size)
+        self.engine.configure(self.settings)
+        self.native.fit_limit()

@@ -1,0 +1,27 @@
+"""How every DuckDB database here is set up."""
+
+from pathlib import Path
+
+import duckdb
+
+
+def open_database(spill: Path, memory_limit: int, threads: int) -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            # It stores nothing, so one query's internal error need not fail all later ones.
+            "disable_database_invalidation": True,
+            "memory_limit": f"{memory_limit}B",
+            "temp_directory": str(spill),
+            "threads": threads,
+        }
+    )
+    database.execute("""
+        SET GLOBAL TimeZone = 'UTC';
+        SET GLOBAL python_enable_replacements = false;
+        SET GLOBAL parquet_metadata_cache = true;
+        -- Parquet's bounds leave out NaN, which is greater than all of them.
+        SET GLOBAL parquet_can_have_nan = true;
+    """)
+    return database

@@ -1,0 +1,162 @@
+"""Runs queries in the one DuckDB database that all backends share."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from pglake.storage import Storage
+from pglake_sidecar import results
+from pglake_sidecar.admission import Admission
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.duckdb_setup import open_database
+from pglake_sidecar.engine_errors import (
+    DataError,
+    OutOfMemory,
+    QueryRejected,
+    ReadError,
+    TooWide,
+    lake_errors,
+)
+from pglake_sidecar.remote_files import RemoteFiles
+from pglake_sidecar.scans import Scan, Sources
+from pglake_sidecar.settings import Settings
+
+__all__ = ["DataError", "Engine", "Explanation", "Query", "QueryRejected"]
+
+#: A query that reads less than this never waits for another.
+_HEAVY_BYTES = 8 << 20
+_HEAVY_ROWS = 500_000
+#: What DuckDB needs for a thread of a heavy query to be able to spill.
+_THREAD_MEMORY = 128 << 20
+_BATCH_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class Query:
+    #: Makes the SQL from one relation for each scan: a SELECT in parentheses, without an alias.
+    fill: Callable[[list[str]], str]
+    scans: Sequence[Scan]
+    #: The backend's pg_lake_* settings.
+    settings: Mapping[str, str] = field(default_factory=dict)
+    #: Arrow tables, datasets or readers that the SQL names.
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Explanation(NamedTuple):
+    sql: str
+    plan: str
+
+
+class _Result(NamedTuple):
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+
+
+class _Attempt:
+    """One run of a query, on a connection of its own."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection, talk: Conversation, held: ExitStack):
+        self.sources = Sources(talk, held)
+        self.cursor = database.cursor()
+        self._talk, self._held = talk, held
+
+    def prepare(self, query: Query) -> str:
+        try:
+            relations = [self.sources.relation(scan, query.settings) for scan in query.scans]
+        finally:
+            # Entered last, so that DuckDB lets go of the files before they are unpinned.
+            self._held.enter_context(self.cursor)
+        self._held.callback(self._talk.on_cancel(self.cursor.interrupt))
+        for name, table in {**query.inputs, **self.sources.tables}.items():
+            self.cursor.register(name, table)
+        return query.fill(relations)
+
+    def start(self, sql: str, batch_rows: int) -> _Result:
+        """Returns once the first rows are there, by when sorts and joins have built their state."""
+        reader = self._held.enter_context(self.cursor.sql(sql).to_arrow_reader(batch_rows))
+        return _Result(reader.schema, _continued(next(reader, None), reader))
+
+
+def _continued(batch: pa.RecordBatch | None, reader: Iterator[Any]) -> Iterator[pa.RecordBatch]:
+    while batch is not None:
+        yield batch
+        with lake_errors():
+            batch = next(reader, None)
+
+
+class Engine:
+    def __init__(self, spill: Path, storage: Storage, settings: Settings) -> None:
+        shutil.rmtree(spill, ignore_errors=True)
+        self.database = open_database(spill, settings.memory_limit, settings.threads)
+        self.database.register_filesystem(RemoteFiles(storage))
+        self._admission = Admission()
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self._admission.slots = max(settings.memory_limit // settings.threads // _THREAD_MEMORY, 1)
+        with self.database.cursor() as cursor:
+            cursor.execute(f"SET threads = {settings.threads}")
+            cursor.execute(f"SET memory_limit = '{settings.memory_limit}B'")
+
+    def send(self, query: Query, talk: Conversation, *, hold_back: bool = False) -> None:
+        """Stream the result to the backend. With `hold_back`, only once all of it is there."""
+        if not hold_back:
+            with ExitStack() as held:
+                results.send(self._run(query, talk, held).batches, talk)
+            return
+        with results.Spool(talk.services.cache.temp_path) as spool:
+            with ExitStack() as held:
+                spool.fill(self._run(query, talk, held).batches)
+            results.send(spool.batches(), talk)
+
+    @contextmanager
+    def batches(self, query: Query, talk: Conversation) -> Iterator[pa.RecordBatchReader]:
+        with ExitStack() as held:
+            yield pa.RecordBatchReader.from_batches(*self._run(query, talk, held))
+
+    def explain(self, query: Query, talk: Conversation, *, analyze: bool = False) -> Explanation:
+        with ExitStack() as held, lake_errors():
+            attempt = _Attempt(self.database, talk, held)
+            sql = attempt.prepare(query)
+            rows = attempt.cursor.execute(f"EXPLAIN {'ANALYZE' * analyze} {sql}").fetchall()
+            return Explanation(sql, "\n".join(row[1] for row in rows))
+
+    def _run(self, query: Query, talk: Conversation, held: ExitStack) -> _Result:
+        """Until its first rows are out, a query gets a second chance at each thing that can help."""
+        # A reader cannot be read twice, and may itself be a query that would wait for this one.
+        is_fed = any(isinstance(source, pa.RecordBatchReader) for source in query.inputs.values())
+        failures: set[type] = set()
+        while True:
+            with ExitStack() as resources:
+                attempt = _Attempt(self.database, talk, resources)
+                try:
+                    with lake_errors():
+                        result = self._start(attempt, query, failures, may_wait=not is_fed)
+                except (ReadError, OutOfMemory, TooWide) as error:
+                    if isinstance(error, ReadError):
+                        talk.services.cache.distrust(attempt.sources.urls)
+                        talk.services.native.discard(attempt.sources.copies)
+                    if is_fed or type(error) in failures:
+                        raise
+                    failures.add(type(error))
+                else:
+                    held.enter_context(resources.pop_all())
+                    return result
+
+    def _start(
+        self, attempt: _Attempt, query: Query, failures: set[type], *, may_wait: bool
+    ) -> _Result:
+        sql, sources = attempt.prepare(query), attempt.sources
+        row_size = max(sources.bytes // max(sources.rows, 1), 1)
+        batch_rows = min(max(results.BATCH_BYTES // row_size, 1), _BATCH_ROWS)
+        alone = OutOfMemory in failures
+        is_heavy = alone or sources.bytes > _HEAVY_BYTES or sources.rows > _HEAVY_ROWS
+        turn = self._admission.admitted(sources.talk.check_cancelled, alone=alone)
+        with turn if is_heavy and may_wait else nullcontext():
+            return attempt.start(sql, 1 if TooWide in failures else batch_rows)

@@ -1,0 +1,112 @@
+"""The files of one version of a table, with their facts laid out as arrays."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate, compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pglake.protocol import DataFile
+
+Ids = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+#: Arrays with one element for each of the data files given.
+Arrays = tuple[NDArray[Any], ...]
+Extractor = Callable[[Sequence[DataFile]], Arrays]
+
+NO_IDS: Ids = np.empty(0, np.int64)
+
+
+def _extents(files: Sequence[DataFile]) -> Arrays:
+    extents = [(file["first_row"], file["rows"], file["size"]) for file in files]
+    return tuple(np.array(extents, np.int64).reshape(-1, 3).T.copy())
+
+
+def _numbered(files: list[DataFile]) -> list[DataFile]:
+    """Files from outside the catalog have no row ids yet."""
+    if all("first_row" in file for file in files):
+        return files
+    starts = accumulate((file["rows"] for file in files), initial=0)
+    return [{**file, "first_row": start} for file, start in zip(files, starts, strict=False)]
+
+
+class FileSet:
+    """Never changes once made, so that any number of threads may share it."""
+
+    def __init__(self, files: Iterable[DataFile] = ()) -> None:
+        #: Oldest first.
+        self.data: list[DataFile] = []
+        #: Position-delete files, by the path of their data file.
+        self.deletes: dict[str, list[DataFile]] = {}
+        #: Each source field id and transform that some file is partitioned by.
+        self.partitioning: set[tuple[int, str]] = set()
+        self._arrays: dict[Hashable, tuple[Extractor, Arrays]] = {}
+        self._add(list(files))
+
+    def changed(self, added: list[DataFile], removed: Iterable[str]) -> "FileSet":
+        """The next version. Only the added files are examined."""
+        gone = set(removed)
+        kept = np.array([file["path"] not in gone for file in self.data], bool) if gone else None
+        result = FileSet()
+        result.data = list(self.data if kept is None else compress(self.data, kept))
+        result.partitioning = set(self.partitioning)
+        result.deletes = dict(self.deletes)
+        if gone:
+            result.deletes = {
+                target: left
+                for target, files in self.deletes.items()
+                if target not in gone and (left := [f for f in files if f["path"] not in gone])
+            }
+        new = result._add(added)
+        for key, (extract, arrays) in list(self._arrays.items()):
+            olds = arrays if kept is None else [array[kept] for array in arrays]
+            joined = tuple(map(np.concatenate, zip(olds, extract(new), strict=True)))
+            result._arrays[key] = extract, joined
+        return result
+
+    def _add(self, files: list[DataFile]) -> list[DataFile]:
+        data = _numbered([file for file in files if file["content"] == 0])
+        data.sort(key=lambda file: file["first_row"])
+        self.data += data
+        self.partitioning.update(
+            (part["source"], part["transform"]) for file in data for part in file["partition"]
+        )
+        for file in files:
+            if file["content"] != 0:
+                self.deletes[file["target"]] = [*self.deletes.get(file["target"], ()), file]
+        return data
+
+    def arrays(self, key: Hashable, extract: Extractor) -> Arrays:
+        """`extract(self.data)`, kept under `key` for this version and those derived from it."""
+        if key not in self._arrays:
+            self._arrays[key] = extract, extract(self.data)
+        return self._arrays[key][1]
+
+    @property
+    def first_rows(self) -> Ids:
+        return self.arrays("extents", _extents)[0]
+
+    @property
+    def rows(self) -> Ids:
+        return self.arrays("extents", _extents)[1]
+
+    @property
+    def sizes(self) -> Ids:
+        return self.arrays("extents", _extents)[2]
+
+    @cached_property
+    def live_rows(self) -> int:
+        deleted = sum(file["rows"] for files in self.deletes.values() for file in files)
+        return int(self.rows.sum()) - deleted
+
+    def locate(self, row_ids: Ids) -> Ids:
+        """For each row id, the index in `data` of the file whose range has it, or else -1."""
+        if not self.data:
+            return np.full(len(row_ids), -1, np.int64)
+        # An empty file shares its first row with the next file, and must sort before it.
+        order = np.lexsort((self.rows, self.first_rows))
+        found = order[np.searchsorted(self.first_rows[order], row_ids, "right") - 1]
+        offsets = row_ids - self.first_rows[found]
+        return np.where((offsets >= 0) & (offsets < self.rows[found]), found, -1)

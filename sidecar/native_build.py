@@ -1,0 +1,98 @@
+"""Writes one native copy, in a process that gets only the processor time that queries leave."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pglake.protocol import DataFile
+from pglake_sidecar import relation_sql as sql
+from pglake_sidecar.conversation import Cancellable
+from pglake_sidecar.integrity import checksum_of
+from pglake_sidecar.native_copies import Contents, CopiedFile
+from pglake_sidecar.tables import TableState
+
+if TYPE_CHECKING:
+    from pglake_sidecar.services import Services
+
+_THREAD_MEMORY = 256 << 20
+
+
+class BuildFailed(Exception):
+    """The message is what the process had to say."""
+
+
+def _contents(state: TableState, files: list[DataFile]) -> Contents:
+    return Contents(
+        uuid=state.definition["uuid"],
+        types={str(field["id"]): sql.duckdb_type(field) for field in state.definition["fields"]},
+        files={
+            file["path"]: CopiedFile(
+                first_row=file["first_row"],
+                rows=file["rows"],
+                deletes=[delete["path"] for delete in state.files.deletes.get(file["path"], ())],
+            )
+            for file in files
+        },
+    )
+
+
+def _script(state: TableState, files: list[DataFile], paths: list[str], drafts: Path) -> str:
+    fields = state.definition["fields"]
+    row_id = sql.parquet_row_id([file["first_row"] for file in files])
+    has_deletes = any(file["path"] in state.files.deletes for file in files)
+    rows = sql.select(
+        [*(f"f{field['id']}" for field in fields), f"{row_id} AS row_id"],
+        sql.read_parquet(paths, fields),
+        [sql.not_among(row_id, "left_out")] if has_deletes else [],
+    )
+    return f"""
+        ATTACH {sql.literal(str(drafts / "copy.duckdb"))} AS copy;
+        USE copy;
+        CREATE TABLE contents AS SELECT {sql.literal(json.dumps(_contents(state, files)))} AS json;
+        CREATE TABLE left_out AS SELECT id FROM read_parquet({sql.file_name(str(drafts / "left_out"))});
+        CREATE TABLE stored_rows AS {rows};
+        CHECKPOINT;
+    """
+
+
+def _run(script: str, drafts: Path, services: "Services") -> None:
+    memory = max(services.settings.memory_limit // 4, _THREAD_MEMORY)
+    threads = min(services.settings.threads, memory // _THREAD_MEMORY)
+    job = {"script": script, "spill": str(drafts / "spill"), "memory": memory, "threads": threads}
+    command = [sys.executable, "-m", "pglake_sidecar.native_process"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdin and process.stderr
+        process.stdin.write(json.dumps(job).encode() + b"\n")
+        process.stdin.flush()
+        errors = process.stderr.read().decode(errors="replace").strip()
+        if process.wait() != 0:
+            raise BuildFailed(errors or f"exit status {process.returncode}")
+
+
+def build_copy(
+    state: TableState, files: list[DataFile], folder: Path, services: "Services", talk: Cancellable
+) -> Path | None:
+    """The new file in `folder`, or None if the file cache cannot hold what it is made from."""
+    wanted = [(file["path"], file["size"]) for file in files]
+    # A name of its own: the process of a sidecar that was killed may still be writing.
+    name = f"{time.time_ns():x}"
+    drafts = folder / "drafts" / name
+    with services.cache.pinned(wanted, talk.check_cancelled) as paths:
+        if not all(paths):
+            return None
+        drafts.mkdir(parents=True)
+        try:
+            left_out = services.deletes.row_ids(state.files, files, talk)
+            pq.write_table(pa.table({"id": left_out}), drafts / "left_out")
+            _run(_script(state, files, list(map(str, paths)), drafts), drafts, services)
+            draft = drafts / "copy.duckdb"
+            return draft.rename(folder / f"{name}-{checksum_of(draft)}.duckdb")
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)

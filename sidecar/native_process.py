@@ -1,0 +1,32 @@
+"""Runs the script on its first line of input at the lowest priority, and ends with its parent."""
+
+import json
+import os
+import sys
+import threading
+from pathlib import Path
+
+# Before DuckDB starts its threads, which inherit it.
+os.nice(19)
+
+import duckdb  # noqa: E402
+
+from pglake_sidecar.duckdb_setup import open_database  # noqa: E402
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def main() -> None:
+    job = json.loads(sys.stdin.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        with open_database(Path(job["spill"]), job["memory"], job["threads"]) as database:
+            database.execute(job["script"])
+    except duckdb.Error as error:
+        sys.exit(str(error).partition("\n")[0])
+
+
+main()

@@ -1,0 +1,191 @@
+"""One table's part in a query, and the SQL that reads it from wherever its rows are."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pglake.predicates import ALWAYS, Predicate
+from pglake.protocol import PENDING_ROWS, DataFile
+from pglake_sidecar import relation_sql as sql
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
+from pglake_sidecar.native_copies import Copy, Coverage
+from pglake_sidecar.pruning import matching_files
+from pglake_sidecar.remote_files import remote_path
+from pglake_sidecar.tables import TableState
+
+if TYPE_CHECKING:
+    from pglake_sidecar.streams import Segment
+
+ROW_ID = -1
+#: Up to this many deleted ids are cheaper to compare one by one than to look up.
+_FEW_IDS = 4
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A relation with a column `c<attnum>` for each attnum, and `row_id` for `ROW_ID`."""
+
+    state: TableState
+    attnums: Sequence[int]
+    predicate: Predicate = ALWAYS
+    #: Only the row with this id.
+    row: int | None = None
+
+    def wanted_files(self, settings: Mapping[str, str]) -> Mask:
+        files = self.state.files
+        if self.row is not None:
+            return np.asarray(np.arange(len(files.data)) == files.locate(np.array([self.row]))[0])
+        return matching_files(files, self.state.fields, self.predicate, settings)
+
+    def counts(self, settings: Mapping[str, str]) -> tuple[int, int]:
+        """How many data files are scanned, and how many skipped."""
+        scanned = int(self.wanted_files(settings).sum())
+        return scanned, len(self.state.files.data) - scanned
+
+
+class Sources:
+    """All that the scans of one query read. It stays in place until `held` is closed."""
+
+    def __init__(self, talk: Conversation, held: ExitStack) -> None:
+        self.talk = talk
+        self.held = held
+        #: For DuckDB to find under these names.
+        self.tables: dict[str, pa.Table] = {}
+        self.urls: list[str] = []
+        self.copies: list[Copy] = []
+        self.rows = 0
+        self.bytes = 0
+
+    def relation(self, scan: Scan, settings: Mapping[str, str]) -> str:
+        return _Relation(scan, self).sql(scan.wanted_files(settings))
+
+    def paths(self, files: list[DataFile]) -> list[str]:
+        wanted = [(file["path"], file["size"]) for file in files]
+        self.urls += [url for url, _ in wanted]
+        pinned = self.talk.services.cache.pinned(wanted, self.talk.check_cancelled)
+        paths = self.held.enter_context(pinned)
+        return [path or remote_path(*file) for path, file in zip(paths, wanted, strict=True)]
+
+    def path(self, segment: "Segment") -> str:
+        """Rows in memory go through a file too, so that one reader matches all fields by id."""
+        self.rows += segment.rows
+        if segment.file:
+            self.bytes += segment.file.size
+            return str(segment.file.path)
+        path = self.talk.services.cache.temp_path()
+        self.held.callback(path.unlink, missing_ok=True)
+        pq.write_table(segment.table, path, compression="none", use_dictionary=False)
+        self.bytes += path.stat().st_size
+        return str(path)
+
+    def excluding(self, row_id: str, ids: Ids) -> list[str]:
+        if len(ids) <= _FEW_IDS:
+            return [f"{row_id} <> {value}" for value in ids.tolist()]
+        name = f"deleted_{len(self.tables)}"
+        self.tables[name] = pa.table({"id": ids})
+        return [sql.not_among(row_id, name)]
+
+
+class _Relation:
+    """The union of native copies, Parquet files without and with deletes, and pending rows."""
+
+    def __init__(self, scan: Scan, sources: Sources) -> None:
+        self._scan, self._state, self._sources = scan, scan.state, sources
+        self._attnums = dict.fromkeys(scan.attnums)
+        self._fields = [self._state.fields[n] for n in self._attnums if n != ROW_ID]
+        deleted = self._state.pending.deleted
+        #: For each id that the transaction has deleted, the index of its file.
+        self._owners = self._state.files.locate(deleted) if len(deleted) else NO_IDS
+
+    def sql(self, wanted: Mask) -> str:
+        state, sources, talk = self._state, self._sources, self._sources.talk
+        sources.rows += int(state.files.rows[wanted].sum())
+        sources.bytes += int(state.files.sizes[wanted].sum())
+        parts = []
+        for coverage in talk.services.native.use(state, self._fields, wanted, talk, sources.held):
+            parts.append(self._native(coverage, wanted & coverage.files))
+            wanted = wanted & ~coverage.files
+        parts += self._parquet(wanted) + self._pending()
+        return f"({' UNION ALL '.join(parts or [self._nothing()])})"
+
+    def _select(self, source: str, row_id: str, conditions: list[str]) -> str:
+        columns = [f"f{field['id']} AS c{field['attnum']}" for field in self._fields]
+        if ROW_ID in self._attnums:
+            columns.append(f"{row_id} AS row_id")
+        if self._scan.row is not None:
+            conditions = [*conditions, f"{row_id} = {self._scan.row:d}"]
+        return sql.select(columns, source, conditions)
+
+    def _deleted_from(self, files: Mask) -> Ids:
+        """The ids that the transaction has deleted from these files."""
+        if not len(self._owners):
+            return NO_IDS
+        return self._state.pending.deleted[(self._owners >= 0) & files[self._owners]]
+
+    def _native(self, coverage: Coverage, wanted: Mask) -> str:
+        self._sources.copies.append(coverage.copy)
+        files = self._state.files
+        conditions = [f"row_id NOT BETWEEN {start} AND {end - 1}" for start, end in coverage.dead]
+        deleted = np.concatenate([coverage.deleted, self._deleted_from(wanted)])
+        if not np.array_equal(wanted, coverage.files):
+            # Pruned files within this span do no harm: the query's own filter rejects their rows.
+            starts = files.first_rows[wanted]
+            start, end = starts.min(), (starts + files.rows[wanted]).max()
+            conditions.append(f"row_id BETWEEN {start} AND {end - 1}")
+            deleted = deleted[(deleted >= start) & (deleted < end)]
+        conditions += self._sources.excluding("row_id", deleted)
+        return self._select(coverage.copy.table, "row_id", conditions)
+
+    def _parquet(self, wanted: Mask) -> list[str]:
+        state, sources, talk = self._state, self._sources, self._sources.talk
+        indexes = np.flatnonzero(wanted).tolist()
+        if not indexes:
+            return []
+        files = [state.files.data[index] for index in indexes]
+        talk.services.native.note_reads(state, files)
+        touched = set(np.unique(self._owners).tolist()) if len(self._owners) else ()
+        groups: dict[bool, list[tuple[DataFile, str]]] = {}
+        for index, file, path in zip(indexes, files, sources.paths(files), strict=True):
+            has_deletes = index in touched or file["path"] in state.files.deletes
+            groups.setdefault(has_deletes, []).append((file, path))
+        parts = []
+        for has_deletes, group in groups.items():
+            deleted = NO_IDS
+            if has_deletes:
+                committed = talk.services.deletes.row_ids(state.files, files, talk)
+                deleted = np.concatenate([committed, self._deleted_from(wanted)])
+            row_id = sql.parquet_row_id([file["first_row"] for file, _ in group])
+            source = sql.read_parquet((path for _, path in group), self._fields)
+            parts.append(self._select(source, row_id, sources.excluding(row_id, deleted)))
+        return parts
+
+    def _pending(self) -> list[str]:
+        segments, ranges, deleted = self._state.pending
+        if not ranges:
+            return []
+        start, end = ranges[0][0], ranges[-1][1]
+        if self._scan.row is not None:
+            number = self._scan.row - PENDING_ROWS
+            start, end = max(start, number), min(end, number + 1)
+        segments = [s for s in segments if max(s.first, start) < min(s.first + s.rows, end)]
+        if not segments:
+            return []
+        gaps = [PENDING_ROWS + np.arange(left[1], right[0]) for left, right in pairwise(ranges)]
+        hidden = np.concatenate([deleted[deleted >= PENDING_ROWS], *gaps])
+        row_id = sql.parquet_row_id([PENDING_ROWS + segment.first for segment in segments])
+        conditions = [f"{row_id} BETWEEN {PENDING_ROWS + start} AND {PENDING_ROWS + end - 1}"]
+        conditions += self._sources.excluding(row_id, hidden)
+        source = sql.read_parquet(map(self._sources.path, segments), self._fields)
+        return [self._select(source, row_id, conditions)]
+
+    def _nothing(self) -> str:
+        nulls = [f"NULL::{sql.duckdb_type(field)} AS f{field['id']}" for field in self._fields]
+        source = f"(SELECT {', '.join([*nulls, 'NULL::BIGINT AS row_id'])})"
+        return self._select(source, "row_id", ["false"])

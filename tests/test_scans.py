@@ -1,0 +1,145 @@
+"""The SQL that reads a table's files, and the engine that runs it."""
+
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from pglake_sidecar.conversation import Cancelled
+from pglake_sidecar.engine import DataError, Query, QueryRejected
+from pglake_sidecar.file_sets import FileSet
+from pglake_sidecar.results import BATCH_BYTES
+from pglake_sidecar.scans import ROW_ID, Scan
+from support.lake_files import LakeFiles, field, state
+
+from pglake.errors import LakeError
+
+NUMBER = [field(1, "long")]
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return LakeFiles(tmp_path)
+
+
+def test_fields_are_found_by_id_at_every_level(lake):
+    member, twin = field(4, "int", name="x"), field(5, "string", name="X")
+    before = [
+        field(1, "int", name="file_row_number"),
+        field(2, "list", field(3, "struct", member, twin, name="element"), name="a'\"b"),
+        field(6, "float", name="f1"),
+        field(7, "string"),
+    ]
+    file = lake.data_file(before, [7], [[{"x": 1, "X": "one"}, None]], [0.5], ["dropped"])
+    members = field(5, "string", name="x"), field(4, "long", name="y"), field(9, "int", name="X")
+    after = [
+        field(6, "double"),
+        field(2, "list", field(3, "struct", *members)),
+        field(1, "long"),
+        field(8, "string", name="field 7"),
+    ]
+    assert lake.rows("FROM {}", state(after, [file])) == [
+        (0.5, [{"f5": "one", "f4": 1, "f9": None}, None], 7, None, 0)
+    ]
+
+
+@pytest.mark.parametrize("folder", ["a*", "a?", "[ab]", "it's", "f1=5", "a%20b #é", "a\\b", "{a}"])
+def test_a_path_names_one_file(tmp_path, folder):
+    lake = LakeFiles(tmp_path, location=f"file://{tmp_path}/ab")
+    lake.data_file(NUMBER, [1])
+    lake = LakeFiles(tmp_path, location=f"file://{tmp_path}/{folder}")
+    assert lake.rows("SELECT c1 FROM {}", state(NUMBER, [lake.data_file(NUMBER, [2])])) == [(2,)]
+
+
+def test_an_empty_table_has_its_types(lake):
+    table = state([field(1, "list", field(2, "int"))], [])
+    assert lake.rows("SELECT count(*), typeof(any_value(c1)) FROM {}", table) == [(0, "INTEGER[]")]
+
+
+@pytest.mark.parametrize("condition", ["c1 > 5", "c1 = 'nan'::DOUBLE", "c1 <> 1", "NOT c1 <= 1"])
+def test_row_groups_with_nan_are_not_skipped(lake, condition):
+    fields = [field(1, "double")]
+    table = state(fields, [lake.data_file(fields, [1, math.nan, 1, 1], row_group_size=2)])
+    assert lake.rows(f"SELECT row_id FROM {{}} WHERE {condition}", table) == [(1,)]
+    assert lake.rows("SELECT row_id FROM {} ORDER BY c1 DESC LIMIT 1", table) == [(1,)]
+
+
+@pytest.mark.parametrize("count", [1, 4, 5, 9000])
+def test_deleted_positions_are_left_out(lake, count):
+    files = [lake.data_file(NUMBER, np.arange(i, i + 10_000)) for i in (0, 10_000, 20_000)]
+    gone = np.random.default_rng(count).choice(10_000, count, replace=False).tolist()
+    deletes = [lake.delete_file(files[1], gone), lake.delete_file(files[1], gone[:1])]
+    expected = sorted(set(range(30_000)) - {10_000 + position for position in gone})
+    rows = lake.rows("FROM {} ORDER BY 1", state(NUMBER, files + deletes))
+    assert rows == [(number, number) for number in expected]
+
+
+def test_one_row_is_fetched_by_its_id(lake):
+    table = state(NUMBER, [lake.data_file(NUMBER, part) for part in ([5, 6], [], [7, 8])])
+    for row, expected in [(0, [5]), (2, [7]), (3, [8]), (4, [])]:
+        query = Query(lambda relations: f"FROM {relations[0]}", [Scan(table, [1, ROW_ID], row=row)])
+        with lake.services.engine.batches(query, lake.talk) as reader:
+            assert reader.read_all()["c1"].to_pylist() == expected
+
+
+def test_digits_span_all_files():
+    def digits(*stats):
+        files = [{"content": 0, "rows": 2, "partition": [], "columns": {"1": s}} for s in stats]
+        return state([field(1, "string")], FileSet(files)).digits(1)
+
+    assert digits({"digits": [3, 1, 2]}, {"nulls": 2}, {"digits": [1, 2, 5]}) == (3, 1, 5)
+    assert digits({"digits": [3, 1, 2]}, {"nulls": 1}) is None
+    assert digits() == (0, 0, 0)
+
+
+@pytest.mark.parametrize("failing_row", [0, 3_000_000])
+@pytest.mark.parametrize(
+    "failure", ["error('corrupt ' || i)", "(i + 3e9)::INT", "(i + 2)::INT * 2147483647"]
+)
+def test_a_data_error_is_told_apart_and_nothing_held_back_is_sent(lake, failure, failing_row):
+    sql = f"SELECT CASE WHEN i = {failing_row} THEN {failure} ELSE i END FROM range(3000001) t(i)"
+    lake.talk.send_batch = pytest.fail
+    with pytest.raises(DataError):
+        lake.services.engine.send(Query(lambda _: sql, []), lake.talk, hold_back=True)
+
+
+def test_sql_that_duckdb_refuses_is_told_apart(lake):
+    with pytest.raises(QueryRejected):
+        lake.rows("SELECT no_such_function(c1) FROM {}", state(NUMBER, []))
+
+
+@pytest.mark.parametrize("content", [None, b"", b"not parquet at all"])
+def test_a_lost_data_file_is_not_a_data_error(lake, content):
+    file = lake.data_file(NUMBER, [1])
+    lake.services.storage.delete([file["path"]])
+    if content is not None:
+        lake.services.storage.put(file["path"], content)
+    with pytest.raises(LakeError, match="could not read a data file") as raised:
+        lake.rows("FROM {}", state(NUMBER, [file]))
+    assert file["path"].removeprefix("file://") in raised.value.detail
+
+
+@pytest.mark.parametrize("hold_back", [False, True])
+def test_batches_are_bounded_by_bytes(lake, hold_back):
+    sent = []
+    lake.talk.send_batch = sent.append
+    sql = "SELECT i, repeat('x', CASE WHEN i % 20000 < 500 THEN 50000 ELSE 1 END) FROM range(4e4::INT) t(i)"
+    lake.services.engine.send(Query(lambda _: sql, []), lake.talk, hold_back=hold_back)
+    assert max(batch.nbytes for batch in sent) <= BATCH_BYTES
+    assert np.concatenate([batch["i"] for batch in sent]).tolist() == list(range(40_000))
+
+
+def test_cancelling_interrupts_a_query(lake):
+    threading.Timer(0.2, lake.talk.cancel).start()
+    with pytest.raises(Cancelled):
+        lake.rows("SELECT sum(hash(i)) FROM range(1e15::BIGINT) t(i)", state(NUMBER, []))
+
+
+def test_many_heavy_queries_share_little_memory(tmp_path):
+    lake = LakeFiles(tmp_path, memory_mb=100, cache_mb=0)
+    table = state(NUMBER, [lake.data_file(NUMBER, np.arange(600_000))])
+    sql = """SELECT max(place) FROM
+        (SELECT row_number() OVER (ORDER BY hash(c1) || repeat('x', 100)) AS place FROM {})"""
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(lambda _: lake.rows(sql, table), range(6))) == [[(600_000,)]] * 6
