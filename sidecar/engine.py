@@ -65,6 +65,12 @@ class _Attempt:
         self.sources = Sources(talk, held)
         self.cursor = database.cursor()
         self._talk, self._held = talk, held
+        held.push(self._suspect_caches)
+
+    def _suspect_caches(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, ReadError):
+            self._talk.services.cache.distrust(self.sources.urls)
+            self._talk.services.native.discard(self.sources.copies)
 
     def prepare(self, query: Query) -> str:
         try:
@@ -128,26 +134,21 @@ class Engine:
             return Explanation(sql, "\n".join(row[1] for row in rows))
 
     def _run(self, query: Query, talk: Conversation, held: ExitStack) -> _Result:
-        """Until its first rows are out, a query gets a second chance at each thing that can help."""
+        """Until its first rows are out, a query is tried again once for each kind of failure."""
         # A reader cannot be read twice, and may itself be a query that would wait for this one.
         is_fed = any(isinstance(source, pa.RecordBatchReader) for source in query.inputs.values())
         failures: set[type] = set()
         while True:
-            with ExitStack() as resources:
-                attempt = _Attempt(self.database, talk, resources)
-                try:
-                    with lake_errors():
-                        result = self._start(attempt, query, failures, may_wait=not is_fed)
-                except (ReadError, OutOfMemory, TooWide) as error:
-                    if isinstance(error, ReadError):
-                        talk.services.cache.distrust(attempt.sources.urls)
-                        talk.services.native.discard(attempt.sources.copies)
-                    if is_fed or type(error) in failures:
-                        raise
-                    failures.add(type(error))
-                else:
+            try:
+                with ExitStack() as resources, lake_errors():
+                    attempt = _Attempt(self.database, talk, resources)
+                    result = self._start(attempt, query, failures, may_wait=not is_fed)
                     held.enter_context(resources.pop_all())
                     return result
+            except (ReadError, OutOfMemory, TooWide) as error:
+                if is_fed or type(error) in failures:
+                    raise
+                failures.add(type(error))
 
     def _start(
         self, attempt: _Attempt, query: Query, failures: set[type], *, may_wait: bool

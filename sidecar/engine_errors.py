@@ -10,8 +10,9 @@ from pglake.errors import LakeError, SqlState
 from pglake_sidecar.conversation import Cancelled
 from pglake_sidecar.remote_files import storage_failure
 
+#: How the Parquet reader's complaints start, which DuckDB files under bad input.
 _DAMAGE = re.compile(
-    r"magic bytes|TProtocol|decompress|corrupt|checksum|parquet file|failed to read", re.IGNORECASE
+    r"No magic bytes|File '.*' too small|Footer length|Failed to read|TProtocol|\w+ [Dd]ecompression"
 )
 _DATA_ERRORS = ("Conversion", "Invalid Input", "Out of Range", "Divide by Zero", "Decimal")
 _REJECTIONS = ("Parser", "Syntax", "Binder", "Catalog", "Not implemented", "Mismatch Type")
@@ -50,11 +51,11 @@ def lake_errors() -> Iterator[None]:
 def _as_lake_error(error: Exception) -> LakeError:
     text = str(error).partition("\n\n")[0]
     kind, _, reason = text.partition(" Error: ")
-    if failure := storage_failure(text):
+    if kind not in _DATA_ERRORS and (failure := storage_failure(text)):
         return failure
     if kind == "INTERRUPT":
         return Cancelled()
-    if "No space left" in text or "max_temp_directory_size" in text:
+    if kind in ("IO", "Out of Memory") and ("No space left" in text or "max_temp_dir" in text):
         return LakeError(SqlState.DISK_FULL, "the pglake sidecar has no disk space to spill to")
     if kind == "Out of Memory":
         return OutOfMemory(
@@ -63,9 +64,9 @@ def _as_lake_error(error: Exception) -> LakeError:
             detail=reason,
             hint="Raise pglake.memory_limit, or lower pglake.threads.",
         )
-    if "Arrow Appender" in text:
+    if reason.startswith("Arrow Appender"):
         return TooWide(SqlState.PROGRAM_LIMIT_EXCEEDED, "the rows of the result are too large")
-    if kind in ("IO", "Serialization") or _DAMAGE.search(text):
+    if kind in ("IO", "Serialization", "Invalid") or _DAMAGE.match(reason):
         state = SqlState.IO_ERROR if kind == "IO" else SqlState.DATA_CORRUPTED
         return ReadError(state, "could not read a data file", detail=reason or text)
     if kind in _DATA_ERRORS:

@@ -52,11 +52,12 @@ def _script(state: TableState, files: list[DataFile], paths: list[str], drafts: 
         sql.read_parquet(paths, fields),
         [sql.not_among(row_id, "left_out")] if has_deletes else [],
     )
+    left_out = sql.file_name(str(drafts / "left_out"))
     return f"""
         ATTACH {sql.literal(str(drafts / "copy.duckdb"))} AS copy;
         USE copy;
         CREATE TABLE contents AS SELECT {sql.literal(json.dumps(_contents(state, files)))} AS json;
-        CREATE TABLE left_out AS SELECT id FROM read_parquet({sql.file_name(str(drafts / "left_out"))});
+        CREATE TABLE left_out AS SELECT id FROM read_parquet({left_out});
         CREATE TABLE stored_rows AS {rows};
         CHECKPOINT;
     """

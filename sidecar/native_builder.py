@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pglake_sidecar.services import Services
 
 _HOT_READS = 3
-#: Filtering rows out costs far less than reading Parquet, so it takes more reads to justify a build.
+#: Filtering rows out costs far less than reading Parquet, so a build needs more reads.
 _HOT_FILTERED_READS = 12
 #: After a build that failed or did not fit.
 _READS_BEFORE_RETRY = 200

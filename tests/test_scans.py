@@ -124,7 +124,7 @@ def test_a_lost_data_file_is_not_a_data_error(lake, content):
 def test_batches_are_bounded_by_bytes(lake, hold_back):
     sent = []
     lake.talk.send_batch = sent.append
-    sql = "SELECT i, repeat('x', CASE WHEN i % 20000 < 500 THEN 50000 ELSE 1 END) FROM range(4e4::INT) t(i)"
+    sql = "SELECT i, repeat('x', if(i % 20000 < 500, 50000, 1)) FROM range(40000) t(i)"
     lake.services.engine.send(Query(lambda _: sql, []), lake.talk, hold_back=hold_back)
     assert max(batch.nbytes for batch in sent) <= BATCH_BYTES
     assert np.concatenate([batch["i"] for batch in sent]).tolist() == list(range(40_000))
