@@ -1,7 +1,8 @@
 """What the two tiers of the cache hold."""
 
-from pglake.protocol import Request
 from pglake_sidecar.server import Conversation, handler
+
+from pglake.protocol import Request
 
 
 @handler("cache_status")

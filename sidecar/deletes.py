@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pglake_sidecar.conversation import Cancellable
+from pglake_sidecar.file_sets import NO_IDS, FileSet, Ids
+from pglake_sidecar.lru import Lru
 
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import DataFile
 from pglake.storage.local import file_error
-from pglake_sidecar.conversation import Cancellable
-from pglake_sidecar.file_sets import NO_IDS, FileSet, Ids
-from pglake_sidecar.lru import Lru
 
 if TYPE_CHECKING:
     from pglake_sidecar.services import Services

@@ -9,8 +9,6 @@ from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
-
-from pglake.storage import Storage
 from pglake_sidecar import results
 from pglake_sidecar.admission import Admission
 from pglake_sidecar.conversation import Conversation
@@ -26,6 +24,8 @@ from pglake_sidecar.engine_errors import (
 from pglake_sidecar.remote_files import RemoteFiles
 from pglake_sidecar.scans import Scan, Sources
 from pglake_sidecar.settings import Settings
+
+from pglake.storage import Storage
 
 __all__ = ["DataError", "Engine", "Explanation", "Query", "QueryRejected"]
 

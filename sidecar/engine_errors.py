@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import duckdb
-
-from pglake.errors import LakeError, SqlState
 from pglake_sidecar.conversation import Cancelled
 from pglake_sidecar.remote_files import storage_failure
+
+from pglake.errors import LakeError, SqlState
 
 #: How the Parquet reader's complaints start, which DuckDB files under bad input.
 _DAMAGE = re.compile(

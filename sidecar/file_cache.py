@@ -17,9 +17,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from pglake_sidecar.integrity import Stamp, checksum_of, stamp_of
+
 from pglake.errors import LakeError, SqlState
 from pglake.storage import Storage, local_path
-from pglake_sidecar.integrity import Stamp, checksum_of, stamp_of
 
 _CHUNK = 8 << 20
 _DOWNLOADS = 8

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-
-from pglake.protocol import DataFile
 from pglake_sidecar import relation_sql as sql
 from pglake_sidecar.conversation import Cancellable
 from pglake_sidecar.integrity import checksum_of
 from pglake_sidecar.native_copies import Contents, CopiedFile
 from pglake_sidecar.tables import TableState
+
+from pglake.protocol import DataFile
 
 if TYPE_CHECKING:
     from pglake_sidecar.services import Services

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import duckdb
-
-from pglake.errors import LakeError
-from pglake.protocol import DataFile
 from pglake_sidecar.conversation import Cancellable
 from pglake_sidecar.integrity import checksum_of
 from pglake_sidecar.native_build import BuildFailed, build_copy
 from pglake_sidecar.native_copies import Copy
 from pglake_sidecar.tables import TableState
+
+from pglake.errors import LakeError
+from pglake.protocol import DataFile
 
 if TYPE_CHECKING:
     from pglake_sidecar.native_tier import NativeTier

@@ -13,13 +13,13 @@ from weakref import WeakKeyDictionary
 
 import duckdb
 import numpy as np
-
-from pglake.protocol import Field
 from pglake_sidecar.conversation import Cancellable
 from pglake_sidecar.deletes import Deletes
 from pglake_sidecar.file_sets import NO_IDS, FileSet, Ids, Mask
 from pglake_sidecar.integrity import stamp_of
 from pglake_sidecar.relation_sql import duckdb_type, literal
+
+from pglake.protocol import Field
 
 #: Each range of dead rows is a condition that every row is tested against.
 _MOST_DEAD_RANGES = 32

@@ -10,7 +10,6 @@ from pathlib import Path
 os.nice(19)
 
 import duckdb  # noqa: E402
-
 from pglake_sidecar.duckdb_setup import open_database  # noqa: E402
 
 

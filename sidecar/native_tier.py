@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import duckdb
-
-from pglake.protocol import DataFile, Field
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.file_sets import Mask
 from pglake_sidecar.integrity import stamp_of
 from pglake_sidecar.native_builder import Builder
 from pglake_sidecar.native_copies import Copy, Coverage
 from pglake_sidecar.tables import TableState
+
+from pglake.protocol import DataFile, Field
 
 if TYPE_CHECKING:
     from pglake_sidecar.services import Services

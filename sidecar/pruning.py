@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pglake_sidecar.file_sets import Arrays, FileSet, Mask
 
 from pglake.iceberg import transforms
 from pglake.iceberg.schemas import family
@@ -24,7 +25,6 @@ from pglake.predicates import (
     Value,
 )
 from pglake.protocol import Bound, DataFile, Field
-from pglake_sidecar.file_sets import Arrays, FileSet, Mask
 
 _FLOATS = ("float", "double")
 _INTEGERS = ("boolean", "int", "long", "date", "time", "timestamp", "timestamptz")

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
-
 from pglake_sidecar.conversation import Conversation
 
 #: The most that a backend is sent at once, unless a single row is larger.

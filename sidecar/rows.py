@@ -1,9 +1,10 @@
 """The access method's own scan: a table's rows as they are stored."""
 
-from pglake.protocol import Request
 from pglake_sidecar.engine import Query
 from pglake_sidecar.scans import ROW_ID, Scan
 from pglake_sidecar.server import Conversation, handler
+
+from pglake.protocol import Request
 
 
 @handler("rows")

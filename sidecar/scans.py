@@ -9,9 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-
-from pglake.predicates import ALWAYS, Predicate
-from pglake.protocol import PENDING_ROWS, DataFile
 from pglake_sidecar import relation_sql as sql
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
@@ -19,6 +16,9 @@ from pglake_sidecar.native_copies import Copy, Coverage
 from pglake_sidecar.pruning import matching_files
 from pglake_sidecar.remote_files import remote_path
 from pglake_sidecar.tables import TableState
+
+from pglake.predicates import ALWAYS, Predicate
+from pglake.protocol import PENDING_ROWS, DataFile
 
 if TYPE_CHECKING:
     from pglake_sidecar.streams import Segment

@@ -11,10 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pglake_sidecar.conversation import Cancelled, Conversation
+
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Frame, Request
 from pglake.storage.local import file_error
-from pglake_sidecar.conversation import Cancelled, Conversation
 
 if TYPE_CHECKING:
     from pglake_sidecar.services import Services

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from pglake.storage import Storage
 from pglake_sidecar.deletes import Deletes
 from pglake_sidecar.engine import Engine
 from pglake_sidecar.file_cache import FileCache
 from pglake_sidecar.native_tier import NativeTier
 from pglake_sidecar.settings import read_settings
 from pglake_sidecar.tables import Tables
+
+from pglake.storage import Storage
 
 
 class Services:

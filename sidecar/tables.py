@@ -5,11 +5,11 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-
-from pglake.protocol import ColumnStats, DataFile, Definition, Field, Published, TableRef
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.file_sets import NO_IDS, Arrays, FileSet, Ids
 from pglake_sidecar.lru import Lru
+
+from pglake.protocol import ColumnStats, DataFile, Definition, Field, Published, TableRef
 
 if TYPE_CHECKING:
     from pglake_sidecar.streams import Segment
