@@ -7,6 +7,10 @@
 
 #include "channel.h"
 
+/* Arrow counts from 1970, Postgres from 2000. */
+#define EPOCH_DAYS 10957
+#define EPOCH_MICROSECONDS (EPOCH_DAYS * INT64CONST(86400000000))
+
 typedef enum Layout
 {
 	LAYOUT_BOOL = 1,
@@ -67,5 +71,6 @@ extern int64 writer_rows(BatchWriter *writer);
 extern bool writer_is_full(BatchWriter *writer);
 extern void writer_send(BatchWriter *writer, Channel *channel);
 extern void writer_clear(BatchWriter *writer);
+extern void writer_destroy(BatchWriter *writer);
 
 #endif

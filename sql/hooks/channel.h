@@ -4,6 +4,8 @@
 
 #include "pglake.h"
 
+#include <sys/uio.h>
+
 #include "lib/stringinfo.h"
 
 typedef enum FrameKind
@@ -25,8 +27,12 @@ typedef struct Channel Channel;
 extern Channel *channel_open(const char *request, Snapshot snapshot);
 extern void channel_send(Channel *channel, FrameKind kind, const char *data, size_t length);
 
+/* The same from several pieces, of which the first is left free for the frame's header. */
+extern void channel_send_pieces(Channel *channel, FrameKind kind, struct iovec *pieces, int count);
+
 /* The next frame, valid until the one after. Questions are answered and errors raised here. */
 extern FrameKind channel_receive(Channel *channel, StringInfo *payload);
+extern char *channel_reply(Channel *channel);
 extern void channel_close(Channel *channel);
 
 /* A whole conversation without batches: the JSON reply to a JSON request. */
@@ -35,5 +41,8 @@ extern char *sidecar_request(const char *request, Snapshot snapshot);
 /* Names this transaction to the sidecar, which keeps its staged rows until it ends. */
 extern const char *sidecar_transaction(void);
 extern void end_sidecar_transaction(void);
+
+/* The JSON members "settings" and, for a request that writes, "transaction" and "writer". */
+extern char *request_context(bool writes);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "postgres.h"
 
+#include "executor/execdesc.h"
 #include "executor/tuptable.h"
 #include "nodes/pg_list.h"
 #include "tcop/utility.h"
@@ -15,6 +16,7 @@
 
 /* The sidecar's socket, caches and spill files. Base backups skip a name with this prefix. */
 #define WORK_DIRECTORY "pgsql_tmp_pglake"
+#define SIDECAR_SOCKET WORK_DIRECTORY "/socket"
 
 /* A row id is 40 bits, of which the low 8 are the offset: a heap page can have that many. */
 #define ROW_OFFSET_BITS 8
@@ -42,10 +44,28 @@ extern bool extension_is_ready(void);
 extern List *python_read(const char *name, List *arguments, Snapshot snapshot);
 extern List *python_write(const char *name, List *arguments);
 extern char *oid_text(Oid oid);
+extern List *strings_of_array(Datum array);
+extern Oid	extension_function(const char *name, int count, const Oid *types);
+extern void raise_error(const char *sqlstate, const char *message, const char *detail, const char *hint);
+
+/* Grows whenever any relation's definition may have changed. */
+extern uint64 schema_generation;
+
+/* settings.c: JSON objects of the settings that go with each request, and to the sidecar itself. */
+extern char *request_settings(void);
+extern char *sidecar_settings(void);
+
+/* portable_text.c */
+extern char *portable_text(Datum value, Oid type);
+extern bool text_ignores_settings(Oid type);
+extern int	use_portable_settings(void);
+extern void restore_settings(int level);
 
 /* access_method.c */
 extern bool is_iceberg(Relation relation);
 extern bool is_iceberg_oid(Oid relid);
+extern bool is_iceberg_method(Oid method);
+extern void refuse_index(const char *table);
 
 /* pending.c: a JSON array with the TableRef of each OID, as `snapshot` sees the table. */
 extern char *table_references(List *relids, Snapshot snapshot);
@@ -57,6 +77,9 @@ extern void keep_row(Relation relation, TupleTableSlot *slot);
 extern void lock_for_removal(Oid relid);
 extern void lock_pointer(Oid relid);
 
+/* The same for a statement about to remove rows from these tables, whose snapshot it renews. */
+extern void prepare_removal(QueryDesc *query, List *relids);
+
 /* vacuum.c: true if it ran the statement; otherwise Postgres runs it. */
 extern bool run_vacuum(PlannedStmt *statement, const char *text, ProcessUtilityContext context);
 
@@ -67,6 +90,8 @@ extern void init_planner(void);
 extern void init_python(void);
 extern void init_settings(void);
 extern void init_sidecar_worker(void);
+extern void init_sizes(void);
+extern void init_table_changes(void);
 extern void init_transactions(void);
 
 #endif

@@ -1,0 +1,119 @@
+"""Reads the catalog tables.
+
+A table's definition is read as it is now, as Postgres reads pg_attribute; its version and files as
+the statement's snapshot sees them, as Postgres reads a heap.
+"""
+
+import json
+from typing import NamedTuple
+
+from pglake import __version__
+from pglake.backend import postgres
+from pglake.backend.hooks import Json, call, hook, question, sql_function
+from pglake.errors import LakeError, SqlState
+from pglake.protocol import Definition, Pending, TableRef
+
+
+class Table(NamedTuple):
+    definition: Definition
+    text: str
+    epoch: int
+
+
+_tables: dict[int, Table] = {}
+_tables_generation = 0
+
+
+def find(relid: int) -> Table | None:
+    global _tables_generation
+    if _tables_generation != call.generation:
+        _tables.clear()
+        _tables_generation = call.generation
+    if relid not in _tables:
+        sql = "SELECT definition::text, epoch FROM pglake.tables WHERE relid = $1::oid"
+        found = postgres.read_latest(lambda: postgres.rows(sql, relid))
+        if not found:
+            return None
+        text = found[0]["definition"]
+        _tables[relid] = Table(json.loads(text), text, found[0]["epoch"])
+    return _tables[relid]
+
+
+def forget(relid: int) -> None:
+    _tables.pop(relid, None)
+
+
+def name_of(relid: int) -> str:
+    return str(postgres.value("SELECT relname FROM pg_class WHERE oid = $1::oid", relid) or relid)
+
+
+def table(relid: int) -> Table:
+    found = find(relid)
+    if found is None:
+        raise LakeError(SqlState.WRONG_OBJECT_TYPE, f'"{name_of(relid)}" is not an Iceberg table')
+    return found
+
+
+def reference(relid: int, pending: Pending | None = None) -> TableRef:
+    """The table as the current snapshot sees it. One created since then is empty."""
+    current = table(relid)
+    version = None
+    if not (pending and pending["replaced"]):
+        for seen in postgres.rows(
+            """SELECT p.version, t.epoch FROM pglake.pointers p, pglake.tables t
+               WHERE p.relid = $1::oid AND t.relid = $1::oid""",
+            relid,
+        ):
+            if seen["epoch"] != current.epoch:
+                raise LakeError(
+                    SqlState.SERIALIZATION_FAILURE,
+                    "could not serialize access due to concurrent ALTER TABLE",
+                    detail=f'Table "{name_of(relid)}" was rewritten after this snapshot was taken.',
+                )
+            version = seen["version"]
+    token = current.definition["token"]
+    return {"relid": relid, "definition": token, "version": version, "pending": pending}
+
+
+def pending_by_table(arguments: tuple[str, ...]) -> list[tuple[int, Pending | None]]:
+    """C describes tables as an OID followed by JSON."""
+    pairs = zip(arguments[::2], arguments[1::2], strict=True)
+    return [(int(relid), json.loads(pending)) for relid, pending in pairs]
+
+
+@hook
+def references(*tables: str) -> list[str]:
+    return [json.dumps([reference(relid, pending) for relid, pending in pending_by_table(tables)])]
+
+
+@hook
+def stored_columns(relid: str) -> list[int]:
+    return [field["attnum"] for field in table(int(relid)).definition["fields"]]
+
+
+@hook
+def size(relid: str | int) -> list[int]:
+    sql = "SELECT row_count, size FROM pglake.pointers WHERE relid = $1::oid"
+    return next((list(row.values()) for row in postgres.rows(sql, relid)), [0, 0])
+
+
+@sql_function("lake_iceberg.table_size")
+def table_size(relid: str) -> list[int]:
+    table(int(relid))
+    return size(relid)[1:]
+
+
+@sql_function("lake.version")
+def version() -> list[str]:
+    return [__version__]
+
+
+@question
+def definition(relid: int) -> Json:
+    return Json(table(relid).text)
+
+
+@question
+def files(relid: int) -> Json:
+    sql = "SELECT string_agg(file::text, ',') FROM pglake.files WHERE relid = $1::oid"
+    return Json(f"[{postgres.value(sql, relid) or ''}]")

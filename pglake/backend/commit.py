@@ -1,0 +1,115 @@
+"""Publishes a transaction's work just before it commits: files first, then each table's pointer."""
+
+import json
+from typing import Any
+
+from pglake.backend import catalog, postgres, sidecar
+from pglake.backend.columns import writer_spec
+from pglake.backend.hooks import hook
+from pglake.errors import LakeError, SqlState
+from pglake.protocol import Changes, Pending, Published, TableRef
+
+_MOVE_POINTER = """
+WITH removed AS (
+    DELETE FROM pglake.files
+    WHERE relid = $1::oid AND path = ANY (ARRAY(SELECT json_array_elements_text($4::json)))
+), added AS (
+    INSERT INTO pglake.files SELECT $1::oid, file ->> 'path', file FROM json_array_elements($5::json) file
+)
+UPDATE pglake.pointers
+SET version = $2, previous_version = version, definition = $3, next_row = $6::int8,
+    row_count = $7::int8, size = $8::int8, removals = removals + $9::bool::int
+WHERE relid = $1::oid AND version IS DISTINCT FROM $2
+"""
+
+
+@hook
+def writer(relid: str) -> list[str]:
+    table = catalog.table(int(relid))
+    return [writer_spec(table.definition), table.text]
+
+
+@hook
+def commit(*tables: str) -> None:
+    """Tables come in OID order, the order in which every transaction locks their pointers."""
+    work = catalog.pending_by_table(tables)
+    sealed = [_seal(relid, pending) for relid, pending in work]
+    for (relid, pending), changes in zip(work, sealed, strict=True):
+        publish(relid, changes, replace=bool(pending and pending["replaced"]))
+
+
+def _seal(relid: int, pending: Pending | None) -> Changes:
+    if pending is None or not (pending["rows"] or pending["deletes"]):
+        return {"added": [], "removed": []}
+
+    def request(table: TableRef) -> Changes:
+        changes: Changes = sidecar.request("seal", writes=True, table=table)
+        return changes
+
+    if pending["deletes"]:
+        return postgres.read_latest(lambda: request(catalog.reference(relid, pending)))
+    # An append needs no version, and SERIALIZABLE would count reading one as reading the table.
+    token = catalog.table(relid).definition["token"]
+    return request({"relid": relid, "definition": token, "version": None, "pending": pending})
+
+
+def locked_pointer(relid: int) -> dict[str, Any]:
+    """The table's latest row in pglake.pointers, which stays so until this transaction ends."""
+    postgres.rows("SELECT pglake.lock_pointer($1::oid)", relid)
+    sql = "SELECT to_json(p) FROM pglake.pointers p WHERE relid = $1::oid"
+    pointer: dict[str, Any] = json.loads(postgres.execute_latest(sql, relid, locked=True) or "{}")
+    return pointer
+
+
+def publish(relid: int, changes: Changes, *, replace: bool = False) -> None:
+    pointer = locked_pointer(relid)
+    token = catalog.table(relid).definition["token"]
+    if not (replace or changes["added"] or changes["removed"] or pointer["definition"] != token):
+        return
+    table = {"relid": relid, "definition": token, "version": pointer["version"], "pending": None}
+    published: Published = postgres.read_latest(
+        lambda: sidecar.request(
+            "publish",
+            writes=True,
+            table=table,
+            changes=changes,
+            replace=replace,
+            next_row=pointer["next_row"],
+        )
+    )
+    postgres.execute_latest(
+        _MOVE_POINTER,
+        relid,
+        published["version"],
+        token,
+        json.dumps(published["removed"]),
+        json.dumps(published["added"]),
+        published["next_row"],
+        published["rows"],
+        published["size"],
+        bool(published["removed"]) or any(file["content"] for file in published["added"]),
+        locked=True,
+    )
+
+
+def _had_removals(relid: int) -> bool:
+    """Whether a commit that this snapshot does not see has removed rows or files."""
+    sql = "SELECT removals FROM pglake.pointers WHERE relid = $1::oid"
+    seen = postgres.value(sql, relid)
+    return seen is not None and seen != postgres.read_latest(lambda: postgres.value(sql, relid))
+
+
+@hook
+def check_deletes(*tables: str) -> None:
+    ((relid, pending),) = catalog.pending_by_table(tables)
+    if _had_removals(relid):
+        postgres.read_latest(
+            lambda: sidecar.request("check_deletes", table=catalog.reference(relid, pending))
+        )
+
+
+@hook
+def check_no_removals(relid: str) -> None:
+    if _had_removals(int(relid)):
+        message = "could not serialize access due to concurrent update"
+        raise LakeError(SqlState.SERIALIZATION_FAILURE, message)

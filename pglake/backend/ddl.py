@@ -1,0 +1,174 @@
+"""Keeps a table's definition in line with what DDL has made of the Postgres table."""
+
+import json
+from hashlib import sha256
+from typing import NamedTuple
+from uuid import uuid4
+
+from pglake.backend import arrangement, catalog, fields, locations, options, postgres
+from pglake.backend.columns import writer_spec
+from pglake.backend.hooks import hook
+from pglake.backend.privileges import require_role
+from pglake.errors import LakeError, SqlState
+from pglake.protocol import Definition
+
+
+class Evolution(NamedTuple):
+    definition: Definition
+    #: The files written so far cannot be read as the new definition.
+    outdates_files: bool
+
+
+def _evolve(relid: int, old: Definition) -> Evolution:
+    """The same catalog rows always give the same definition, ids and token included."""
+    chosen = options.read(relid)
+    if chosen.get("location") != old["options"].get("location"):
+        raise LakeError(
+            SqlState.FEATURE_NOT_SUPPORTED,
+            "the location of an Iceberg table cannot be changed",
+            hint="Copy the rows with CREATE TABLE ... USING iceberg WITH (location = ...) AS.",
+        )
+    columns = postgres.read_latest(lambda: fields.describe(relid, chosen))
+    last_id, lost = fields.assign_ids(columns, old["fields"], old["last_field_id"])
+    for name in ("partition_by", "sort_by"):
+        if name in chosen and chosen[name] == old["options"].get(name):
+            chosen[name] = arrangement.follow_renames(name, chosen[name], old["fields"], columns)
+    new: Definition = {
+        **old,
+        "token": "",
+        "fields": columns,
+        "last_field_id": last_id,
+        "partition": arrangement.parse_partition(chosen.get("partition_by", ""), columns),
+        "sort": arrangement.parse_sort(chosen.get("sort_by", ""), columns),
+        "options": chosen,
+    }
+    new["token"] = sha256(json.dumps(new).encode()).hexdigest()[:32]
+    # Postgres keeps an added column's default aside for the old rows; other engines cannot see it.
+    known = {field["attnum"] for field in old["fields"]}
+    defaulted = any(
+        column["atthasmissing"] and column["attnum"] not in known
+        for column in postgres.read_latest(lambda: fields.attributes(relid))
+    )
+    return Evolution(new, lost or defaulted)
+
+
+def _stored(relid: int) -> Definition:
+    """The stored definition; for a new table, one without columns."""
+    if table := catalog.find(relid):
+        return table.definition
+    for role in ("lake_read", "lake_write"):
+        require_role(role, "create an Iceberg table", grant="lake_read_write")
+    chosen = options.read(relid)
+    mode = postgres.setting("pg_lake_iceberg.default_compatibility_mode")
+    if "compatibility_mode" not in chosen and mode != "auto":
+        options.change(relid, [("set", "compatibility_mode", mode)])
+    uuid = str(uuid4())
+    blank: Definition = {
+        "token": "",
+        "uuid": uuid,
+        "location": locations.claim(relid, uuid, chosen.get("location")),
+        "fields": [],
+        "last_field_id": 0,
+        "partition": [],
+        "sort": [],
+        "options": {name: chosen[name] for name in chosen.keys() & {"location"}},
+    }
+    postgres.execute_latest(
+        """WITH pointer AS (INSERT INTO pglake.pointers VALUES ($1::oid))
+           INSERT INTO pglake.tables VALUES ($1::oid, $2::json)""",
+        relid,
+        json.dumps(blank),
+    )
+    return blank
+
+
+@hook
+def change_options(relid: str, *changes: str) -> None:
+    options.change(int(relid), list(zip(changes[::3], changes[1::3], changes[2::3], strict=True)))
+
+
+@hook
+def changing_writer(relid: str) -> list[str]:
+    """For rows that the DDL statement itself writes, before the definition is stored."""
+    definition = _evolve(int(relid), _stored(int(relid))).definition
+    return [writer_spec(definition), json.dumps(definition)]
+
+
+@hook
+def needs_rewrite(relid: str) -> list[bool]:
+    table = catalog.find(int(relid))
+    return [True] if table and _evolve(int(relid), table.definition).outdates_files else []
+
+
+@hook
+def only_widened(relid: str, *retyped: str) -> list[bool]:
+    old = catalog.table(int(relid)).definition
+    before = {field["attnum"]: field for field in old["fields"]}
+    after = {field["attnum"]: field for field in _evolve(int(relid), old).definition["fields"]}
+    widened = all(
+        fields.is_widened(before[column["attnum"]], after[column["attnum"]])
+        and not fields.is_domain(column["atttypid"])  # whose constraints need a scan
+        for column in postgres.read_latest(lambda: fields.attributes(int(relid)))
+        if column["attname"] in retyped
+    )
+    return [True] if widened else []
+
+
+@hook
+def define(relid_text: str) -> list[bool]:
+    """Store the table's definition; a result says that it has changed."""
+    relid = int(relid_text)
+    old = _stored(relid)
+    new, outdates_files = _evolve(relid, old)
+    if new["token"] == old["token"]:
+        return []
+    stored_options = options.read(relid)
+    if renamed := [item for item in new["options"].items() if item not in stored_options.items()]:
+        options.change(relid, [("set", name, value) for name, value in renamed])
+    postgres.execute_latest(
+        """UPDATE pglake.tables SET definition = $2::json, epoch = epoch + $3::bool::int
+           WHERE relid = $1::oid""",
+        relid,
+        json.dumps(new),
+        outdates_files,
+    )
+    catalog.forget(relid)
+    _mention_text_numerics(old, new)
+    return [True]
+
+
+def _mention_text_numerics(old: Definition, new: Definition) -> None:
+    names = [
+        f'"{column["name"]}"'
+        for column in new["fields"]
+        if any(
+            field["kind"] == "numeric_text" and field["id"] > old["last_field_id"]
+            for field in fields.walk([column])
+        )
+    ]
+    if names and "unbounded_numeric" not in new["options"]:
+        postgres.notice(
+            f"other engines will see the numeric values in {', '.join(names)} as text",
+            detail="An Iceberg decimal has a fixed scale and at most 38 digits.",
+            hint="If they calculate on them, declare numeric(p,s), or set the option"
+            " unbounded_numeric = 'decimal(p,s)' or 'double'.",
+        )
+
+
+@hook
+def drop(relid: str) -> None:
+    if catalog.find(int(relid)) is None:
+        return  # the transient table of a rewrite
+    postgres.execute_latest(
+        """WITH files AS (DELETE FROM pglake.files WHERE relid = $1::oid),
+                pointer AS (DELETE FROM pglake.pointers WHERE relid = $1::oid)
+           DELETE FROM pglake.tables WHERE relid = $1::oid""",
+        relid,
+    )
+    catalog.forget(int(relid))
+
+
+@hook
+def became_heap(relid: str) -> None:
+    drop(relid)
+    options.keep_only_heap_options(int(relid))

@@ -1,0 +1,58 @@
+"""The one entry from PL/Python."""
+
+import json
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import plpy
+
+from pglake.backend.hooks import HOOKS, QUESTIONS, Json, call, hook
+from pglake.errors import LakeError, SqlState
+
+#: Imported in this order until one has what is asked for, so a first query loads only a few.
+MODULES = [
+    "catalog",
+    "commit",
+    "ddl",
+]
+
+
+def _find(registry: dict[str, Callable[..., Any]], name: str) -> Callable[..., Any]:
+    for module in MODULES:
+        if name in registry:
+            break
+        import_module(f"pglake.backend.{module}")
+    return registry[name]
+
+
+@hook
+def answer(asked: str) -> list[str]:
+    name, *arguments = json.loads(asked)
+    reply = _find(QUESTIONS, name)(*arguments)
+    return [reply if isinstance(reply, Json) else json.dumps(reply)]
+
+
+def dispatch(name: str, user: str, generation: int, arguments: list[str]) -> list[object]:
+    """The hook's results after a None, or else an error's SQLSTATE, message, detail and hint."""
+    outer = call.user
+    call.user, call.generation = int(user), generation
+    try:
+        return [None, *(_find(HOOKS, name)(*arguments) or ())]
+    except LakeError as error:
+        return [error.sqlstate, error.message, error.detail, error.hint]
+    except plpy.SPIError as error:
+        detail, hint = error.spidata[1:3]
+        return [_sqlstate(error.spidata[0]), str(error), detail or "", hint or ""]
+    except Exception as error:
+        from traceback import format_exc
+
+        plpy.log(format_exc())
+        detail = "The server log has more."
+        return [SqlState.INTERNAL_ERROR, f"internal error in pglake: {error!r}", detail, ""]
+    finally:
+        call.user = outer
+
+
+def _sqlstate(packed: int) -> str:
+    return "".join(chr(ord("0") + (packed >> shift & 0x3F)) for shift in range(0, 30, 6))

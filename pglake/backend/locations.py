@@ -1,0 +1,52 @@
+"""Chooses the folder of a new table. No two tables share one."""
+
+import re
+
+from pglake.backend import postgres, sidecar
+from pglake.backend.privileges import require_role
+from pglake.errors import LakeError, SqlState
+
+MAX_LENGTH = 700  # with a file's name it must fit S3's 1,024 bytes
+
+
+def _url(text: str, source: str) -> str:
+    url = f"file://{text}" if text.startswith("/") else text
+    scheme, separator, path = url.rstrip("/").partition("://")
+    problem = None
+    if not separator or not path or (scheme.lower() == "file") != path.startswith("/"):
+        problem = "It must be an absolute path, or a URL such as s3://bucket/folder."
+    elif re.search(r"[?#%\\\x00-\x1f]", path):
+        problem = "Engines disagree on what ?, #, %, \\ and control characters mean in a URL."
+    elif {"", ".", ".."} & set(path.split("/")[1:]):
+        problem = 'It has an empty, "." or ".." part.'
+    elif len(url.encode()) > MAX_LENGTH:
+        problem = f"It is longer than {MAX_LENGTH} bytes."
+    if problem:
+        message = f'invalid value for {source}: "{text[:100]}"'
+        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message, detail=problem)
+    return f"{scheme.lower()}://{path}"
+
+
+def _default(relid: int) -> str:
+    name = "pg_lake_iceberg.default_location_prefix"
+    prefix = postgres.setting(name) or f"{postgres.setting('data_directory')}/pglake"
+    names = postgres.value(
+        """SELECT ARRAY[current_database(), nspname, relname]::text[]
+           FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid""",
+        relid,
+    )
+    parts = [re.sub(r"[^\w-]", "_", part, flags=re.ASCII) for part in names]
+    return "/".join([_url(prefix, name), *parts, str(relid)])
+
+
+def claim(relid: int, uuid: str, named: str | None) -> str:
+    location = _default(relid) if named is None else _url(named, 'option "location"')
+    if named is not None and location.startswith("file://"):
+        require_role("pg_write_server_files", "store a table in a server folder")
+    if sidecar.request("claim", writes=True, location=location):
+        return location
+    # A restore beside the original replays its location, and so does a DROP and CREATE.
+    own = f"{location}/{uuid}"
+    if named is not None:
+        postgres.notice(f'location "{location}" is in use, so this table is stored in "{own}"')
+    return own

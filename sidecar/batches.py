@@ -1,0 +1,129 @@
+"""Between Arrow batches and the flat buffers of sql/hooks/batch.h."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from pglake.protocol import Field
+from pglake.types import KINDS, Layout, decimal_digits
+
+_BATCH_HEADER = struct.Struct("=2q")
+_ARRAY_HEADER = struct.Struct("=6q")
+_PADDING = bytes(8)
+_NAMED_TYPES = {"uuid": pa.uuid(), "timestamptz": pa.timestamp("us", "UTC")}
+
+#: By Arrow type id: the layout, and the bits that each value takes in the data buffer.
+_LAYOUTS = {
+    arrow_type.id: (layout, bits)
+    for arrow_type, layout, bits in (
+        (pa.bool_(), Layout.BOOL, 1),
+        (pa.int16(), Layout.INT16, 16),
+        (pa.int32(), Layout.INT32, 32),
+        (pa.date32(), Layout.INT32, 32),
+        (pa.int64(), Layout.INT64, 64),
+        (pa.time64("us"), Layout.INT64, 64),
+        (pa.timestamp("us"), Layout.INT64, 64),
+        (pa.float32(), Layout.FLOAT32, 32),
+        (pa.float64(), Layout.FLOAT64, 64),
+        (pa.decimal128(1), Layout.DECIMAL128, 128),
+        (pa.binary(16), Layout.BYTES16, 128),
+        (pa.month_day_nano_interval(), Layout.INTERVAL, 128),
+        (pa.string(), Layout.STRING, 0),
+        (pa.binary(), Layout.BINARY, 0),
+        (pa.list_(pa.null()), Layout.LIST, 0),
+        (pa.struct([]), Layout.STRUCT, 0),
+    )
+}
+
+
+def arrow_field(field: Field) -> pa.Field:
+    name = KINDS[field["kind"]].arrow
+    children = [arrow_field(child) for child in field["children"]]
+    if name == "list":
+        arrow_type = pa.list_(children[0])
+    elif name == "struct":
+        arrow_type = pa.struct(children)
+    elif name == "decimal128":
+        arrow_type = pa.decimal128(*decimal_digits(field["type"]))
+    else:
+        arrow_type = _NAMED_TYPES.get(name) or pa.type_for_alias(name)
+    metadata = {"PARQUET:field_id": str(field["id"])}
+    return pa.field(field["name"], arrow_type, not field["required"], metadata)
+
+
+def arrow_schema(fields: list[Field]) -> pa.Schema:
+    return pa.schema([arrow_field(field) for field in fields])
+
+
+def decode(payload: bytes | bytearray | memoryview, schema: pa.Schema) -> pa.RecordBatch:
+    """The batch shares the payload's memory."""
+    rows, count = _BATCH_HEADER.unpack_from(payload)
+    position = _BATCH_HEADER.size + count * _ARRAY_HEADER.size
+    headers = _ARRAY_HEADER.iter_unpack(memoryview(payload)[_BATCH_HEADER.size : position])
+    whole = pa.py_buffer(payload)
+
+    def read(arrow_type: pa.DataType) -> pa.Array:
+        nonlocal position
+        layout, _, length, *sizes = next(headers)
+        buffers = []
+        for size in sizes:
+            buffers.append(whole.slice(position, size))
+            position += size + -size % 8
+        validity, offsets, data = buffers
+        own = [validity if validity.size else None]
+        own += [offsets] if offsets.size else []
+        own += [] if layout in (Layout.LIST, Layout.STRUCT) else [data]
+        children = [read(arrow_type.field(i).type) for i in range(arrow_type.num_fields)]
+        return pa.Array.from_buffers(arrow_type, length, own, children=children or None)
+
+    if not schema:
+        return pa.RecordBatch.from_struct_array(pa.Array.from_buffers(pa.struct([]), rows, [None]))
+    return pa.RecordBatch.from_arrays([read(field.type) for field in schema], schema=schema)
+
+
+def encode(batch: pa.RecordBatch) -> list[Any]:
+    """The pieces of a BATCH frame, which share the batch's memory."""
+    headers, buffers = [], []
+    for column in batch.columns:
+        for header, own in _arrays(column):
+            sizes = [len(buffer) for buffer in own]
+            headers.append(_ARRAY_HEADER.pack(*header, *sizes))
+            for buffer, size in zip(own, sizes, strict=True):
+                if size:
+                    buffers += [buffer, _PADDING[: -size % 8]] if size % 8 else [buffer]
+    return [_BATCH_HEADER.pack(batch.num_rows, len(headers)) + b"".join(headers), *buffers]
+
+
+def _plain(array: pa.Array) -> pa.Array:
+    """The same values in a layout that C reads, starting at the start of their buffers."""
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if array.type.id not in _LAYOUTS:
+        array = array.cast(pa.int64() if pa.types.is_integer(array.type) else pa.string())
+    return pa.concat_arrays([array]) if array.offset else array
+
+
+def _arrays(array: pa.Array) -> Iterator[tuple[tuple[int, int, int], list[Any]]]:
+    array = _plain(array)
+    layout, bits = _LAYOUTS[array.type.id]
+    length, buffers = len(array), array.buffers()
+    validity = buffers[0][: (length + 7) // 8] if array.null_count else b""
+    offsets = data = b""
+    children = []
+    if layout == Layout.STRUCT:
+        children = [array.field(i) for i in range(array.type.num_fields)]
+    elif bits:
+        data = buffers[1][: (length * bits + 7) // 8] if length else b""
+    else:
+        offsets = buffers[1][: 4 * (length + 1)] if length else bytes(4)
+        (end,) = struct.unpack_from("=i", offsets, 4 * length)
+        if layout == Layout.LIST:
+            children = [array.values[:end]]
+        elif end:
+            data = buffers[2][:end]
+    parameter = array.type.scale if layout == Layout.DECIMAL128 else len(children)
+    yield (layout, parameter, length), [validity, offsets, data]
+    for child in children:
+        yield from _arrays(child)

@@ -1,0 +1,7 @@
+/* The background worker that maintains Iceberg tables. */
+#include "pglake.h"
+
+void
+init_autovacuum(void)
+{
+}

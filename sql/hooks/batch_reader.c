@@ -1,0 +1,369 @@
+/* From Arrow buffers to tuples. */
+#include "batch.h"
+#include "decimals.h"
+
+#include "access/htup_details.h"
+#include "access/sysattr.h"
+#include "catalog/pg_type.h"
+#include "common/shortest_dec.h"
+#include "funcapi.h"
+#include "mb/pg_wchar.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/timestamp.h"
+#include "utils/typcache.h"
+
+typedef struct Array Array;
+struct Array
+{
+	/* The Postgres type that values become. */
+	Oid			type;
+	int16		length;
+	bool		by_value;
+	char		align;
+	bool		is_text;
+	bool		needs_settings;
+	FmgrInfo	input;
+	Oid			input_parameter;
+	TupleDesc	members;
+	int			child_count;
+	Array	   *children;
+
+	/* The current batch. */
+	Layout		layout;
+	int			scale;
+	const uint8 *validity;
+	const int32 *offsets;
+	const char *data;
+};
+
+struct BatchReader
+{
+	int			count;
+	AttrNumber *attnums;
+	Array	   *columns;
+	int64		rows;
+	int64		next;
+	MemoryContext row_memory;
+};
+
+static Datum value_at(Array *array, int64 index, bool *isnull);
+
+static void
+prepare(Array *array, Oid declared)
+{
+	Oid			type = getBaseType(declared);
+	Oid			input;
+
+	array->type = type;
+	array->is_text = type == TEXTOID || type == VARCHAROID || type == BPCHAROID || type == JSONOID;
+	array->needs_settings = !text_ignores_settings(type);
+	get_typlenbyvalalign(type, &array->length, &array->by_value, &array->align);
+	getTypeInputInfo(type, &input, &array->input_parameter);
+	fmgr_info(input, &array->input);
+
+	if (type_is_array(type) || type == INTERVALOID)
+	{
+		array->child_count = type == INTERVALOID ? 3 : 1;
+		array->children = palloc0(array->child_count * sizeof(Array));
+		for (int i = 0; i < array->child_count; i++)
+			prepare(&array->children[i], type == INTERVALOID ? INT8OID : get_element_type(type));
+	}
+	else if (get_typtype(type) == TYPTYPE_COMPOSITE)
+	{
+		array->members = lookup_rowtype_tupdesc_copy(type, -1);
+		array->children = palloc0(array->members->natts * sizeof(Array));
+		for (int i = 0; i < array->members->natts; i++)
+			if (!TupleDescAttr(array->members, i)->attisdropped)
+				prepare(&array->children[array->child_count++], TupleDescAttr(array->members, i)->atttypid);
+	}
+}
+
+BatchReader *
+reader_create(TupleDesc descriptor, List *attnums)
+{
+	BatchReader *reader = palloc0(sizeof(BatchReader));
+
+	reader->count = list_length(attnums);
+	reader->attnums = palloc(reader->count * sizeof(AttrNumber));
+	reader->columns = palloc0(reader->count * sizeof(Array));
+	reader->row_memory = AllocSetContextCreate(CurrentMemoryContext, "pglake row", ALLOCSET_DEFAULT_SIZES);
+	for (int i = 0; i < reader->count; i++)
+	{
+		AttrNumber	attnum = reader->attnums[i] = list_nth_int(attnums, i);
+
+		prepare(&reader->columns[i], attnum > 0 ? TupleDescAttr(descriptor, attnum - 1)->atttypid : INT8OID);
+	}
+	return reader;
+}
+
+static void
+report_mismatch(Array *array)
+{
+	elog(ERROR, "the pglake sidecar sent layout %d for type %s", array->layout, format_type_be(array->type));
+}
+
+static void
+attach(Array *array, const ArrayHeader **next, const char **buffer)
+{
+	const ArrayHeader *header = (*next)++;
+
+	array->layout = header->layout;
+	array->scale = header->parameter;
+	array->validity = header->validity_size ? (const uint8 *) *buffer : NULL;
+	*buffer += TYPEALIGN(8, header->validity_size);
+	array->offsets = (const int32 *) *buffer;
+	*buffer += TYPEALIGN(8, header->offsets_size);
+	array->data = *buffer;
+	*buffer += TYPEALIGN(8, header->data_size);
+
+	if (array->layout != LAYOUT_LIST && array->layout != LAYOUT_STRUCT)
+		return;
+	if (header->parameter != array->child_count)
+		report_mismatch(array);
+	for (int i = 0; i < array->child_count; i++)
+		attach(&array->children[i], next, buffer);
+}
+
+void
+reader_load(BatchReader *reader, StringInfo batch)
+{
+	const BatchHeader *header = (const BatchHeader *) batch->data;
+	const ArrayHeader *next = (const ArrayHeader *) (header + 1);
+	const ArrayHeader *end = next + header->arrays;
+	const char *buffer = (const char *) end;
+
+	for (int i = 0; i < reader->count; i++)
+	{
+		if (next >= end)
+			elog(ERROR, "the pglake sidecar sent too few columns");
+		attach(&reader->columns[i], &next, &buffer);
+	}
+	reader->rows = header->rows;
+	reader->next = 0;
+}
+
+static inline Datum
+from_integer(Array *array, int128 value)
+{
+	switch (array->type)
+	{
+		case INT2OID:
+			if (value == (int16) value)
+				return Int16GetDatum(value);
+			break;
+		case INT4OID:
+			if (value == (int32) value)
+				return Int32GetDatum(value);
+			break;
+		case INT8OID:
+		case TIMEOID:
+			if (value == (int64) value)
+				return Int64GetDatum(value);
+			break;
+		case DATEOID:
+			if (value >= PG_INT32_MAX || value <= -PG_INT32_MAX)
+				return Int32GetDatum(value > 0 ? PG_INT32_MAX : PG_INT32_MIN);
+			return Int32GetDatum(value - EPOCH_DAYS);
+		case TIMESTAMPOID:
+		case TIMESTAMPTZOID:
+			if (value >= PG_INT64_MAX || value <= -PG_INT64_MAX)
+				return Int64GetDatum(value > 0 ? PG_INT64_MAX : PG_INT64_MIN);
+			return Int64GetDatum(value - EPOCH_MICROSECONDS);
+		case NUMERICOID:
+			return numeric_of_decimal(value, 0);
+		case FLOAT4OID:
+			return Float4GetDatum(value);
+		case FLOAT8OID:
+			return Float8GetDatum(value);
+		default:
+			if (!array->by_value || array->length != sizeof(Oid))
+				report_mismatch(array);
+			return ObjectIdGetDatum(value);
+	}
+	ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+			errmsg("%s out of range", format_type_be(array->type)));
+}
+
+static Datum
+from_text(Array *array, char *text)
+{
+	if (!array->needs_settings)
+		return InputFunctionCall(&array->input, text, array->input_parameter, -1);
+
+	int			level = use_portable_settings();
+	Datum		value = InputFunctionCall(&array->input, text, array->input_parameter, -1);
+
+	restore_settings(level);
+	return value;
+}
+
+static Datum
+from_float(Array *array, double value)
+{
+	if (array->type == FLOAT8OID)
+		return Float8GetDatum(value);
+	if (array->type == FLOAT4OID)
+		return Float4GetDatum(value);
+	return from_text(array, double_to_shortest_decimal(value));
+}
+
+static inline Datum
+from_bytes(Array *array, int64 index)
+{
+	const char *bytes = array->data + array->offsets[index];
+	int			length = array->offsets[index + 1] - array->offsets[index];
+
+	if (array->layout == LAYOUT_BINARY)
+	{
+		if (array->type != BYTEAOID)
+			report_mismatch(array);
+	}
+	else if (unlikely(GetDatabaseEncoding() != PG_UTF8))
+		return from_text(array, pg_any_to_server(pnstrdup(bytes, length), length, PG_UTF8));
+	else if (!array->is_text)
+		return from_text(array, pnstrdup(bytes, length));
+	return PointerGetDatum(cstring_to_text_with_len(bytes, length));
+}
+
+static Datum
+from_list(Array *array, int64 index)
+{
+	Array	   *element = array->children;
+	int			count = array->offsets[index + 1] - array->offsets[index];
+	int			first = 1;
+	Datum	   *values = palloc(count * sizeof(Datum));
+	bool	   *nulls = palloc(count);
+
+	for (int i = 0; i < count; i++)
+		values[i] = value_at(element, array->offsets[index] + i, &nulls[i]);
+	return PointerGetDatum(construct_md_array(values, nulls, 1, &count, &first,
+											  get_element_type(array->type), element->length,
+											  element->by_value, element->align));
+}
+
+static Datum
+from_struct(Array *array, int64 index)
+{
+	if (array->type == INTERVALOID)
+	{
+		Interval   *interval = palloc(sizeof(Interval));
+		bool		isnull;
+
+		interval->month = DatumGetInt64(value_at(&array->children[0], index, &isnull));
+		interval->day = DatumGetInt64(value_at(&array->children[1], index, &isnull));
+		interval->time = DatumGetInt64(value_at(&array->children[2], index, &isnull));
+		return IntervalPGetDatum(interval);
+	}
+	if (!array->members)
+		report_mismatch(array);
+
+	Datum	   *values = palloc0(array->members->natts * sizeof(Datum));
+	bool	   *nulls = palloc(array->members->natts);
+	Array	   *child = array->children;
+
+	for (int i = 0; i < array->members->natts; i++)
+		if (!(nulls[i] = TupleDescAttr(array->members, i)->attisdropped))
+			values[i] = value_at(child++, index, &nulls[i]);
+	return HeapTupleGetDatum(heap_form_tuple(array->members, values, nulls));
+}
+
+static Datum
+from_sixteen_bytes(Array *array, const char *bytes)
+{
+	if (array->type != (array->layout == LAYOUT_INTERVAL ? INTERVALOID : UUIDOID))
+		report_mismatch(array);
+	if (array->type == UUIDOID)
+		return PointerGetDatum(memcpy(palloc(16), bytes, 16));
+
+	Interval   *interval = palloc(sizeof(Interval));
+
+	interval->month = ((const int32 *) bytes)[0];
+	interval->day = ((const int32 *) bytes)[1];
+	interval->time = ((const int64 *) bytes)[1] / 1000;
+	return IntervalPGetDatum(interval);
+}
+
+static inline bool
+bit_at(const uint8 *bits, int64 index)
+{
+	return bits[index >> 3] >> (index & 7) & 1;
+}
+
+static Datum
+value_at(Array *array, int64 index, bool *isnull)
+{
+	int128		decimal;
+
+	if ((*isnull = array->validity && !bit_at(array->validity, index)))
+		return 0;
+	switch (array->layout)
+	{
+		case LAYOUT_BOOL:
+			if (array->type == BOOLOID)
+				return BoolGetDatum(bit_at((const uint8 *) array->data, index));
+			break;
+		case LAYOUT_INT16:
+			return from_integer(array, ((const int16 *) array->data)[index]);
+		case LAYOUT_INT32:
+			return from_integer(array, ((const int32 *) array->data)[index]);
+		case LAYOUT_INT64:
+			return from_integer(array, ((const int64 *) array->data)[index]);
+		case LAYOUT_FLOAT32:
+			return from_float(array, ((const float *) array->data)[index]);
+		case LAYOUT_FLOAT64:
+			return from_float(array, ((const double *) array->data)[index]);
+		case LAYOUT_DECIMAL128:
+			memcpy(&decimal, array->data + 16 * index, 16);
+			if (array->type == NUMERICOID)
+				return numeric_of_decimal(decimal, array->scale);
+			if (array->scale == 0)
+				return from_integer(array, decimal);
+			break;
+		case LAYOUT_BYTES16:
+		case LAYOUT_INTERVAL:
+			return from_sixteen_bytes(array, array->data + 16 * index);
+		case LAYOUT_STRING:
+		case LAYOUT_BINARY:
+			return from_bytes(array, index);
+		case LAYOUT_LIST:
+			return from_list(array, index);
+		case LAYOUT_STRUCT:
+			return from_struct(array, index);
+	}
+	report_mismatch(array);
+	return 0;
+}
+
+bool
+reader_next(BatchReader *reader, TupleTableSlot *slot)
+{
+	ExecClearTuple(slot);
+	if (reader->next >= reader->rows)
+		return false;
+	MemoryContextReset(reader->row_memory);
+
+	MemoryContext outer = MemoryContextSwitchTo(reader->row_memory);
+	int64		row = reader->next++;
+
+	memset(slot->tts_isnull, true, slot->tts_tupleDescriptor->natts);
+	for (int i = 0; i < reader->count; i++)
+	{
+		AttrNumber	attnum = reader->attnums[i];
+		bool		isnull;
+		Datum		value = value_at(&reader->columns[i], row, &isnull);
+
+		if (attnum > 0)
+		{
+			slot->tts_values[attnum - 1] = value;
+			slot->tts_isnull[attnum - 1] = isnull;
+		}
+		else if (!isnull)
+			tid_of_row(&slot->tts_tid, DatumGetInt64(value));
+	}
+	MemoryContextSwitchTo(outer);
+	ExecStoreVirtualTuple(slot);
+	return true;
+}

@@ -1,0 +1,214 @@
+/* The utility hook: takes Iceberg's options out of a statement, which Postgres would refuse. */
+#include "table.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_am.h"
+#include "commands/defrem.h"
+#include "commands/extension.h"
+#include "commands/tablecmds.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_type.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+static ProcessUtility_hook_type next_utility;
+
+static bool
+names_iceberg(const char *method)
+{
+	return is_iceberg_method(get_table_am_oid(method ? method : default_table_access_method, true));
+}
+
+static List *
+add_options(List *options, List *elements, const char *action)
+{
+	static const char *const actions[] = {
+		[DEFELEM_UNSPEC] = "add", [DEFELEM_ADD] = "add", [DEFELEM_SET] = "change", [DEFELEM_DROP] = "drop"
+	};
+	ListCell   *cell;
+
+	foreach(cell, elements)
+	{
+		DefElem    *element = lfirst(cell);
+
+		options = list_concat(options, list_make3(
+			pstrdup(action ? action : actions[element->defaction]),
+			element->defnamespace ? psprintf("%s.%s", element->defnamespace, element->defname) : element->defname,
+			element->arg ? defGetString(element) : "true"));
+	}
+	return options;
+}
+
+static void
+prepare_creation(RangeVar *table, char **method, List **options)
+{
+	if (!names_iceberg(*method))
+		return;
+	if (!*method && (creating_extension || table->relpersistence == RELPERSISTENCE_TEMP ||
+					 (table->schemaname && strncmp(table->schemaname, "pg_temp", 7) == 0)))
+	{
+		*method = "heap";
+		return;
+	}
+	running_statement->new_table_options = add_options(NIL, *options, "add");
+	*options = NIL;
+}
+
+/* Since Postgres 17 a partition takes its parent's access method, if the parent has one. */
+static char *
+inherited_method(CreateStmt *create)
+{
+	Oid			parent = create->partbound ? RangeVarGetRelid(linitial(create->inhRelations), NoLock, true) : InvalidOid;
+	HeapTuple	tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(parent));
+
+	return tuple ? get_am_name(((Form_pg_class) GETSTRUCT(tuple))->relam) : NULL;
+}
+
+static void
+prepare_alteration(AlterTableStmt *alter)
+{
+	Oid			relid = RangeVarGetRelid(alter->relation, NoLock, true);
+	bool		iceberg = is_iceberg_oid(relid);
+	List	   *options = NIL;
+	List	   *retyped = NIL;
+	ListCell   *cell;
+
+	foreach(cell, alter->cmds)
+	{
+		AlterTableCmd *command = lfirst(cell);
+
+		if (command->subtype == AT_SetAccessMethod && get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
+			iceberg |= names_iceberg(command->name);
+		if (command->subtype == AT_AlterColumnType && !((ColumnDef *) command->def)->raw_default)
+			retyped = lappend(retyped, command->name);
+	}
+	if (list_length(retyped) == list_length(alter->cmds))
+		running_statement->retyped = retyped;
+	if (!iceberg)
+		return;
+
+	foreach(cell, alter->cmds)
+	{
+		AlterTableCmd *command = lfirst(cell);
+
+		if (command->subtype != AT_SetRelOptions && command->subtype != AT_ResetRelOptions &&
+			command->subtype != AT_GenericOptions)
+			continue;
+		options = add_options(options, (List *) command->def,
+							  command->subtype == AT_SetRelOptions ? "set" :
+							  command->subtype == AT_ResetRelOptions ? "reset" : NULL);
+		/* An empty RESET changes nothing, but checks ownership and takes the strongest lock. */
+		command->subtype = AT_ResetRelOptions;
+		command->def = NULL;
+	}
+	/* The lock is the one that Postgres is about to take; the name may mean another table by then. */
+	relid = AlterTableLookupRelation(alter, AlterTableGetLockLevel(alter->cmds));
+	if (OidIsValid(relid))
+		touch_table(relid, options);
+}
+
+/* The stored text of a label would no longer read back. */
+static void
+refuse_label_change(AlterEnumStmt *alter)
+{
+	List	   *relids = tables_using_type(typenameTypeId(NULL, makeTypeNameFromNameList(alter->typeName)));
+
+	if (relids)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot rename a value of an enum that Iceberg table \"%s\" uses",
+					   get_rel_name(linitial_oid(relids))),
+				errdetail("The table's files hold each value as its text."),
+				errhint("Add the new value, and UPDATE the rows that have the old one."));
+}
+
+static void
+prepare(Node *statement)
+{
+	if (IsA(statement, ExplainStmt))
+	{
+		Query	   *query = (Query *) ((ExplainStmt *) statement)->query;
+
+		if (IsA(query, Query) && query->utilityStmt)
+			prepare(query->utilityStmt);
+	}
+	else if (IsA(statement, CreateStmt) && !((CreateStmt *) statement)->partspec)
+	{
+		CreateStmt *create = (CreateStmt *) statement;
+
+		if (!create->accessMethod)
+			create->accessMethod = inherited_method(create);
+		prepare_creation(create->relation, &create->accessMethod, &create->options);
+	}
+	else if (IsA(statement, CreateTableAsStmt))
+	{
+		IntoClause *into = ((CreateTableAsStmt *) statement)->into;
+
+		prepare_creation(into->rel, &into->accessMethod, &into->options);
+	}
+	else if (IsA(statement, AlterTableStmt))
+		prepare_alteration((AlterTableStmt *) statement);
+	else if (IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal)
+		refuse_label_change((AlterEnumStmt *) statement);
+	else if (IsA(statement, IndexStmt))
+	{
+		/* Before CONCURRENTLY commits an invalid index. */
+		RangeVar   *table = ((IndexStmt *) statement)->relation;
+
+		if (table && is_iceberg_oid(RangeVarGetRelid(table, NoLock, true)))
+			refuse_index(table->relname);
+	}
+}
+
+/* These may end the transaction, and with it anything that a Statement has noted. */
+static bool
+changes_no_table(Node *statement)
+{
+	return IsA(statement, TransactionStmt) || IsA(statement, CallStmt) || IsA(statement, DoStmt) ||
+		IsA(statement, VacuumStmt) || IsA(statement, ClusterStmt) || IsA(statement, ReindexStmt) ||
+		IsA(statement, VariableSetStmt) || IsA(statement, FetchStmt) || IsA(statement, ExecuteStmt);
+}
+
+static void
+process(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityContext context,
+		ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *receiver, QueryCompletion *completion)
+{
+	ProcessUtility_hook_type run = next_utility ? next_utility : standard_ProcessUtility;
+	Statement	own = {.outer = running_statement, .memory = CurrentMemoryContext};
+	bool		ready = IsTransactionState() && !IsA(plan->utilityStmt, TransactionStmt) && extension_is_ready();
+
+	if (ready && IsA(plan->utilityStmt, VacuumStmt) && run_vacuum(plan, text, context))
+		return;
+	if (!ready || changes_no_table(plan->utilityStmt))
+	{
+		run(plan, text, read_only, context, parameters, environment, receiver, completion);
+		return;
+	}
+
+	/* A subcommand's changes are part of its statement's, which is not over. */
+	if (context != PROCESS_UTILITY_SUBCOMMAND || !running_statement)
+		running_statement = &own;
+	PG_TRY();
+	{
+		if (read_only)
+			plan = copyObject(plan);
+		prepare(plan->utilityStmt);
+		run(plan, text, false, context, parameters, environment, receiver, completion);
+		if (running_statement == &own)
+			settle_changes();
+	}
+	PG_FINALLY();
+	{
+		running_statement = own.outer;
+	}
+	PG_END_TRY();
+}
+
+void
+init_ddl(void)
+{
+	next_utility = ProcessUtility_hook;
+	ProcessUtility_hook = process;
+}

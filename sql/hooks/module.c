@@ -1,0 +1,29 @@
+/* Loads the library into the postmaster. */
+#include "pglake.h"
+
+#include "miscadmin.h"
+
+PG_MODULE_MAGIC;
+
+PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	if (!process_shared_preload_libraries_in_progress)
+		ereport(ERROR,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("pglake must be loaded when the server starts"),
+				errhint("Add pglake to shared_preload_libraries and restart the server."));
+
+	init_settings();
+	init_python();
+	init_transactions();
+	init_locks();
+	init_ddl();
+	init_table_changes();
+	init_planner();
+	init_sizes();
+	init_sidecar_worker();
+	init_autovacuum();
+}

@@ -1,0 +1,274 @@
+/* The transaction's unpublished work on each table. */
+#include "table.h"
+
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+typedef struct Contents
+{
+	Oid			file_number;
+	Oid			relid;			/* at first; a rewrite hands the contents to `rewrites` */
+	Oid			rewrites;
+	Pending    *pending;
+} Contents;
+
+static MemoryContext memory = NULL;
+static HTAB *all_contents = NULL;
+static List *all_pending = NIL;
+static Contents *last_used = NULL;
+static Contents *last_started = NULL;
+
+MemoryContext
+pending_memory(void)
+{
+	if (!memory)
+		memory = AllocSetContextCreate(TopTransactionContext, "pglake pending", ALLOCSET_DEFAULT_SIZES);
+	return memory;
+}
+
+void
+forget_pending(void)
+{
+	memory = NULL;
+	all_contents = NULL;
+	all_pending = NIL;
+	last_used = last_started = NULL;
+	forget_streams();
+}
+
+static Contents *
+find_contents(Oid file_number)
+{
+	if (last_used && last_used->file_number == file_number)
+		return last_used;
+	return all_contents ? last_used = hash_search(all_contents, &file_number, HASH_FIND, NULL) : NULL;
+}
+
+static Contents *
+add_contents(Relation relation, Oid file_number, Pending *pending)
+{
+	MemoryContext outer = MemoryContextSwitchTo(pending_memory());
+	HASHCTL		options = {.keysize = sizeof(Oid), .entrysize = sizeof(Contents), .hcxt = memory};
+
+	if (!all_contents)
+		all_contents = hash_create("pglake contents", 8, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	if (!pending)
+		all_pending = lappend(all_pending, pending = palloc0(sizeof(Pending)));
+
+	Contents   *contents = hash_search(all_contents, &file_number, HASH_ENTER, NULL);
+
+	*contents = (Contents) {file_number, RelationGetRelid(relation), relation->rd_rel->relrewrite, pending};
+	MemoryContextSwitchTo(outer);
+	return contents;
+}
+
+Pending *
+pending_of(Relation relation)
+{
+	Contents   *contents = find_contents(FILE_NUMBER(relation));
+
+	return (contents ? contents : add_contents(relation, FILE_NUMBER(relation), NULL))->pending;
+}
+
+/* A file number's contents start empty, or as `inherited` stands. */
+void
+start_contents(Relation relation, Oid file_number, Pending *inherited)
+{
+	last_started = add_contents(relation, file_number, inherited);
+	if (!inherited)
+		last_started->pending->replaced = true;
+}
+
+/* If Postgres has just made a transient table to rewrite `relid` into: that table's file number. */
+Oid
+transient_file_number(Oid relid)
+{
+	return last_started && last_started->rewrites == relid ? last_started->file_number : InvalidOid;
+}
+
+void
+note_transient_table(Oid transient, Oid relid)
+{
+	if (last_started && last_started->relid == transient)
+		last_started->rewrites = relid;
+}
+
+static void
+close_all_streams(void)
+{
+	ListCell   *cell;
+
+	foreach(cell, all_pending)
+	{
+		stream_close(&((Pending *) lfirst(cell))->rows);
+		stream_close(&((Pending *) lfirst(cell))->deletes);
+	}
+}
+
+/* The stream of a table's new rows, ready for them as the table is now defined. */
+Stream *
+open_rows(Relation relation)
+{
+	Stream	   *stream = &pending_of(relation)->rows;
+
+	if (likely(stream->writer && stream->generation == schema_generation))
+		return stream;
+
+	Oid			relid = OidIsValid(relation->rd_rel->relrewrite) ?
+		relation->rd_rel->relrewrite : RelationGetRelid(relation);
+	uint64		generation = schema_generation;
+	bool		changing = table_is_changing(relid);
+	List	   *reply = changing ? python_write("changing_writer", list_make1(oid_text(relid))) :
+		python_read("writer", list_make1(oid_text(relid)), NULL);
+
+	if (!stream->writer || strcmp(stream->definition, lsecond(reply)) != 0)
+		stream_open(stream, RelationGetDescr(relation), linitial(reply), lsecond(reply));
+	stream->generation = generation;
+	list_free_deep(reply);
+	return stream;
+}
+
+Stream *
+open_deletes(Pending *pending)
+{
+	if (unlikely(!pending->deletes.writer))
+	{
+		TupleDesc	descriptor = CreateTemplateTupleDesc(1);
+
+		TupleDescInitEntry(descriptor, 1, "row", INT8OID, -1, 0);
+		stream_open(&pending->deletes, descriptor, psprintf("0 1 1 %d 0 0 0", LAYOUT_INT64), "null");
+	}
+	return &pending->deletes;
+}
+
+int64
+stage_row(Relation relation, TupleTableSlot *slot, CommandId command)
+{
+	if (unlikely(streams_are_too_large()))
+		close_all_streams();
+
+	Stream	   *stream = open_rows(relation);
+
+	slot_getallattrs(slot);
+	return PENDING_ROWS + stream_append(stream, slot->tts_values, slot->tts_isnull, command);
+}
+
+void
+stage_delete(Pending *pending, int64 row, CommandId command)
+{
+	stream_append(open_deletes(pending), (Datum[]) {Int64GetDatum(row)}, (bool[]) {false}, command);
+}
+
+/* An estimate, which counts rolled-back rows too. */
+int64
+pending_row_change(Relation relation)
+{
+	Contents   *contents = find_contents(FILE_NUMBER(relation));
+
+	return contents ? contents->pending->rows.length - contents->pending->deletes.length : 0;
+}
+
+/* The contents that a table has now; NULL if they are untouched, or the table is gone. */
+static Pending *
+current_pending(Oid relid)
+{
+	HeapTuple	tuple = all_contents ? SearchSysCache1(RELOID, ObjectIdGetDatum(relid)) : NULL;
+
+	if (!tuple)
+		return NULL;
+
+	Contents   *contents = find_contents(((Form_pg_class) GETSTRUCT(tuple))->relfilenode);
+
+	ReleaseSysCache(tuple);
+	return contents ? contents->pending : NULL;
+}
+
+static List *
+describe(List *arguments, Oid relid, Pending *pending, CommandId before)
+{
+	arguments = lappend(arguments, oid_text(relid));
+	if (!pending || (!pending->replaced && !pending->rows.run_count && !pending->deletes.run_count))
+		return lappend(arguments, "null");
+	return lappend(arguments, psprintf("{\"replaced\":%s,\"rows\":%s,\"deletes\":%s}",
+									   pending->replaced ? "true" : "false",
+									   stream_json(&pending->rows, before),
+									   stream_json(&pending->deletes, before)));
+}
+
+char *
+table_references(List *relids, Snapshot snapshot)
+{
+	List	   *arguments = NIL;
+	ListCell   *cell;
+
+	foreach(cell, relids)
+	{
+		define_if_new(lfirst_oid(cell));
+		arguments = describe(arguments, lfirst_oid(cell), current_pending(lfirst_oid(cell)), snapshot->curcid);
+	}
+	return linitial(python_read("references", arguments, snapshot));
+}
+
+/* Fails if another transaction has committed the removal of a row that this one has deleted. */
+void
+check_deletes(Oid relid)
+{
+	Pending    *pending = current_pending(relid);
+
+	if (pending && pending->deletes.run_count && !pending->replaced)
+		python_read("check_deletes", describe(NIL, relid, pending, InvalidCommandId), NULL);
+}
+
+void
+publish_pending(void)
+{
+	HASH_SEQ_STATUS status;
+	Contents   *contents;
+	List	   *relids = NIL;
+	List	   *arguments = NIL;
+	ListCell   *cell;
+
+	if (!all_contents)
+		return;
+	hash_seq_init(&status, all_contents);
+	while ((contents = hash_seq_search(&status)))
+	{
+		relids = lappend_oid(lappend_oid(relids, contents->relid), contents->rewrites);
+		close_kept_rows(contents->pending);
+	}
+	list_sort(relids, list_oid_cmp);
+	list_deduplicate_oid(relids);
+	foreach(cell, relids)
+	{
+		Pending    *pending = current_pending(lfirst_oid(cell));
+
+		if (pending && is_iceberg_oid(lfirst_oid(cell)) &&
+			(pending->redefined || pending->replaced || pending->rows.run_count || pending->deletes.run_count))
+			arguments = describe(arguments, lfirst_oid(cell), pending, InvalidCommandId);
+	}
+	if (arguments)
+		python_write("commit", arguments);
+}
+
+/* Subtransactions are numbered as they start, so the runs of this one and its children come last. */
+static void
+roll_back_stream(Stream *stream, SubTransactionId subtransaction)
+{
+	while (stream->run_count && stream->runs[stream->run_count - 1].subtransaction >= subtransaction)
+		stream->run_count--;
+}
+
+void
+roll_back_pending(SubTransactionId subtransaction)
+{
+	ListCell   *cell;
+
+	foreach(cell, all_pending)
+	{
+		roll_back_stream(&((Pending *) lfirst(cell))->rows, subtransaction);
+		roll_back_stream(&((Pending *) lfirst(cell))->deletes, subtransaction);
+	}
+	last_started = NULL;
+}

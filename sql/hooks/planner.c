@@ -1,0 +1,7 @@
+/* The planner hook. */
+#include "pglake.h"
+
+void
+init_planner(void)
+{
+}

@@ -1,0 +1,141 @@
+/* Calls from C into pglake.backend, through two PL/Python functions. */
+#include "pglake.h"
+
+#include "catalog/namespace.h"
+#include "catalog/pg_authid.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
+#include "utils/inval.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+uint64		schema_generation = 1;
+
+/* Whom the running Python code acts for; nested calls must not see the superuser instead. */
+static Oid	acting_for = InvalidOid;
+
+char *
+oid_text(Oid oid)
+{
+	return psprintf("%u", oid);
+}
+
+/* Looked up without the search path or privileges, neither of which may matter. */
+Oid
+extension_function(const char *name, int count, const Oid *types)
+{
+	return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+						   PointerGetDatum(buildoidvector(types, count)),
+						   ObjectIdGetDatum(get_namespace_oid("pglake", true)));
+}
+
+bool
+extension_is_ready(void)
+{
+	return OidIsValid(GetSysCacheOid1(AMNAME, 1, CStringGetDatum("iceberg"))) &&
+		OidIsValid(get_namespace_oid("pglake", true));
+}
+
+static Datum
+array_of_strings(List *strings)
+{
+	ArrayBuildState *array = initArrayResult(TEXTOID, CurrentMemoryContext, true);
+	ListCell   *cell;
+
+	foreach(cell, strings)
+		accumArrayResult(array, lfirst(cell) ? CStringGetTextDatum(lfirst(cell)) : 0,
+						 lfirst(cell) == NULL, TEXTOID, CurrentMemoryContext);
+	return makeArrayResult(array, CurrentMemoryContext);
+}
+
+List *
+strings_of_array(Datum array)
+{
+	Datum	   *values;
+	bool	   *nulls;
+	int			count;
+	List	   *strings = NIL;
+
+	deconstruct_array(DatumGetArrayTypeP(array), TEXTOID, -1, false, TYPALIGN_INT,
+					  &values, &nulls, &count);
+	for (int i = 0; i < count; i++)
+		strings = lappend(strings, nulls[i] ? NULL : TextDatumGetCString(values[i]));
+	return strings;
+}
+
+void
+raise_error(const char *sqlstate, const char *message, const char *detail, const char *hint)
+{
+	ereport(ERROR,
+			errcode(MAKE_SQLSTATE(sqlstate[0], sqlstate[1], sqlstate[2], sqlstate[3], sqlstate[4])),
+			errmsg_internal("%s", message),
+			*detail ? errdetail_internal("%s", detail) : 0,
+			*hint ? errhint("%s", hint) : 0);
+}
+
+static List *
+call_hook(const char *function, const char *name, List *arguments, Snapshot snapshot)
+{
+	Oid			hook = extension_function(function, 4, (Oid[]) {TEXTOID, OIDOID, INT8OID, TEXTARRAYOID});
+	Oid			outer = acting_for;
+	Oid			user;
+	int			security;
+	Datum		result;
+
+	if (!OidIsValid(hook))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
+				errmsg("extension \"pglake\" is not installed in this database"));
+
+	GetUserIdAndSecContext(&user, &security);
+	PushActiveSnapshot(snapshot ? snapshot :
+					   ActiveSnapshotSet() ? GetActiveSnapshot() : GetTransactionSnapshot());
+	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, security | SECURITY_LOCAL_USERID_CHANGE);
+	if (!OidIsValid(outer) || user != BOOTSTRAP_SUPERUSERID)
+		acting_for = user;
+	PG_TRY();
+	{
+		result = OidFunctionCall4(hook, CStringGetTextDatum(name), ObjectIdGetDatum(acting_for),
+								  Int64GetDatum(schema_generation), array_of_strings(arguments));
+	}
+	PG_FINALLY();
+	{
+		acting_for = outer;
+		SetUserIdAndSecContext(user, security);
+	}
+	PG_END_TRY();
+	PopActiveSnapshot();
+
+	/* Errors come back as values, since PL/Python would add a traceback to a raised one. */
+	List	   *reply = strings_of_array(result);
+
+	if (linitial(reply))
+		raise_error(linitial(reply), lsecond(reply), lthird(reply), lfourth(reply));
+	return list_delete_first(reply);
+}
+
+List *
+python_read(const char *name, List *arguments, Snapshot snapshot)
+{
+	return call_hook("read_hook", name, arguments, snapshot);
+}
+
+List *
+python_write(const char *name, List *arguments)
+{
+	return call_hook("write_hook", name, arguments, NULL);
+}
+
+static void
+note_schema_change(Datum unused, Oid relid)
+{
+	schema_generation++;
+}
+
+void
+init_python(void)
+{
+	CacheRegisterRelcacheCallback(note_schema_change, 0);
+}

@@ -1,0 +1,137 @@
+/* The settings. Postgres keeps their values; Python and the sidecar act on them. */
+#include "pglake.h"
+
+#include <limits.h>
+
+#include "utils/guc.h"
+#include "utils/json.h"
+
+/* Who is told a setting's value without asking. */
+typedef enum Audience
+{
+	NOBODY,
+	EACH_REQUEST,
+	SIDECAR
+} Audience;
+
+typedef struct Setting
+{
+	const char *name;
+	const char *description;
+	GucContext	context;
+	Audience	audience;
+	enum
+	{
+		BOOLEAN, NUMBER, TEXT
+	}			type;
+	int			initial;
+	int			least;
+	int			most;
+	int			unit;
+	const char *initial_text;
+	bool		boolean;
+	int			number;
+	char	   *text;
+} Setting;
+
+#define ON .type = BOOLEAN, .initial = true
+#define RANGE(value, low, high) .type = NUMBER, .initial = (value), .least = (low), .most = (high)
+#define AT_LEAST(value, low, in) RANGE(value, low, INT_MAX), .unit = (in)
+#define STRING(value) .type = TEXT, .initial_text = (value)
+
+static Setting settings[] = {
+	{"pglake.python", "The Python that runs the sidecar.",
+	PGC_POSTMASTER, NOBODY, STRING(PYTHON_PATH)},
+	{"pglake.package", "The folder of the pglake package, for PL/Python.",
+	PGC_POSTMASTER, NOBODY, STRING(PACKAGE_PATH)},
+	{"pglake.memory_limit", "Memory for the sidecar's queries; 0 chooses by the machine.",
+	PGC_SIGHUP, SIDECAR, AT_LEAST(0, 0, GUC_UNIT_MB)},
+	{"pglake.threads", "Threads for the sidecar's queries; 0 is one for each core.",
+	PGC_SIGHUP, SIDECAR, RANGE(0, 0, 1024)},
+
+	{"pg_lake_engine.max_cache_size", "Disk space for the sidecar's caches.",
+	PGC_SIGHUP, SIDECAR, AT_LEAST(20 * 1024, 0, GUC_UNIT_MB)},
+	{"pg_lake_engine.orphaned_file_retention_period", "How long a file outlives its last use.",
+	PGC_SUSET, EACH_REQUEST, AT_LEAST(10 * 24 * 3600, 0, GUC_UNIT_S)},
+
+	{"pg_lake_iceberg.default_location_prefix", "Where new Iceberg tables are stored.",
+	PGC_SUSET, NOBODY, STRING("")},
+	{"pg_lake_iceberg.default_compatibility_mode", "The compatibility_mode of new tables.",
+	PGC_USERSET, NOBODY, STRING("auto")},
+	{"pg_lake_iceberg.max_snapshot_age", "How long a replaced snapshot is kept.",
+	PGC_SUSET, EACH_REQUEST, AT_LEAST(1800, 0, GUC_UNIT_S)},
+	{"pg_lake_iceberg.autovacuum", "Maintains Iceberg tables in the background.",
+	PGC_SIGHUP, NOBODY, ON},
+	{"pg_lake_iceberg.autovacuum_naptime", "The pause between rounds of maintenance.",
+	PGC_SIGHUP, NOBODY, RANGE(600, 1, INT_MAX / 1000), .unit = GUC_UNIT_S},
+	{"pg_lake_iceberg.enable_manifest_merge_on_write", "Merges small manifests at commit.",
+	PGC_USERSET, EACH_REQUEST, ON},
+	{"pg_lake_iceberg.manifest_min_count_to_merge", "The fewest manifests worth merging.",
+	PGC_USERSET, EACH_REQUEST, AT_LEAST(100, 2, 0)},
+	{"pg_lake_iceberg.target_manifest_size_kb", "The size of a merged manifest.",
+	PGC_USERSET, EACH_REQUEST, AT_LEAST(8192, 1, GUC_UNIT_KB)},
+
+	{"pg_lake_table.target_file_size_mb", "The size of a data file.",
+	PGC_USERSET, EACH_REQUEST, AT_LEAST(512, 1, GUC_UNIT_MB)},
+	{"pg_lake_table.copy_on_write_threshold", "The deleted percentage at which a file is rewritten.",
+	PGC_USERSET, EACH_REQUEST, RANGE(20, 0, 100)},
+	{"pg_lake_table.copy_on_write_max_delete_rows", "The most position deletes in one commit.",
+	PGC_USERSET, EACH_REQUEST, AT_LEAST(10000000, -1, 0)},
+	{"pg_lake_table.vacuum_compact_min_input_files", "The fewest small files worth compacting.",
+	PGC_USERSET, EACH_REQUEST, AT_LEAST(5, 1, 0)},
+	{"pg_lake_table.enable_data_file_pruning", "Skips files by their column bounds.",
+	PGC_USERSET, EACH_REQUEST, ON},
+	{"pg_lake_table.enable_partition_pruning", "Skips files by their partition values.",
+	PGC_USERSET, EACH_REQUEST, ON},
+	{"pg_lake_table.enable_full_query_pushdown", "Runs joins and aggregates in the sidecar.",
+	PGC_USERSET, EACH_REQUEST, ON},
+	{"pg_lake_table.enable_insert_select_pushdown", "Runs whole writes in the sidecar.",
+	PGC_USERSET, EACH_REQUEST, ON},
+};
+
+static char *
+values_for(Audience audience)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	for (Setting *setting = settings; setting < settings + lengthof(settings); setting++)
+	{
+		if (setting->audience != audience)
+			continue;
+		appendStringInfo(&json, "%c\"%s\":", json.len ? ',' : '{', setting->name);
+		escape_json(&json, GetConfigOption(setting->name, false, false));
+	}
+	appendStringInfoChar(&json, '}');
+	return json.data;
+}
+
+char *
+request_settings(void)
+{
+	return values_for(EACH_REQUEST);
+}
+
+char *
+sidecar_settings(void)
+{
+	return values_for(SIDECAR);
+}
+
+void
+init_settings(void)
+{
+	for (Setting *s = settings; s < settings + lengthof(settings); s++)
+	{
+		if (s->type == BOOLEAN)
+			DefineCustomBoolVariable(s->name, s->description, NULL, &s->boolean, s->initial,
+									 s->context, 0, NULL, NULL, NULL);
+		else if (s->type == NUMBER)
+			DefineCustomIntVariable(s->name, s->description, NULL, &s->number, s->initial,
+									s->least, s->most, s->context, s->unit, NULL, NULL, NULL);
+		else
+			DefineCustomStringVariable(s->name, s->description, NULL, &s->text, s->initial_text,
+									   s->context, 0, NULL, NULL, NULL);
+	}
+	MarkGUCPrefixReserved("pglake");
+}

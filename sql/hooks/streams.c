@@ -1,0 +1,140 @@
+/* Buffers rows, sends them to the sidecar, and remembers which command wrote each. */
+#include "table.h"
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+
+/* A load into thousands of tables at once must not hold a full batch for each. */
+#define MAX_BUFFERED_BYTES (48 << 20)
+#define ROWS_BETWEEN_CHECKS 1024
+
+static MemoryContext buffers = NULL;
+
+void
+forget_streams(void)
+{
+	buffers = NULL;
+}
+
+bool
+streams_are_too_large(void)
+{
+	static uint32 calls = 0;
+
+	return ++calls % ROWS_BETWEEN_CHECKS == 0 && buffers &&
+		MemoryContextMemAllocated(buffers, true) > MAX_BUFFERED_BYTES;
+}
+
+void
+stream_open(Stream *stream, TupleDesc descriptor, const char *spec, const char *definition)
+{
+	static int	last_id = 0;
+
+	stream_close(stream);
+	if (!buffers)
+		buffers = AllocSetContextCreate(pending_memory(), "pglake buffers", ALLOCSET_SMALL_SIZES);
+	if (!stream->id)
+		stream->id = ++last_id;
+	if (!stream->definition || strcmp(stream->definition, definition) != 0)
+	{
+		stream->definition = MemoryContextStrdup(pending_memory(), definition);
+		stream->definition_sent = false;
+	}
+
+	MemoryContext outer = MemoryContextSwitchTo(buffers);
+
+	stream->writer = writer_create(descriptor, spec);
+	MemoryContextSwitchTo(outer);
+}
+
+void
+stream_close(Stream *stream)
+{
+	stream_flush(stream);
+	if (stream->writer)
+		writer_destroy(stream->writer);
+	stream->writer = NULL;
+}
+
+/* The buffer is cleared last: after an error the same rows are sent again, and skipped there. */
+void
+stream_flush(Stream *stream)
+{
+	if (stream->sent == stream->length)
+		return;
+
+	MemoryContext scratch = AllocSetContextCreate(CurTransactionContext, "pglake flush", ALLOCSET_SMALL_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(scratch);
+	char	   *context = request_context(true);
+	Channel    *channel = channel_open(
+		psprintf("{\"op\":\"stage\",%s,\"stream\":\"%s.%d\",\"start\":" INT64_FORMAT "%s%s}",
+				 context, sidecar_transaction(), stream->id, stream->sent,
+				 stream->definition_sent ? "" : ",\"definition\":",
+				 stream->definition_sent ? "" : stream->definition), NULL);
+
+	writer_send(stream->writer, channel);
+	channel_reply(channel);
+	writer_clear(stream->writer);
+	stream->sent = stream->length;
+	stream->definition_sent = true;
+	MemoryContextSwitchTo(outer);
+	MemoryContextDelete(scratch);
+}
+
+void
+stream_add_run(Stream *stream, int64 rows, CommandId command)
+{
+	Run			run = {stream->length, stream->length + rows, command, GetCurrentSubTransactionId()};
+	Run		   *last = stream->run_count ? &stream->runs[stream->run_count - 1] : NULL;
+
+	stream->length = run.end;
+	if (last && last->end == run.start && last->command == command &&
+		last->subtransaction == run.subtransaction)
+	{
+		last->end = run.end;
+		return;
+	}
+	if (stream->run_count == stream->run_capacity)
+	{
+		Size		size = (2 * stream->run_count + 4) * sizeof(Run);
+
+		stream->runs = stream->runs ? repalloc_huge(stream->runs, size) : MemoryContextAlloc(pending_memory(), size);
+		stream->run_capacity = size / sizeof(Run);
+	}
+	stream->runs[stream->run_count++] = run;
+}
+
+int64
+stream_append(Stream *stream, const Datum *values, const bool *nulls, CommandId command)
+{
+	if (writer_is_full(stream->writer))
+		stream_flush(stream);
+	writer_append(stream->writer, values, nulls);
+	stream_add_run(stream, 1, command);
+	return stream->length - 1;
+}
+
+/* The protocol's Stream, with the rows of the commands before `before`. */
+char *
+stream_json(Stream *stream, CommandId before)
+{
+	StringInfoData ranges;
+	int64		end = -1;
+
+	initStringInfo(&ranges);
+	for (Run *run = stream->runs; run < stream->runs + stream->run_count; run++)
+	{
+		if (run->command >= before)
+			continue;
+		if (end >= 0 && run->start != end)
+			appendStringInfo(&ranges, INT64_FORMAT "],", end);
+		if (run->start != end)
+			appendStringInfo(&ranges, "[" INT64_FORMAT ",", run->start);
+		end = run->end;
+	}
+	if (end < 0)
+		return "null";
+	stream_flush(stream);
+	return psprintf("{\"id\":\"%s.%d\",\"length\":" INT64_FORMAT ",\"ranges\":[%s" INT64_FORMAT "]]}",
+					sidecar_transaction(), stream->id, stream->length, ranges.data, end);
+}

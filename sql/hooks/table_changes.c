@@ -1,0 +1,281 @@
+/*
+ * Notes the Iceberg tables that a DDL statement touches, and has Python bring their definitions
+ * in line when it ends. Until then the stored definition describes the old files, which a
+ * rewrite is reading.
+ */
+#include "table.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/relation.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_type.h"
+#include "commands/tablecmds.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/array.h"
+#include "utils/fmgroids.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
+typedef struct Change
+{
+	Oid			relid;
+	List	   *options;		/* not stored yet */
+	Pending    *contents;		/* before the statement; NULL if it was no Iceberg table */
+	bool		defined;
+} Change;
+
+Statement  *running_statement = NULL;
+
+static object_access_hook_type next_access;
+
+static Change *
+find_change(Statement *statement, Oid relid)
+{
+	ListCell   *cell;
+
+	foreach(cell, statement->changes)
+		if (((Change *) lfirst(cell))->relid == relid)
+			return lfirst(cell);
+	return NULL;
+}
+
+static Change *
+find_any_change(Oid relid)
+{
+	Change	   *change = NULL;
+
+	for (Statement *statement = running_statement; statement && !change; statement = statement->outer)
+		change = find_change(statement, relid);
+	return change;
+}
+
+static Pending *
+contents_of(Oid relid)
+{
+	Relation	relation = RelationIdGetRelation(relid);
+	Pending    *pending = is_iceberg(relation) ? pending_of(relation) : NULL;
+
+	RelationClose(relation);
+	return pending;
+}
+
+void
+touch_table(Oid relid, List *options)
+{
+	MemoryContext outer = MemoryContextSwitchTo(running_statement->memory);
+	Change	   *change = find_change(running_statement, relid);
+
+	if (!change)
+	{
+		change = palloc0(sizeof(Change));
+		change->relid = relid;
+		change->contents = is_iceberg_oid(relid) ? contents_of(relid) : NULL;
+		change->defined = change->contents != NULL;
+		running_statement->changes = lappend(running_statement->changes, change);
+	}
+	change->options = list_concat(change->options, options);
+	MemoryContextSwitchTo(outer);
+}
+
+List *
+tables_using_type(Oid type)
+{
+	Datum		relids = OidFunctionCall1(extension_function("tables_using", 1, (Oid[]) {OIDOID}), type);
+	ArrayType  *array = DatumGetArrayTypeP(relids);
+	List	   *result = NIL;
+
+	for (int i = 0; i < ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)); i++)
+		result = lappend_oid(result, ((Oid *) ARR_DATA_PTR(array))[i]);
+	return result;
+}
+
+static void
+store_options(Change *change)
+{
+	List	   *options = change->options;
+
+	change->options = NIL;
+	if (options)
+		python_write("change_options", lcons(oid_text(change->relid), options));
+}
+
+bool
+table_is_changing(Oid relid)
+{
+	Change	   *change = find_any_change(relid);
+
+	if (change)
+		store_options(change);
+	return change != NULL;
+}
+
+/* For a query that reaches a new table before its CREATE has ended, as an event trigger's can. */
+void
+define_if_new(Oid relid)
+{
+	Change	   *change = find_any_change(relid);
+
+	if (!change || change->defined)
+		return;
+	store_options(change);
+	python_write("define", list_make1(oid_text(relid)));
+	change->defined = true;
+}
+
+/* Postgres rewrites a table to widen a column. It then finds no rows, and the files stay. */
+bool
+skip_rewrite(Relation relation)
+{
+	Oid			relid = RelationGetRelid(relation);
+	Oid			transient = transient_file_number(relid);
+
+	if (!running_statement || !running_statement->retyped || !OidIsValid(transient) ||
+		!python_read("only_widened", lcons(oid_text(relid), list_copy(running_statement->retyped)), NULL))
+		return false;
+	start_contents(relation, transient, pending_of(relation));
+	return true;
+}
+
+/* For a change that Postgres makes without a rewrite, but that the files cannot follow. */
+static void
+rewrite(Oid relid)
+{
+	Relation	relation = table_open(relid, AccessExclusiveLock);
+	TupleTableSlot *slot = table_slot_create(relation, NULL);
+
+	CheckTableNotInUse(relation, "ALTER TABLE");
+
+	TableScanDesc scan = begin_table_scan(relation, NULL, "");
+	bool		more = next_table_row(scan, ForwardScanDirection, slot);
+
+	RelationSetNewRelfilenumber(relation, relation->rd_rel->relpersistence);
+	for (; more; more = next_table_row(scan, ForwardScanDirection, slot))
+		stage_row(relation, slot, GetCurrentCommandId(true));
+	end_table_scan(scan);
+	ExecDropSingleTupleTableSlot(slot);
+	table_close(relation, NoLock);
+}
+
+static void
+touch_users_of_type(Oid type)
+{
+	ListCell   *cell;
+
+	foreach(cell, tables_using_type(type))
+	{
+		LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);
+		touch_table(lfirst_oid(cell), NIL);
+	}
+}
+
+static void
+settle(Change *change)
+{
+	List	   *table = list_make1(oid_text(change->relid));
+	char		kind = get_rel_relkind(change->relid);
+
+	if (kind == RELKIND_COMPOSITE_TYPE)
+		touch_users_of_type(get_rel_type_id(change->relid));
+	else if (is_iceberg_oid(change->relid))
+	{
+		store_options(change);
+		if (change->contents == contents_of(change->relid) && python_read("needs_rewrite", table, NULL))
+			rewrite(change->relid);
+		if (python_write("define", table))
+		{
+			contents_of(change->relid)->redefined = true;
+			CacheInvalidateRelcacheByRelid(change->relid);
+		}
+	}
+	else if (kind && change->contents)
+	{
+		store_options(change);
+		python_write("became_heap", table);
+	}
+}
+
+void
+settle_changes(void)
+{
+	ListCell   *cell;
+
+	foreach(cell, running_statement->changes)
+	{
+		CommandCounterIncrement();
+		PushActiveSnapshot(GetTransactionSnapshot());
+		settle(lfirst(cell));
+		PopActiveSnapshot();
+	}
+	if (running_statement->changes)
+		CommandCounterIncrement();
+}
+
+static void
+note_new_relation(Oid relid)
+{
+	Relation	relation = RelationIdGetRelation(relid);
+
+	if (is_iceberg(relation) && OidIsValid(relation->rd_rel->relrewrite))
+		note_transient_table(relid, relation->rd_rel->relrewrite);
+	else if (is_iceberg(relation) && running_statement)
+	{
+		touch_table(relid, running_statement->new_table_options);
+		running_statement->new_table_options = NIL;
+	}
+	RelationClose(relation);
+}
+
+static void
+refuse_key(Oid constraint)
+{
+	Relation	catalog = table_open(ConstraintRelationId, AccessShareLock);
+	ScanKeyData key;
+
+	ScanKeyInit(&key, Anum_pg_constraint_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(constraint));
+
+	SysScanDesc scan = systable_beginscan(catalog, ConstraintOidIndexId, true, SnapshotSelf, 1, &key);
+	Form_pg_constraint row = (Form_pg_constraint) GETSTRUCT(systable_getnext(scan));
+
+	if (OidIsValid(row->conindid) && is_iceberg_oid(row->conrelid))
+		refuse_index(get_rel_name(row->conrelid));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+}
+
+static void
+on_access(ObjectAccessType access, Oid class, Oid object, int column, void *argument)
+{
+	if (next_access)
+		next_access(access, class, object, column, argument);
+	if (IsBinaryUpgrade)
+		return;
+
+	if (class == ConstraintRelationId && access == OAT_POST_CREATE)
+		refuse_key(object);
+	if (class != RelationRelationId || access == OAT_TRUNCATE)
+		return;
+	if (access == OAT_POST_CREATE && column == 0)
+		note_new_relation(object);
+	else if (access == OAT_DROP && column == 0)
+	{
+		if (is_iceberg_oid(object))
+			python_write("drop", list_make1(oid_text(object)));
+	}
+	else if (running_statement && column != 0 &&
+			 (is_iceberg_oid(object) || get_rel_relkind(object) == RELKIND_COMPOSITE_TYPE))
+		touch_table(object, NIL);
+}
+
+void
+init_table_changes(void)
+{
+	next_access = object_access_hook;
+	object_access_hook = on_access;
+}
