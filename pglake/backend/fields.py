@@ -56,10 +56,10 @@ def describe(relid: int, options: dict[str, str]) -> list[Field]:
 
 def _member(column: postgres.Row, options: dict[str, str], depth: int) -> Field:
     name, attnum = column["attname"], column["attnum"]
-    return _field(name, attnum, column["atttypid"], column["atttypmod"], options, depth)
+    return field_of_type(name, attnum, column["atttypid"], column["atttypmod"], options, depth)
 
 
-def _field(
+def field_of_type(
     name: str, attnum: int, oid: int, typmod: int, options: dict[str, str], depth: int
 ) -> Field:
     if depth > MAX_DEPTH:
@@ -72,14 +72,14 @@ def _field(
         kind = "other"
     elif kind == "interval":
         parts = enumerate(("months", "days", "microseconds"), 1)
-        children = [_field(part, number, _INT8, -1, options, 0) for number, part in parts]
+        children = [field_of_type(part, number, _INT8, -1, options, 0) for number, part in parts]
     elif kind == "other":
         (found,) = postgres.rows(_TYPE, oid)
         if found["typtype"] == "d":
-            return _field(name, attnum, found["typbasetype"], found["typtypmod"], options, depth)
+            return field_of_type(name, attnum, found["typbasetype"], found["typtypmod"], options, depth)
         if found["element"]:
             kind = "array"
-            children = [_field("element", 1, found["element"], typmod, options, depth + 1)]
+            children = [field_of_type("element", 1, found["element"], typmod, options, depth + 1)]
         elif found["typtype"] == "c":
             kind = "composite"
             children = [_member(each, options, depth + 1) for each in _members(found)]

@@ -258,7 +258,7 @@ channel_receive(Channel *channel, StringInfo *payload)
 			field[i] = field[i - 1] + strlen(field[i - 1]) + 1;
 		raise_error(field[0], from_utf8(field[1]), from_utf8(field[2]), from_utf8(field[3]));
 	}
-	if (kind != FRAME_BATCH)
+	if (kind == FRAME_END || kind == FRAME_DECLINE)
 		end_conversation(channel);
 	*payload = &channel->payload;
 	return kind;

@@ -53,6 +53,7 @@ prepare_creation(RangeVar *table, char **method, List **options)
 		*method = "heap";
 		return;
 	}
+	running_statement->fills_table = true;
 	running_statement->new_table_options = add_options(NIL, *options, "add");
 	*options = NIL;
 }
@@ -148,6 +149,9 @@ prepare(Node *statement)
 
 		prepare_creation(into->rel, &into->accessMethod, &into->options);
 	}
+	else if (IsA(statement, RefreshMatViewStmt))
+		running_statement->fills_table =
+			is_iceberg_oid(RangeVarGetRelid(((RefreshMatViewStmt *) statement)->relation, NoLock, true));
 	else if (IsA(statement, AlterTableStmt))
 		prepare_alteration((AlterTableStmt *) statement);
 	else if (IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal)

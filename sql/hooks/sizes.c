@@ -95,6 +95,8 @@ static PlannedStmt *
 plan(Query *query, const char *text, int options, ParamListInfo parameters)
 {
 	redirect((Node *) query, NULL);
+	if (running_statement && running_statement->fills_table)
+		options &= ~CURSOR_OPT_PARALLEL_OK;
 	return (next_planner ? next_planner : standard_planner) (query, text, options, parameters);
 }
 

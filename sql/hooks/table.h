@@ -103,6 +103,7 @@ struct Statement
 	MemoryContext memory;
 	List	   *changes;
 	List	   *new_table_options;
+	bool		fills_table;	/* perhaps from a query, which then must not run in parallel mode */
 	List	   *retyped;		/* column names, if the statement does nothing but retype them */
 };
 

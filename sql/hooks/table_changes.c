@@ -241,7 +241,8 @@ refuse_key(Oid constraint)
 	ScanKeyInit(&key, Anum_pg_constraint_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(constraint));
 
 	SysScanDesc scan = systable_beginscan(catalog, ConstraintOidIndexId, true, SnapshotSelf, 1, &key);
-	Form_pg_constraint row = (Form_pg_constraint) GETSTRUCT(systable_getnext(scan));
+	HeapTuple	tuple = systable_getnext(scan);
+	Form_pg_constraint row = (Form_pg_constraint) GETSTRUCT(tuple);
 
 	if (OidIsValid(row->conindid) && is_iceberg_oid(row->conrelid))
 		refuse_index(get_rel_name(row->conrelid));
