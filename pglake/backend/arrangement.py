@@ -69,7 +69,9 @@ def _column(option: str, name: str, fields: list[Field]) -> Field:
 
 def _type_of(field: Field) -> str:
     sql = "SELECT format_type($1::oid, $2::int)"
-    return f'column "{field["name"]}" of type {postgres.value(sql, field["pg_type"], field["typmod"])}'
+    return (
+        f'column "{field["name"]}" of type {postgres.value(sql, field["pg_type"], field["typmod"])}'
+    )
 
 
 def parse_partition(text: str, fields: list[Field]) -> list[PartitionField]:

@@ -76,7 +76,9 @@ def field_of_type(
     elif kind == "other":
         (found,) = postgres.rows(_TYPE, oid)
         if found["typtype"] == "d":
-            return field_of_type(name, attnum, found["typbasetype"], found["typtypmod"], options, depth)
+            return field_of_type(
+                name, attnum, found["typbasetype"], found["typtypmod"], options, depth
+            )
         if found["element"]:
             kind = "array"
             children = [field_of_type("element", 1, found["element"], typmod, options, depth + 1)]

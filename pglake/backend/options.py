@@ -50,7 +50,9 @@ OPTIONS = {
     "autovacuum_compact_data_files": _BOOLEAN,
     "autovacuum_enabled": _BOOLEAN,
     "catalog": _one_of("postgres"),
-    "column_stats_mode": _matching(r"full|none|truncate\([1-9]\d{0,3}\)", "full, none, truncate(N)"),
+    "column_stats_mode": _matching(
+        r"full|none|truncate\([1-9]\d{0,3}\)", "full, none, truncate(N)"
+    ),
     "compatibility_mode": _one_of("auto", "snowflake"),
     "location": _TEXT,
     "max_snapshot_age": _matching(r"\d{1,10}", "whole numbers of seconds, from 0"),

@@ -66,4 +66,6 @@ def setting(name: str) -> str:
 
 
 def notice(message: str, *, detail: str | None = None, hint: str | None = None) -> None:
-    plpy.notice(message, **{key: text for key, text in (("detail", detail), ("hint", hint)) if text})
+    plpy.notice(
+        message, **{key: text for key, text in (("detail", detail), ("hint", hint)) if text}
+    )
