@@ -1,0 +1,54 @@
+"""`python -m bench [NAME ...]`: every benchmark, or those named."""
+
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import psycopg
+import typer
+from rich.console import Console
+from support.cluster import running_cluster
+from support.minio import Minio, use_only_test_credentials
+
+from bench import bulk, queries, small
+from bench.harness import Bench
+from pglake.cli.main import parse_settings
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        *(queries.tpch, queries.tpch_minio, queries.tpcds),
+        *(bulk.copy, bulk.insert, bulk.export, bulk.change),
+        *(small.commit, small.history, small.tiny),
+    )
+}
+Name = StrEnum("Name", list(BENCHMARKS))
+
+
+def main(
+    names: Annotated[list[Name] | None, typer.Argument()] = None,
+    scale: Annotated[float, typer.Option(help="The TPC scale factor.")] = 1,
+    check: Annotated[bool, typer.Option(help="Compare query results with heap's.")] = True,
+    peers: Annotated[bool, typer.Option(help="Also time DuckLake and pyiceberg.")] = True,
+    settings: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE")] = None,
+):
+    use_only_test_credentials()
+    with (
+        tempfile.TemporaryDirectory() as store,
+        running_cluster(parse_settings(settings or []), base={}) as cluster,
+    ):
+        bench = Bench(cluster, Minio(Path(store)), scale, check, peers)
+        try:
+            for name in names or BENCHMARKS:
+                try:
+                    BENCHMARKS[name](bench)
+                except (psycopg.Error, AssertionError) as error:
+                    bench.fault(f"{name} stopped: {error}")
+        finally:
+            bench.minio.stop()
+    Console(width=160, markup=False).print(bench.summary(), *bench.faults, sep="\n")
+    raise typer.Exit(bool(bench.faults))
+
+
+typer.run(main)
