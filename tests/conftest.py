@@ -7,8 +7,10 @@ from functools import cache
 import pytest
 from psycopg.sql import Identifier
 from support.cluster import running_cluster
+from support.dbt import Dbt
 from support.minio import Minio, use_only_test_credentials
 from support.readers import assert_pyiceberg_reads_every_table
+from support.spark import shared_spark
 from support.twins import Twins
 
 LOCALES = {"c": "", "icu": "LOCALE_PROVIDER icu ICU_LOCALE 'en-US'"}
@@ -111,3 +113,13 @@ def minio_server(tmp_path_factory):
 def minio(minio_server):
     minio_server.start()
     return minio_server
+
+
+@pytest.fixture(scope="session")
+def spark():
+    return shared_spark()
+
+
+@pytest.fixture
+def dbt(db, tmp_path):
+    return Dbt(tmp_path, db)

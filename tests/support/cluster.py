@@ -65,9 +65,8 @@ class ClusterUnderTest(Cluster):
         return None
 
     def _client(self, program, database, role, arguments, script):
-        path = Path(self.state.pg_ctl).with_name(program).resolve()
         result = subprocess.run(
-            [path, f"--dbname={self.login_url(database, role)}", *arguments],
+            [self.client(program), f"--dbname={self.login_url(database, role)}", *arguments],
             input=script or "",
             capture_output=True,
             encoding="utf-8",
@@ -93,8 +92,8 @@ def cluster_folder():
 
 
 @contextmanager
-def running_cluster(settings=None):
+def running_cluster(settings=None, base=SETTINGS):
     with cluster_folder() as folder:
         cluster = ClusterUnderTest(folder)
-        cluster.up(free_port(), settings=SETTINGS | (settings or {}))
+        cluster.up(free_port(), settings=base | (settings or {}))
         yield cluster

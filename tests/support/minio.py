@@ -9,7 +9,7 @@ import uuid
 import boto3
 
 from pglake.cli.ports import free_port
-from pglake.cli.programs import state_folder
+from support.environments import program
 from support.waiting import wait_until
 
 PORT = free_port()
@@ -40,7 +40,7 @@ class Minio:
     def start(self):
         if self.process:
             return
-        program = shutil.which("minio") or state_folder() / "minio/bin/minio"
+        minio = shutil.which("minio") or program("minio", "minio")
         env = {
             "HOME": str(self.folder),
             "MINIO_ROOT_USER": AWS_VARIABLES["AWS_ACCESS_KEY_ID"],
@@ -50,7 +50,7 @@ class Minio:
             "MINIO_CALLHOME_ENABLE": "off",
         }
         command = [
-            program,
+            minio,
             "server",
             "--quiet",
             self.folder / "data",

@@ -1,9 +1,12 @@
 """Reading our tables with programs that share no code with us."""
 
+from datetime import UTC, datetime
+
 from psycopg import sql
 from pyiceberg.table import StaticTable
 
 from support.minio import AWS_VARIABLES
+from support.spark import shared_spark
 
 S3_PROPERTIES = {
     "s3.endpoint": AWS_VARIABLES["AWS_ENDPOINT_URL"],
@@ -27,6 +30,47 @@ def open_with_pyiceberg(db, table):
 def read_with_pyiceberg(db, table):
     """Returns an Arrow table."""
     return open_with_pyiceberg(db, table).scan().to_arrow()
+
+
+def read_with_spark(db, table):
+    """Returns a dictionary for each row. Spark has no type for a `time` column."""
+    return shared_spark().read(metadata_location(db, table))
+
+
+def assert_readers_agree(db, table, *, spark=True):
+    """Postgres, pyiceberg and Spark see the same rows, value for value."""
+    expected = sorted(text for (text,) in db.execute(f"SELECT (t.*)::text FROM ONLY {table} t"))
+    assert as_postgres_rows(db, table, read_with_pyiceberg(db, table).to_pylist()) == expected
+    if spark:
+        assert as_postgres_rows(db, table, read_with_spark(db, table)) == expected
+
+
+def as_postgres_rows(db, table, rows):
+    """Has Postgres parse another reader's rows as the table's type, and print them its way."""
+    query = f"SELECT literal::{table.replace('%', '%%')}::text FROM unnest(%s::text[]) literal"
+    return sorted(text for (text,) in db.execute(query, [[literal(row) for row in rows]]))
+
+
+def literal(value):
+    match value:
+        case {"months": months, "days": days, "microseconds": microseconds}:
+            return f"{months:+} months {days:+} days {microseconds:+} microseconds"
+        case dict():
+            return "(" + ",".join(member(item, null="") for item in value.values()) + ")"
+        case list():
+            return "{" + ",".join(member(item, null="NULL") for item in value) + "}"
+        case bytes() | bytearray():
+            return "\\x" + value.hex()
+        case datetime():
+            return str(value.replace(tzinfo=value.tzinfo or UTC))
+        case _:
+            return str(value)
+
+
+def member(value, null):
+    if value is None:
+        return null
+    return '"' + literal(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def assert_pyiceberg_reads_every_table(db):
