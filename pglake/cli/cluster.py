@@ -53,6 +53,10 @@ class Cluster:
         login = f"{quote(role, safe='')}:{self.state.password}"
         return f"postgresql://{login}@127.0.0.1:{self.state.port}/{quote(database, safe='')}"
 
+    def client(self, program: str) -> Path:
+        """A program such as psql, of the server's own version."""
+        return Path(self.state.pg_ctl).with_name(program).resolve()
+
     def up(
         self,
         port: int,

@@ -22,9 +22,8 @@ def extension_source() -> Path:
 
 
 def default_pg_config() -> str:
-    fetched = state_folder() / "postgres-18/bin/pg_config"  # by `make install`, without Debian
-    on_path = shutil.which("pg_config")
-    return os.environ.get("PG_CONFIG") or on_path or (str(fetched) if fetched.exists() else "")
+    fetched = state_folder() / "postgres/bin/pg_config"  # by `make install`, where Debian has none
+    return os.environ.get("PG_CONFIG") or (str(fetched) if fetched.exists() else "pg_config")
 
 
 def search_path(programs: Path) -> str:
@@ -49,11 +48,10 @@ class Installation:
 
     @classmethod
     def find(cls, pg_config: str | None = None) -> Self:
-        found = shutil.which(pg_config or default_pg_config())
+        wanted = pg_config or default_pg_config()
+        found = shutil.which(wanted)
         if not found:
-            raise SetupError(
-                f"{pg_config or 'pg_config'} not found: run `make install`, or give --pg-config"
-            )
+            raise SetupError(f"{wanted} not found: run `make install`, or give --pg-config")
         path = Path(found).absolute()
         answers = run(path, "--version", "--bindir", "--pkglibdir", "--sharedir").splitlines()
         installation = cls(path, answers[0], *map(Path, answers[1:]))

@@ -11,8 +11,10 @@ import psycopg
 import typer
 
 from pglake.cli.cluster import LOCATION_SETTING, Cluster
+from pglake.cli.demo import tour
 from pglake.cli.installation import Installation
-from pglake.cli.programs import Account, SetupError
+from pglake.cli.ports import free_port
+from pglake.cli.programs import Account, SetupError, state_folder
 from pglake.cli.runtime import runtime_for
 
 app = typer.Typer(
@@ -84,6 +86,19 @@ def down(folder: Folder) -> None:
         if not cluster.exists():
             raise SetupError(f"there is no cluster in {folder}")
         cluster.stop()
+
+
+@app.command()
+def demo(
+    folder: Annotated[
+        Path | None, typer.Option("--dir", help="The folder for the demo's own cluster.")
+    ] = None,
+) -> None:
+    """Start a cluster, load real data into Iceberg, and show what it does."""
+    with plain_errors():
+        cluster = Cluster(folder or state_folder() / "demo")
+        cluster.up(free_port())
+        tour(cluster)
 
 
 @app.command()

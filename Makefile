@@ -1,0 +1,53 @@
+# Shared by all checkouts, and reachable by the server. The same as state_folder() in pglake/cli.
+ifeq ($(shell id -u),0)
+export STATE := /var/lib/pglake
+else
+export STATE := $(or $(XDG_STATE_HOME),$(HOME)/.local/state)/pglake
+endif
+
+# The system's Python where it will do: the server's account can run it without a copy.
+is_usable = $(shell $(1) -c 'import ensurepip, tomllib; print("$(1)")' 2>/dev/null)
+PYTHON ?= $(or $(call is_usable,/usr/bin/python3),python3)
+BIN := .venv/bin
+TYPED := .build/typed
+
+.PHONY: install demo test lint bench test-programs
+
+install: .venv/installed
+	scripts/provide postgres
+
+demo: install
+	$(BIN)/pglake demo
+
+test: export EXTRA_CFLAGS = -Werror
+test: install lint test-programs
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+	PG_CONFIG=$(STATE)/postgres-18/bin/pg_config $(BIN)/pytest -m core
+
+# These checkers find a package by its folder's name, which for the sidecar is another one.
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	mkdir -p $(TYPED) && ln -sfn ../../sidecar $(TYPED)/pglake_sidecar
+	MYPYPATH=$(TYPED) $(BIN)/mypy -p pglake -p pglake_sidecar
+	PYTHONPATH=$(TYPED):scripts $(BIN)/lint-imports --no-logo
+
+bench: install environment-peers
+	scripts/provide minio
+	$(BIN)/python -m bench $(ARGS)
+
+test-programs: environment-spark environment-dbt environment-peers
+	scripts/provide java
+	scripts/provide minio
+	scripts/provide postgres-18
+
+.venv/installed: pyproject.toml
+	scripts/provide python
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# Programs whose dependencies clash with ours each get their own environment.
+environment-%: .venv/installed
+	test -x $(STATE)/$*/bin/pip || $(BIN)/python -m venv $(STATE)/$*
+	$(STATE)/$*/bin/pip install --quiet --requirement tests/requirements/$*.txt
