@@ -13,11 +13,11 @@ struct Deletion
 	uint8		rows[BLOCK_ROWS / 8];
 };
 
-typedef struct Block
+typedef struct RowBlock
 {
 	BlockNumber number;
 	Deletion   *latest;
-} Block;
+} RowBlock;
 
 static Run *
 run_of(Pending *pending, Deletion *deletion)
@@ -33,7 +33,7 @@ deleting_command(Pending *pending, int64 row)
 {
 	BlockNumber number = row / BLOCK_ROWS;
 	int			offset = row % BLOCK_ROWS;
-	Block	   *block = pending->deleted ? hash_search(pending->deleted, &number, HASH_FIND, NULL) : NULL;
+	RowBlock	   *block = pending->deleted ? hash_search(pending->deleted, &number, HASH_FIND, NULL) : NULL;
 
 	while (block && block->latest && !run_of(pending, block->latest))
 		block->latest = block->latest->earlier;
@@ -48,14 +48,14 @@ delete_row(Pending *pending, int64 row, CommandId command)
 {
 	BlockNumber number = row / BLOCK_ROWS;
 	int			offset = row % BLOCK_ROWS;
-	HASHCTL		options = {.keysize = sizeof(number), .entrysize = sizeof(Block), .hcxt = pending_memory()};
+	HASHCTL		options = {.keysize = sizeof(number), .entrysize = sizeof(RowBlock), .hcxt = pending_memory()};
 	bool		found;
 
 	stage_delete(pending, row, command);
 	if (!pending->deleted)
 		pending->deleted = hash_create("pglake deleted rows", 16, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 
-	Block	   *block = hash_search(pending->deleted, &number, HASH_ENTER, &found);
+	RowBlock	   *block = hash_search(pending->deleted, &number, HASH_ENTER, &found);
 	int			run = pending->deletes.run_count - 1;
 
 	if (!found)

@@ -14,13 +14,13 @@
 #define TAIL_BYTES (4 << 20)
 #define OFFSET_MASK ((1 << ROW_OFFSET_BITS) - 1)
 
-typedef struct Block
+typedef struct RowBlock
 {
 	BlockNumber number;
 	int			count;
 	uint8		present[(OFFSET_MASK + 1) / 8];
 	uint64	   *entries;		/* the position in the log, above the row's offset */
-} Block;
+} RowBlock;
 
 typedef struct KeptRows
 {
@@ -37,7 +37,7 @@ kept_rows(Pending *pending)
 		return pending->kept;
 
 	MemoryContext outer = MemoryContextSwitchTo(pending_memory());
-	HASHCTL		options = {.keysize = sizeof(BlockNumber), .entrysize = sizeof(Block), .hcxt = CurrentMemoryContext};
+	HASHCTL		options = {.keysize = sizeof(BlockNumber), .entrysize = sizeof(RowBlock), .hcxt = CurrentMemoryContext};
 	KeptRows   *kept = palloc0(sizeof(KeptRows));
 
 	kept->blocks = hash_create("pglake kept rows", 16, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
@@ -72,7 +72,7 @@ read_log(KeptRows *kept, int64 position, void *into, int length)
 }
 
 static uint64 *
-find_entry(Block *block, int offset)
+find_entry(RowBlock *block, int offset)
 {
 	if (!block || !(block->present[offset / 8] >> offset % 8 & 1))
 		return NULL;
@@ -85,7 +85,7 @@ find_entry(Block *block, int offset)
 }
 
 static uint64 *
-add_entry(Block *block, int offset)
+add_entry(RowBlock *block, int offset)
 {
 	/* The capacity is the next power of two. */
 	if (block->count == 0)
@@ -118,10 +118,10 @@ keep_row(Relation relation, TupleTableSlot *slot)
 		heap_freetuple(tuple);
 	heap_freetuple(copy);
 
-	Block	   *block = hash_search(kept->blocks, &number, HASH_ENTER, &found);
+	RowBlock	   *block = hash_search(kept->blocks, &number, HASH_ENTER, &found);
 
 	if (!found)
-		*block = (Block) {number};
+		*block = (RowBlock) {number};
 
 	uint64	   *entry = find_entry(block, offset);
 
