@@ -24,5 +24,7 @@ $(OBJS): $(wildcard $(here)hooks/*.h) | hooks/xlocale.h
 hooks/xlocale.h:
 	mkdir -p hooks && touch $@
 
-pglake--0.1.sql: $(sort $(wildcard $(here)objects/*.sql))
-	cat $^ > $@
+# Depending on the folders too notices a file that was removed.
+$(shlib): $(here)hooks
+pglake--0.1.sql: $(sort $(wildcard $(here)objects/*.sql)) $(here)objects
+	cat $(filter %.sql,$^) > $@
