@@ -10,9 +10,10 @@ from pglake_sidecar.remote_files import storage_failure
 
 from pglake.errors import LakeError, SqlState
 
-#: How the Parquet reader's complaints start, which DuckDB files under bad input.
+#: How complaints about a file start, which DuckDB counts as bad input or as no kind at all.
 _DAMAGE = re.compile(
-    r"No magic bytes|File '.*' too small|Footer length|Failed to read|TProtocol|\w+ [Dd]ecompression"
+    r"No magic bytes|File '.*' too small|Footer length|Failed to read|TProtocol"
+    r"|\w+ [Dd]ecompression|Corrupt database file"
 )
 _DATA_ERRORS = ("Conversion", "Invalid Input", "Out of Range", "Divide by Zero", "Decimal")
 _REJECTIONS = ("Parser", "Syntax", "Binder", "Catalog", "Not implemented", "Mismatch Type")
@@ -66,7 +67,7 @@ def _as_lake_error(error: Exception) -> LakeError:
         )
     if reason.startswith("Arrow Appender"):
         return TooWide(SqlState.PROGRAM_LIMIT_EXCEEDED, "the rows of the result are too large")
-    if kind in ("IO", "Serialization", "Invalid") or _DAMAGE.match(reason):
+    if kind in ("IO", "Serialization", "Invalid") or _DAMAGE.match(reason or text):
         state = SqlState.IO_ERROR if kind == "IO" else SqlState.DATA_CORRUPTED
         return ReadError(state, "could not read a data file", detail=reason or text)
     if kind in _DATA_ERRORS:

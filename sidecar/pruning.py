@@ -148,7 +148,12 @@ def _project(test: ColumnTest, transform: str, iceberg_type: str) -> ColumnTest 
     name, width = transforms.parse(transform)
     if name not in ("identity", "bucket", "truncate", *transforms.TIME_UNITS):
         return None
-    apply: Any = partial(transforms.apply, transform, iceberg_type)
+
+    def apply(value: Value) -> Any:
+        if name in transforms.TIME_UNITS and abs(int(value)) >= 1 << 62:
+            raise OverflowError  # numpy takes the least int64, -infinity, for "not a time"
+        return transforms.apply(transform, iceberg_type, value)
+
     match test:
         case _ if name == "identity":
             return test

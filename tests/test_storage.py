@@ -1,0 +1,97 @@
+"""The same behaviour from a local folder and from S3."""
+
+import random
+
+import pytest
+
+from pglake.errors import LakeError, SqlState
+from pglake.storage import Storage
+
+
+@pytest.fixture(params=["file", "s3"])
+def location(request, tmp_path):
+    return f"file://{tmp_path}" if request.param == "file" else request.getfixturevalue("minio").location()
+
+
+def test_bytes_go_in_and_come_out(location):
+    storage, url = Storage(), f"{location}/a/b/c"
+    storage.put(url, b"old")
+    storage.put(url, b"0123456789")
+    assert (storage.get(url), storage.get_range(url, 2, 5)) == (b"0123456789", b"234")
+    assert storage.size(url) == 10
+    storage.delete([url, f"{location}/never"])
+    with pytest.raises(LakeError) as raised:
+        storage.get(url)
+    assert raised.value.sqlstate == SqlState.UNDEFINED_FILE
+
+
+def test_a_large_file_is_uploaded(location, tmp_path):
+    content = random.Random(0).randbytes(1 << 20) * 17
+    (tmp_path / "source").write_bytes(content)
+    Storage().upload(f"{location}/large", tmp_path / "source")
+    assert Storage().get(f"{location}/large") == content
+
+
+def test_a_listing_stays_within_its_folder(location):
+    storage = Storage()
+    for name in ("t/1", "t/deep/2", "t2/3"):
+        storage.put(f"{location}/{name}", b"xy")
+    listed = sorted(entry[:2] for entry in storage.list(f"{location}/t"))
+    assert listed == [(f"{location}/t/1", 2), (f"{location}/t/deep/2", 2)]
+    assert list(storage.list(f"{location}/none")) == []
+
+
+def test_odd_names_are_taken_literally(minio, tmp_path):
+    storage, bucket = Storage(), minio.location()
+    names = sorted(["a b", "a%20b", "a%2Fb=c/d", "100%", "a+b", "é😀", "a#b?c", "[*]{~}^|", "a'&<"])
+    for location in (bucket, f"file://{tmp_path}"):
+        urls = [f"{location}/{name}" for name in names]
+        for url in urls:
+            storage.put(url, url.encode())
+        assert [storage.get(url).decode() for url in urls] == urls
+        assert sorted(entry.url for entry in storage.list(location)) == urls
+    assert sorted(minio.urls(bucket)) == [f"{bucket}/{name}" for name in names]
+    assert all((tmp_path / name).exists() for name in names)
+    storage.delete(minio.urls(bucket))
+    assert minio.urls(bucket) == []
+
+
+@pytest.mark.parametrize("url", ["relative/path", "file://host/path", "ftp://x/y", "s3:///key"])
+def test_an_unsupported_url_is_refused(url):
+    with pytest.raises(LakeError, match="not a supported location"):
+        Storage().get(url)
+
+
+def test_a_missing_bucket_is_named(minio):
+    with pytest.raises(LakeError, match="the bucket does not exist"):
+        Storage().put("s3://no-such-bucket/key", b"")
+
+
+def test_wrong_credentials_are_not_repeated(minio, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrongsecret")
+    for action in (Storage().get, lambda url: list(Storage().list(url))):
+        with pytest.raises(LakeError, match="denied access") as raised:
+            action(f"{minio.location()}/key")
+        assert "wrongsecret" not in str(vars(raised.value))
+        assert "testkey" not in str(vars(raised.value))
+
+
+def test_credentials_come_from_a_profile(minio, monkeypatch, tmp_path):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("BOTO_CONFIG", str(tmp_path / "boto"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    url = f"{minio.location()}/key"
+    with pytest.raises(LakeError, match="no credentials"):
+        Storage().put(url, b"x")
+    profile = "[default]\naws_access_key_id=testkey\naws_secret_access_key=testsecret\n"
+    (tmp_path / "credentials").write_text(profile)
+    Storage().put(url, b"x")
+    assert minio.urls(url) == [url]
+
+
+def test_a_store_that_is_down_says_so(minio):
+    minio.stop()
+    with pytest.raises(LakeError, match="the object store cannot be reached"):
+        Storage().put(f"{minio.location()}/key", b"")
