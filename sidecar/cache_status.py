@@ -1,4 +1,4 @@
-"""What the two tiers of the cache hold."""
+"""What the two tiers of the cache hold: the rows of lake_engine.cache_status."""
 
 from pglake_sidecar.server import Conversation, handler
 
@@ -6,16 +6,11 @@ from pglake.protocol import Request
 
 
 @handler("cache_status")
-def cache_status(request: Request, talk: Conversation) -> list[dict[str, object]]:
+def cache_status(request: Request, talk: Conversation) -> list[tuple[str, int, int, float | None]]:
     files, native = talk.services.cache, talk.services.native
     if request["wait"]:
         native.builder.wait(talk)
     return [
-        {"tier": "parquet", "files": len(files), "bytes": files.used, "build_seconds": None},
-        {
-            "tier": "native",
-            "files": len(native),
-            "bytes": native.used,
-            "build_seconds": native.builder.seconds,
-        },
+        ("parquet", len(files), files.used, None),
+        ("native", len(native), native.used, native.builder.seconds),
     ]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
+from pglake_sidecar import batches
 
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Frame, Request
@@ -51,8 +52,6 @@ class Conversation:
 
     def send_batch(self, batch: pa.RecordBatch) -> None:
         """Blocks while the backend is behind."""
-        from pglake_sidecar import batches
-
         self.send(Frame.BATCH, *batches.encode(batch))
 
     def on_cancel(self, action: Callable[[], object]) -> Callable[[], None]:

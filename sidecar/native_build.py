@@ -67,7 +67,7 @@ def _run(script: str, drafts: Path, services: "Services") -> None:
     memory = max(services.settings.memory_limit // 4, _THREAD_MEMORY)
     threads = min(services.settings.threads, memory // _THREAD_MEMORY)
     job = {"script": script, "spill": str(drafts / "spill"), "memory": memory, "threads": threads}
-    command = [sys.executable, "-m", "pglake_sidecar.native_process"]
+    command = [sys.executable, "-P", "-m", "pglake_sidecar.native_process"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdin and process.stderr
         process.stdin.write(json.dumps(job).encode() + b"\n")

@@ -1,21 +1,37 @@
 """The access method's own scan: a table's rows as they are stored."""
 
+import numpy as np
 from pglake_sidecar.engine import Query
+from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.scans import ROW_ID, Scan
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.tables import TableState
 
 from pglake.protocol import Request
+
+_SAMPLED_BYTES = 1 << 30
+_SAMPLED_FILES = 1000
+
+
+def _some_files(state: TableState) -> TableState:
+    """The table with as many of its files, drawn at random, as a sample can afford to read."""
+    files = state.files
+    order = np.random.default_rng().permutation(len(files.data))[:_SAMPLED_FILES]
+    sizes = files.sizes[order]
+    data = [files.data[index] for index in order[np.cumsum(sizes) - sizes < _SAMPLED_BYTES]]
+    deletes = [delete for file in data for delete in files.deletes.get(file["path"], ())]
+    return TableState(state.definition, FileSet(data + deletes), state.pending)
 
 
 @handler("rows")
 def rows(request: Request, talk: Conversation) -> None:
-    state, attnums = talk.services.tables.resolve(request["table"], talk), request["attnums"]
+    state, sample = talk.services.tables.resolve(request["table"], talk), ""
+    if "sample" in request:
+        state = _some_files(state)
+        percent = min(100 * request["sample"] / max(state.live_rows, 1), 100)
+        sample = f"USING SAMPLE {percent:f}% (bernoulli)"
+    attnums = request["attnums"]
     columns = ", ".join("row_id" if attnum == ROW_ID else f"c{attnum}" for attnum in attnums)
     scan = Scan(state, attnums, row=request.get("row"))
-    query = Query(lambda relations: f"SELECT {columns or 'true'} FROM {relations[0]}", [scan])
-    if attnums:
-        talk.services.engine.send(query, talk)
-        return
-    with talk.services.engine.batches(query, talk) as reader:
-        for batch in reader:
-            talk.send_batch(batch.select([]))
+    query = Query(lambda relations: f"SELECT {columns} FROM {relations[0]} {sample}", [scan])
+    talk.services.engine.send(query, talk)

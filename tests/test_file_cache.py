@@ -101,5 +101,7 @@ def test_damage_costs_time_only(lake, damage, restart):
     if restart:
         lake.restart()
     read(lake, files)
-    assert [path.read_bytes() for path in cached(lake)] == [lake.services.storage.get(files[0]["path"])]
+    assert [path.read_bytes() for path in cached(lake)] == [
+        lake.services.storage.get(files[0]["path"])
+    ]
     assert lake.services.cache.used == files[0]["size"]

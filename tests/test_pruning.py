@@ -6,12 +6,12 @@ import random
 import sys
 
 import pytest
+from pglake_sidecar.file_sets import FileSet
+from pglake_sidecar.pruning import matching_files
 from support.lake_files import field
 
 from pglake.iceberg import transforms, values
 from pglake.predicates import And, Compare, In, IsNull, NotNull, Or, StartsWith
-from pglake_sidecar.file_sets import FileSet
-from pglake_sidecar.pruning import matching_files
 
 HOUR = 3_600_000_000
 TOP = chr(sys.maxunicode)
@@ -114,7 +114,9 @@ def test_no_file_with_a_matching_row_is_skipped(iceberg_type):
         files = files.changed(added, [file["path"] for file in files.data if rng.random() < 0.1])
         for _ in range(30):
             predicate = random_predicate(rng, iceberg_type)
-            for file, kept in zip(files.data, matching_files(files, fields, predicate, {}), strict=True):
+            for file, kept in zip(
+                files.data, matching_files(files, fields, predicate, {}), strict=True
+            ):
                 assert kept or not any(accepts(predicate, row) for row in rows[file["path"]])
                 skipped += not kept
     assert skipped > 1000

@@ -10,7 +10,11 @@ from pglake.storage import Storage
 
 @pytest.fixture(params=["file", "s3"])
 def location(request, tmp_path):
-    return f"file://{tmp_path}" if request.param == "file" else request.getfixturevalue("minio").location()
+    return (
+        f"file://{tmp_path}"
+        if request.param == "file"
+        else request.getfixturevalue("minio").location()
+    )
 
 
 def test_bytes_go_in_and_come_out(location):

@@ -15,6 +15,7 @@ MODULES = [
     "catalog",
     "commit",
     "ddl",
+    "caches",
 ]
 
 
