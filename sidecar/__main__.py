@@ -1,5 +1,6 @@
 """Starts the sidecar, in the data directory of the cluster that it serves."""
 
+import gc
 import importlib
 import logging
 import os
@@ -36,6 +37,8 @@ def main() -> None:
     for module in HANDLER_MODULES + LAZY_MODULES:
         importlib.import_module(module)
     services = Services(FOLDER)
+    # The collector need not walk through the libraries again and again.
+    gc.freeze()
     server = Server(services)
     listener = server.listen(FOLDER / "socket")
     threading.Thread(target=server.serve, args=(listener,), daemon=True).start()

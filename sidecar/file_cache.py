@@ -6,11 +6,13 @@ each run of the sidecar, and again whenever its size or modification time change
 
 import hashlib
 import logging
+import math
 import os
 import secrets
 import shutil
 import threading
-from collections import OrderedDict
+import time
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -22,7 +24,8 @@ from pglake_sidecar.integrity import Stamp, checksum_of, stamp_of
 from pglake.errors import LakeError, SqlState
 from pglake.storage import Storage, local_path
 
-_CHUNK = 8 << 20
+_CHUNK = 4 << 20
+_CHUNKS_AHEAD = 4
 _DOWNLOADS = 8
 _log = logging.getLogger(__name__)
 
@@ -43,6 +46,16 @@ def _key(url: str) -> str:
     return hashlib.sha256(url.encode()).hexdigest()[:32]
 
 
+def _finishes(work: Future[None], deadline: float, check_cancelled: Callable[[], None]) -> bool:
+    while not work.done():
+        if time.monotonic() > deadline:
+            return False
+        wait([work], timeout=0.1)
+        check_cancelled()
+    work.result()
+    return True
+
+
 class FileCache:
     def __init__(self, folder: Path, storage: Storage, limit: int) -> None:
         self._folder = folder.absolute()
@@ -52,6 +65,7 @@ class FileCache:
         self._lock = threading.Lock()
         self._copies: OrderedDict[str, _Copy] = OrderedDict()
         self._downloads = ThreadPoolExecutor(_DOWNLOADS, "download")
+        self._ranges = ThreadPoolExecutor(2 * _DOWNLOADS, "range")
         self.used = 0
         shutil.rmtree(self._drafts, ignore_errors=True)
         self._drafts.mkdir(parents=True, exist_ok=True)
@@ -102,19 +116,23 @@ class FileCache:
 
     @contextmanager
     def pinned(
-        self, files: Sequence[tuple[str, int]], check_cancelled: Callable[[], None]
+        self,
+        files: Sequence[tuple[str, int]],
+        check_cancelled: Callable[[], None],
+        patience: float = math.inf,
     ) -> Iterator[list[str | None]]:
-        """For each URL and size, a local path that stays valid, or None if there is no room."""
+        """For each URL and size, a local path that stays valid.
+
+        None stands for a file that has no room, or is still on its way after `patience` seconds.
+        """
         paths = [local_path(url) for url, _ in files]
         remote = {index: file for index, file in enumerate(files) if paths[index] is None}
         copies = self._pin(remote) if remote else {}
+        deadline = time.monotonic() + patience
         try:
             for index, copy in copies.items():
-                if filling := copy.filling:
-                    while not wait([filling], timeout=0.1).done:
-                        check_cancelled()
-                    filling.result()
-                paths[index] = copy.path
+                if copy.filling is None or _finishes(copy.filling, deadline, check_cancelled):
+                    paths[index] = copy.path
             yield paths
         finally:
             if copies:
@@ -177,8 +195,8 @@ class FileCache:
         draft = self.temp_path()
         try:
             with draft.open("wb") as file:
-                for start in range(0, size, _CHUNK):
-                    file.write(self._storage.get_range(url, start, min(start + _CHUNK, size)))
+                for chunk in self._chunks(url, size):
+                    file.write(chunk)
                 if file.tell() != size:
                     raise LakeError(SqlState.DATA_CORRUPTED, f'data file "{url}" is cut short')
             checksum = checksum_of(draft)
@@ -189,6 +207,17 @@ class FileCache:
                     self._install(copy, draft, checksum)
         finally:
             draft.unlink(missing_ok=True)
+
+    def _chunks(self, url: str, size: int) -> Iterator[bytes]:
+        """Several at a time, since one connection to an object store is slow."""
+        ahead: deque[Future[bytes]] = deque()
+        for start in range(0, size, _CHUNK):
+            end = min(start + _CHUNK, size)
+            ahead.append(self._ranges.submit(self._storage.get_range, url, start, end))
+            if len(ahead) == _CHUNKS_AHEAD:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
 
     def _install(self, copy: _Copy, draft: Path, checksum: str) -> None:
         path = draft.replace(self._folder / f"{copy.key}-{checksum}.parquet")

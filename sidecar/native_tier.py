@@ -110,6 +110,9 @@ class NativeTier:
                     copy.remove()
             self._share()
 
+    def forget(self, urls: set[str]) -> None:
+        self.discard(copy for copy in self._all() if not urls.isdisjoint(copy.contents["files"]))
+
     def make_room(self, size: int, idle_seconds: float = _IDLE_SECONDS) -> bool:
         """Evicts nothing unless that makes the room."""
         with self._lock:

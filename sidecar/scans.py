@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 ROW_ID = -1
 #: Up to this many deleted ids are cheaper to compare one by one than to look up.
 _FEW_IDS = 4
+#: Seconds after which a query stops waiting for downloads, and reads only the ranges it needs.
+_PATIENCE = 2
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Sources:
     def paths(self, files: list[DataFile]) -> list[str]:
         wanted = [(file["path"], file["size"]) for file in files]
         self.urls += [url for url, _ in wanted]
-        pinned = self.talk.services.cache.pinned(wanted, self.talk.check_cancelled)
+        pinned = self.talk.services.cache.pinned(wanted, self.talk.check_cancelled, _PATIENCE)
         paths = self.held.enter_context(pinned)
         return [path or remote_path(*file) for path, file in zip(paths, wanted, strict=True)]
 

@@ -1,5 +1,6 @@
 """The long-lived parts of the sidecar, which every handler reaches as `talk.services`."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from pglake_sidecar.deletes import Deletes
@@ -23,6 +24,12 @@ class Services:
         self.deletes = Deletes(self)
         self.native = NativeTier(folder / "native", self)
         self.native.builder.start()
+
+    def forget(self, urls: Iterable[str]) -> None:
+        """Leave nothing in either cache of files that have been deleted."""
+        deleted = set(urls)
+        self.cache.forget(deleted)
+        self.native.forget(deleted)
 
     def reload(self) -> None:
         self.settings = read_settings(self.folder)

@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from pglake_sidecar import scans
+from pglake_sidecar.file_cache import FileCache
 from support.lake_files import LakeFiles, field, state
+from support.waiting import wait_until
 
 from pglake.errors import LakeError, SqlState
 
@@ -73,6 +77,17 @@ def test_a_failed_ranged_read_keeps_its_error(lake):
     lake.services.storage.delete([files[0]["path"]])
     with pytest.raises(LakeError, match=f"{files[0]['path']}.*no such object"):
         read(lake, files)
+
+
+def test_a_query_does_not_wait_for_a_slow_download(lake, monkeypatch):
+    files = write(lake)
+    lake.services.forget(file["path"] for file in files)
+    answered, download = threading.Event(), FileCache._download
+    monkeypatch.setattr(FileCache, "_download", lambda *args: answered.wait() and download(*args))
+    monkeypatch.setattr(scans, "_PATIENCE", 0.1)
+    read(lake, files)
+    answered.set()
+    wait_until(lambda: cached(lake))
 
 
 def test_a_file_in_use_is_not_evicted(lake):

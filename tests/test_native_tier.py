@@ -98,6 +98,11 @@ def test_damage_costs_time_only(lake, table, damage, restart):
     assert copies(lake) == []
 
 
+def test_a_copy_goes_when_its_file_is_deleted(lake, table):
+    lake.services.forget([table.files.data[0]["path"]])
+    assert copies(lake) == []
+
+
 def test_copies_keep_to_the_size_limit(lake, table):
     lake.configure(cache_mb=0)
     assert copies(lake) == []
