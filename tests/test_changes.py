@@ -140,7 +140,7 @@ def test_rows_fetched_again_in_any_order_from_disk(twins):
 
 @pytest.mark.core
 def test_row_security(twins, connect):
-    twins.lake.execute("CREATE ROLE tenant; GRANT USAGE ON SCHEMA lake, heap TO tenant")
+    twins.lake.execute("CREATE ROLE tenant; GRANT USAGE ON SCHEMA iceberg, heap TO tenant")
     twins.same_as_heap(
         """CREATE TABLE t AS SELECT i AS id, i % 2 AS tenant FROM generate_series(1, 20) i;
            ALTER TABLE t ENABLE ROW LEVEL SECURITY;

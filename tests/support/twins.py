@@ -38,12 +38,12 @@ def outcome(connection, statement, params=None, *, ordered=False):
 class Twins:
     """Two connections to one database, where the same names mean Iceberg or heap tables.
 
-    Tables go to the schemas "lake" and "heap". Make shared types, and tables that are heap on
+    Tables go to the schemas "iceberg" and "heap". Make shared types, and tables that are heap on
     both sides, in "public".
     """
 
     def __init__(self, connect):
-        self.lake = self._side(connect(), "lake", "iceberg")
+        self.lake = self._side(connect(), "iceberg", "iceberg")
         self.heap = self._side(connect(), "heap", "heap")
 
     @staticmethod
