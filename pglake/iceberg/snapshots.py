@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.manifests import DATA
-from pglake.iceberg.metadata import by_id, current_snapshot, now_ms
+from pglake.iceberg.metadata import MAIN, by_id, current_snapshot, now_ms
 from pglake.iceberg.schemas import Json
 
 #: What a summary counts, and its word for those that go.
@@ -100,3 +100,9 @@ def snapshot_at(metadata: Json, moment_ms: int) -> Json:
             hint='Snapshots expire after "max_snapshot_age". Tag one to keep it.',
         )
     return by_id(metadata["snapshots"], "snapshot-id", earlier[-1]["snapshot-id"])
+
+
+def move_main(metadata: Json, snapshot_id: int) -> Json:
+    """The update that makes a snapshot current, keeping the branch's own retention rules."""
+    update = {"action": "set-snapshot-ref", "ref-name": MAIN, "snapshot-id": snapshot_id}
+    return {"type": "branch", **metadata["refs"].get(MAIN, {}), **update}

@@ -1,0 +1,109 @@
+"""Orders rows by partition and then by the table's sort order. DuckDB spills what does not fit."""
+
+from collections.abc import Generator, Iterable, Iterator
+from itertools import chain, islice, pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pglake.iceberg import columns, transforms
+from pglake.protocol import Definition, PartitionValue
+from pglake_sidecar.engine import Query
+from pglake_sidecar.server import Conversation
+
+Run = tuple[list[PartitionValue], pa.RecordBatch]
+
+
+def _bare(type_: pa.DataType) -> pa.DataType:
+    """The same memory layout, as a type that passes through DuckDB unchanged."""
+    if isinstance(type_, pa.BaseExtensionType):
+        return type_.storage_type
+    if pa.types.is_struct(type_):
+        return pa.struct([(f"f{i}", _bare(member.type)) for i, member in enumerate(type_)])
+    if pa.types.is_list(type_):
+        return pa.list_(_bare(type_.value_type))
+    if pa.types.is_temporal(type_) or pa.types.is_floating(type_):
+        return pa.int32() if type_.bit_width == 32 else pa.int64()
+    return type_
+
+
+class Clustering:
+    """While it is being sorted, a batch is its partition keys, its sort keys and its columns."""
+
+    def __init__(self, definition: Definition, schema: pa.Schema) -> None:
+        self._definition, self._schema = definition, schema
+        self._index = {field["id"]: i for i, field in enumerate(definition["fields"])}
+        self._types = {field["id"]: field["type"] for field in definition["fields"]}
+        self._directions = ["ASC"] * len(definition["partition"]) + [
+            f"{'DESC' if key['descending'] else 'ASC'} NULLS {'FIRST' if key['nulls_first'] else 'LAST'}"
+            for key in definition["sort"]
+        ]
+
+    def runs(self, batches: Iterable[pa.RecordBatch], talk: Conversation) -> Generator[Run, None, None]:
+        """Rows of one partition each. Those of the same partition follow one another."""
+        if not self._directions:
+            yield from (([], batch) for batch in batches)
+            return
+        keyed = map(self._with_keys, batches)
+        head = list(islice(keyed, 2))
+        is_trivial = len(head) < 2 and sum(batch.num_rows for batch in head) < 2
+        for batch in head if is_trivial else self._sorted(head[0].schema, chain(head, keyed), talk):
+            yield from self._split(batch)
+
+    def _with_keys(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        arrays = []
+        for field in self._definition["partition"]:
+            source = batch.column(self._index[field["source"]])
+            key = columns.apply(field["transform"], self._types[field["source"]], source)
+            arrays.append(key.view(_bare(key.type)))  # as bits, -0 and 0 are two partitions
+        for order in self._definition["sort"]:
+            arrays.append(columns.plain(batch.column(self._index[order["source"]])))
+        arrays += [column.view(_bare(column.type)) for column in batch.columns]
+        return pa.RecordBatch.from_arrays(arrays, [f"c{i}" for i in range(len(arrays))])
+
+    def _sorted(
+        self, schema: pa.Schema, batches: Iterator[pa.RecordBatch], talk: Conversation
+    ) -> Iterator[pa.RecordBatch]:
+        failures: list[Exception] = []
+
+        def source() -> Iterator[pa.RecordBatch]:
+            # DuckDB would keep only the text of an error.
+            try:
+                yield from batches
+            except Exception as error:
+                failures.append(error)
+
+        order = ", ".join(f"c{i} {direction}" for i, direction in enumerate(self._directions))
+        inputs = {"unsorted": pa.RecordBatchReader.from_batches(schema, source())}
+        query = Query(lambda _: f"SELECT * FROM unsorted ORDER BY {order}", [], inputs=inputs)
+        with talk.services.engine.batches(query, talk) as reader:
+            for batch in reader:
+                if failures:
+                    break
+                yield batch.cast(schema)
+        if failures:
+            raise failures[0]
+
+    def _split(self, batch: pa.RecordBatch) -> Iterator[Run]:
+        if not batch.num_rows:
+            return
+        stored = zip(batch.columns[len(self._directions) :], self._schema, strict=True)
+        arrays = [column.view(field.type) for column, field in stored]
+        rows = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
+        is_change = np.zeros(batch.num_rows - 1, np.bool_)
+        for key in batch.columns[: len(self._definition["partition"])]:
+            before, after = key[:-1], key[1:]
+            differs = pc.coalesce(pc.not_equal(before, after), pc.xor(before.is_null(), after.is_null()))
+            is_change |= differs.to_numpy(zero_copy_only=False)
+        for start, end in pairwise([0, *(np.flatnonzero(is_change) + 1).tolist(), batch.num_rows]):
+            yield self._partition_of(rows[start : start + 1]), rows[start:end]
+
+    def _partition_of(self, row: pa.RecordBatch) -> list[PartitionValue]:
+        partition = []
+        for field in self._definition["partition"]:
+            source, transform = field["source"], field["transform"]
+            (bound,) = columns.bounds_of(row.column(self._index[source]))
+            value = transforms.apply(transform, self._types[source], bound)
+            partition.append(PartitionValue(source=source, transform=transform, value=value))
+        return partition

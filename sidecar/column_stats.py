@@ -1,0 +1,112 @@
+"""What a data file's columns hold: mostly from its Parquet footer, the rest counted on the way."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from pglake.iceberg import values
+from pglake.iceberg.schemas import family
+from pglake.protocol import ColumnStats, Field
+
+Columns = dict[str, ColumnStats]
+
+
+def _leaves(fields: list[Field], repeated: bool = False) -> Iterator[Field | None]:
+    """In the order of Parquet's columns. None for those in a list, whose counts are not rows."""
+    for field in fields:
+        if field["children"]:
+            yield from _leaves(field["children"], repeated or field["type"] == "list")
+        else:
+            yield None if repeated else field
+
+
+class StatsCollector:
+    def __init__(self, fields: list[Field]) -> None:
+        self._fields = fields
+        self._nans: dict[int, int] = {}
+        self._digits: dict[int, list[int]] = {}
+        self._not_finite: set[int] = set()
+
+    def add(self, table: pa.Table) -> None:
+        self._add(self._fields, table.columns)
+
+    def _add(self, fields: list[Field], columns: list[pa.ChunkedArray]) -> None:
+        for field, column in zip(fields, columns, strict=True):
+            if field["type"] == "struct":
+                self._add(field["children"], column.flatten())
+            elif field["type"] in ("float", "double"):
+                nans = pc.sum(pc.is_nan(column), min_count=0).as_py()
+                self._nans[field["id"]] = self._nans.get(field["id"], 0) + nans
+            elif field["kind"] == "numeric_text" and column.null_count < len(column):
+                self._count_digits(field["id"], column)
+
+    def _count_digits(self, field_id: int, column: pa.ChunkedArray) -> None:
+        if pc.any(pc.or_(pc.ends_with(column, "NaN"), pc.ends_with(column, "Infinity"))).as_py():
+            self._not_finite.add(field_id)
+        length, point = pc.binary_length(column), pc.find_substring(column, ".")
+        has_point = pc.greater_equal(point, 0)
+        signs = pc.starts_with(column, "-").cast(pa.int32())
+        before = pc.max(pc.subtract(pc.if_else(has_point, point, length), signs)).as_py()
+        after = pc.min_max(pc.if_else(has_point, pc.subtract(length, pc.add(point, 1)), 0))
+        least, most = after["min"].as_py(), after["max"].as_py()
+        known = self._digits.get(field_id, [before, least, most])
+        self._digits[field_id] = [max(known[0], before), min(known[1], least), max(known[2], most)]
+
+    def finish(self, footer: pq.FileMetaData) -> Columns:
+        groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+        columns = {}
+        for index, field in enumerate(_leaves(self._fields)):
+            if field is None:
+                continue
+            stats = _combine(field["type"], [group.column(index).statistics for group in groups])
+            if field["id"] in self._nans:
+                stats["nans"] = self._nans[field["id"]]
+            if field["id"] in self._digits and field["id"] not in self._not_finite:
+                stats["digits"] = self._digits[field["id"]]
+            columns[str(field["id"])] = stats
+        return columns
+
+
+def _combine(iceberg_type: str, chunks: list[pq.Statistics | None]) -> ColumnStats:
+    known = [chunk for chunk in chunks if chunk is not None and chunk.has_null_count]
+    if len(known) < len(chunks):
+        return {}
+    stats = ColumnStats(nulls=sum(chunk.null_count for chunk in known))
+    bounded = [chunk for chunk in known if chunk.has_min_max]
+    # Floats lack bounds where all are NaN, and strings where one is too long for the footer.
+    is_float = iceberg_type in ("float", "double")
+    if not bounded or (not is_float and any(c.num_values and not c.has_min_max for c in known)):
+        return stats
+    lower = min(_bound(iceberg_type, chunk.min_raw) for chunk in bounded)
+    upper = max(_bound(iceberg_type, chunk.max_raw) for chunk in bounded)
+    if not is_float or math.isfinite(lower):
+        stats["lower"] = lower
+    if not is_float or math.isfinite(upper):
+        stats["upper"] = upper
+    return stats
+
+
+def _bound(iceberg_type: str, raw: Any) -> Any:
+    return values.from_bytes(iceberg_type, raw) if isinstance(raw, bytes) else raw
+
+
+def in_mode(columns: Columns, fields: list[Field], mode: str) -> Columns:
+    """As much as `column_stats_mode` lets a table tell. Digit counts stay in Postgres."""
+    if mode == "full":
+        return columns
+    if mode == "none":
+        return {i: ColumnStats(digits=s["digits"]) for i, s in columns.items() if "digits" in s}
+    width = int(mode.removeprefix("truncate(").removesuffix(")"))
+    shortened = dict(columns)
+    for field in filter(None, _leaves(fields)):
+        key, type_ = str(field["id"]), family(field["type"])
+        if type_ in ("string", "binary") and "lower" in columns[key]:
+            stats = shortened[key] = columns[key].copy()
+            stats["lower"] = values.shorten_lower(type_, str(stats["lower"]), width)
+            if (upper := values.shorten_upper(type_, str(stats.pop("upper")), width)) is not None:
+                stats["upper"] = upper
+    return shortened

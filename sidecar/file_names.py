@@ -1,0 +1,43 @@
+"""The names of the files that we write. They tell a sweep the table, cluster and transaction."""
+
+import re
+import secrets
+
+from pglake.protocol import Definition
+
+_NAME = re.compile(
+    r"(?:data|metadata)/(?:snap-|\d{5,}-)?(?P<table>[0-9a-f]{8})-(?P<cluster>\w+)-(?P<xid>\d+)"
+    r"-[0-9a-f]{12}(?:-deletes)?\.(?:parquet|avro|metadata\.json)(?:\.\w+\.tmp)?"
+)
+
+
+class FileNames:
+    def __init__(self, definition: Definition, writer: str) -> None:
+        self._location = definition["location"]
+        self._stem = f"{definition['uuid'][:8]}-{writer}"
+
+    def _new(self, prefix: str, suffix: str) -> str:
+        return f"{self._location}/{prefix}{self._stem}-{secrets.token_hex(6)}{suffix}"
+
+    def data(self) -> str:
+        return self._new("data/", ".parquet")
+
+    def deletes(self) -> str:
+        return self._new("data/", "-deletes.parquet")
+
+    def manifest(self) -> str:
+        return self._new("metadata/", ".avro")
+
+    def manifest_list(self) -> str:
+        return self._new("metadata/snap-", ".avro")
+
+    def metadata(self, previous: str | None) -> str:
+        """Numbered, as other engines expect."""
+        number = re.search(r"/(\d+)-[^/]*$", previous or "")
+        return self._new(f"metadata/{int(number[1]) + 1 if number else 0:05}-", ".metadata.json")
+
+
+def writing_transaction(url: str, location: str, uuid: str, cluster: str) -> int | None:
+    """The transaction that wrote a file, if this cluster wrote it for this table."""
+    name = _NAME.fullmatch(url.removeprefix(f"{location}/"))
+    return int(name["xid"]) if name and (name["table"], name["cluster"]) == (uuid[:8], cluster) else None

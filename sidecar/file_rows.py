@@ -1,0 +1,99 @@
+"""Reads rows back for rewriting, in the table's present schema."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pglake.errors import LakeError, SqlState
+from pglake.protocol import DataFile
+from pglake_sidecar.server import Conversation
+from pglake_sidecar.streams import Ids
+
+_BATCH_SIZE = 8 << 20
+_DOWNLOAD_CHUNK = 16 << 20
+
+
+def read_batches(path: str) -> Iterator[pa.RecordBatch]:
+    with pq.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False) as file:
+        for index in range(file.num_row_groups):
+            group = file.metadata.row_group(index)
+            rows = max(group.num_rows * _BATCH_SIZE // max(group.total_byte_size, 1), 1)
+            yield from file.iter_batches(min(rows, 32_768), [index])
+
+
+def rows_of(file: DataFile, deleted: Ids, talk: Conversation) -> Iterator[pa.RecordBatch]:
+    """Without those at the sorted positions given."""
+    with _on_disk(file, talk) as path:
+        start = 0
+        try:
+            for batch in read_batches(path):
+                yield batch.filter(is_kept(start, batch.num_rows, deleted))
+                start += batch.num_rows
+        except (pa.ArrowInvalid, OSError) as error:
+            message = f'could not read data file "{file["path"]}"'
+            raise LakeError(SqlState.DATA_CORRUPTED, message, detail=str(error)) from error
+    if start != file["rows"]:
+        raise LakeError(SqlState.DATA_CORRUPTED, f'data file "{file["path"]}" has been changed')
+
+
+def is_kept(start: int, rows: int, deleted: Ids) -> np.typing.NDArray[np.bool_]:
+    low, high = np.searchsorted(deleted, [start, start + rows])
+    kept = np.ones(rows, np.bool_)
+    kept[deleted[low:high] - start] = False
+    return kept
+
+
+@contextmanager
+def _on_disk(file: DataFile, talk: Conversation) -> Iterator[str]:
+    url, size, services = file["path"], file["size"], talk.services
+    with services.cache.pinned([(url, size)], talk.check_cancelled) as (cached,):
+        if cached:
+            yield cached
+            return
+    path = services.cache.temp_path()
+    try:
+        with path.open("wb") as copy:
+            for start in range(0, size, _DOWNLOAD_CHUNK):
+                talk.check_cancelled()
+                copy.write(services.storage.get_range(url, start, min(start + _DOWNLOAD_CHUNK, size)))
+        yield str(path)
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Match columns by field id: fill in added ones, leave dropped ones out, and widen."""
+    columns = _members(batch.columns, list(batch.schema), list(schema), batch.num_rows)
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _field_id(field: pa.Field) -> bytes:
+    if b"PARQUET:field_id" not in (field.metadata or {}):
+        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, "cannot rewrite a file without field ids")
+    return bytes(field.metadata[b"PARQUET:field_id"])
+
+
+def _members(
+    arrays: list[pa.Array], stored: list[pa.Field], wanted: list[pa.Field], rows: int
+) -> list[pa.Array]:
+    by_id = dict(zip(map(_field_id, stored), arrays, strict=True))
+    return [
+        _convert(by_id[_field_id(field)], field.type)
+        if _field_id(field) in by_id
+        else pa.nulls(rows, field.type)
+        for field in wanted
+    ]
+
+
+def _convert(array: pa.Array, wanted: pa.DataType) -> pa.Array:
+    if pa.types.is_struct(wanted):
+        members = _members(array.flatten(), list(array.type), list(wanted), len(array))
+        return pa.StructArray.from_arrays(members, fields=list(wanted), mask=array.is_null())
+    if pa.types.is_list(wanted):
+        whole = pa.concat_arrays([array])  # its offsets start at 0, as a mask needs them
+        elements = _convert(whole.values, wanted.value_type)
+        return pa.ListArray.from_arrays(whole.offsets, elements, wanted, mask=whole.is_null())
+    return array if array.type == wanted else array.cast(wanted)

@@ -1,0 +1,96 @@
+"""Reads and writes metadata files, manifest lists and manifests, and remembers the recent ones."""
+
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar, cast
+
+from cachetools import LRUCache
+
+from pglake.iceberg import avro, manifests
+from pglake.iceberg import metadata as table_metadata
+from pglake.iceberg.manifests import ManifestFormat, Status
+from pglake.iceberg.schemas import Json
+from pglake.storage import Storage
+from pglake_sidecar.uploads import Uploads
+
+T = TypeVar("T")
+
+_MEMORY = 96 << 20
+#: Roughly the bytes that these take as Python objects.
+_PATH_WEIGHT, _MANIFEST_WEIGHT, _JSON_WEIGHT = 300, 1000, 4
+
+
+def _live_paths(entries: Iterator[Json] | list[Json]) -> tuple[frozenset[str], int]:
+    paths = frozenset(e["data_file"]["file_path"] for e in entries if e["status"] != Status.DELETED)
+    return paths, (len(paths) + 1) * _PATH_WEIGHT
+
+
+class MetadataStore:
+    """No file ever changes, and neither may what is returned from here."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._lock = threading.Lock()
+        self._recent: LRUCache[tuple[str, str], tuple[Any, int]] = LRUCache(
+            _MEMORY, getsizeof=lambda item: item[1]
+        )
+
+    def _remember(self, kind: str, url: str, value: object, weight: int) -> None:
+        with self._lock:
+            self._recent[kind, url] = value, min(weight, _MEMORY // 2)
+
+    def _recall(self, kind: str, url: str, load: Callable[[], tuple[T, int]]) -> T:
+        with self._lock:
+            item = self._recent.get((kind, url))
+        if item is None:
+            item = load()
+            self._remember(kind, url, *item)
+        return cast(T, item[0])
+
+    def metadata(self, url: str) -> Json:
+        def load() -> tuple[Json, int]:
+            data = self._storage.get(url)
+            return table_metadata.parse(data, url), len(data) * _JSON_WEIGHT
+
+        return self._recall("metadata", url, load)
+
+    def manifests(self, snapshot: Json | None) -> list[Json]:
+        if snapshot is None:
+            return []
+        url = snapshot["manifest-list"]
+
+        def load() -> tuple[list[Json], int]:
+            records = manifests.read_list(self._storage.get(url))
+            return records, (len(records) + 1) * _MANIFEST_WEIGHT
+
+        return self._recall("list", url, load)
+
+    def _bytes(self, url: str) -> bytes:
+        return self._recall("bytes", url, lambda: (data := self._storage.get(url), len(data)))
+
+    def live_entries(self, metadata: Json, manifest: Json) -> Iterator[Json]:
+        layout = ManifestFormat(metadata, manifest["partition_spec_id"])
+        entries = layout.read(self._bytes(manifest["manifest_path"]), manifest)
+        return (entry for entry in entries if entry["status"] != Status.DELETED)
+
+    def live_paths(self, manifest_url: str) -> frozenset[str]:
+        return self._recall(
+            "paths", manifest_url, lambda: _live_paths(avro.read(self._bytes(manifest_url)))
+        )
+
+    def put_manifest(self, url: str, data: bytes, entries: list[Json], uploads: Uploads) -> None:
+        uploads.start(self._storage.put, url, data)
+        self._remember("bytes", url, data, len(data))
+        self._remember("paths", url, *_live_paths(entries))
+
+    def put_list(self, snapshot: Json, records: list[Json], uploads: Uploads) -> None:
+        url = snapshot["manifest-list"]
+        uploads.start(self._storage.put, url, manifests.write_list(records, snapshot))
+        self._remember("list", url, records, (len(records) + 1) * _MANIFEST_WEIGHT)
+
+    def put_metadata(self, url: str, metadata: Json, base_url: str | None, uploads: Uploads) -> None:
+        data = table_metadata.serialize(metadata)
+        uploads.start(self._storage.put, url, data)
+        with self._lock:
+            self._recent.pop(("metadata", base_url or ""), None)
+        self._remember("metadata", url, metadata, len(data) * _JSON_WEIGHT)

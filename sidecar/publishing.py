@@ -1,0 +1,114 @@
+"""Writes a table's next version. It counts only once the backend has moved the pointer to it."""
+
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg import evolution, snapshots
+from pglake.iceberg.manifests import DATA
+from pglake.iceberg.metadata import current_snapshot
+from pglake.iceberg.schemas import Json
+from pglake.iceberg.updates import apply_updates
+from pglake.protocol import PENDING_ROWS, Changes, DataFile, Published, Request, TableRef
+from pglake_sidecar import reachability
+from pglake_sidecar.file_names import FileNames
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.snapshot_writer import SnapshotWriter
+from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.write_settings import WriteSettings
+
+
+class NextVersion:
+    """For a request with "table", "next_row", "writer" and "settings"."""
+
+    def __init__(self, request: Request, uploads: Uploads, talk: Conversation) -> None:
+        self._table: TableRef = request["table"]
+        self._uploads, self._talk = uploads, talk
+        self._definition = definition = talk.services.tables.definition(self._table, talk)
+        self._names = FileNames(definition, request["writer"])
+        self._next_row: int = request["next_row"]
+        self._added: list[DataFile] = []
+        self._removed: list[str] = []
+        self._expired: list[Json] = []
+        self.settings = WriteSettings(request, definition)
+        version = self._table["version"]
+        self._base = base = talk.services.metadata.metadata(version) if version else None
+        updates = evolution.definition_updates(base, definition)
+        self.metadata = apply_updates(base, updates, base_location=version)
+        self.metadata = evolution.without_name_clashes(self.metadata, definition)
+
+    def apply(self, updates: list[Json]) -> None:
+        self.metadata = apply_updates(self.metadata, updates)
+
+    def new_snapshot(self) -> SnapshotWriter:
+        size = self.settings.manifest_size
+        return SnapshotWriter(self.metadata, self._names, size, self._uploads, self._talk)
+
+    def record(self, added: list[DataFile], removed: list[str]) -> None:
+        """What changes in the list of live files. Added rows get ids that none has had before."""
+        for file in added:
+            if file["content"] == DATA:
+                file["first_row"] = self._next_row
+                self._next_row += file["rows"]
+        if self._next_row > PENDING_ROWS:
+            raise LakeError(
+                SqlState.PROGRAM_LIMIT_EXCEEDED,
+                "the table has used up its row ids",
+                hint="Copy its rows to a new table.",
+            )
+        self._added += added
+        self._removed += removed
+
+    def change(self, changes: Changes, replace: bool = False, same_rows: bool = False) -> None:
+        had_files = snapshots.total(current_snapshot(self.metadata), "data-files") > 0
+        if not (changes["added"] or changes["removed"] or (replace and had_files)):
+            return
+        writer = self.new_snapshot()
+        if replace:
+            writer.remove_all()
+        else:
+            writer.remove(set(changes["removed"]))
+        for file in changes["added"]:
+            file.setdefault("spec_id", self.metadata["default-spec-id"])
+            file["sequence"] = writer.snapshot["sequence-number"]
+            writer.add(file)
+        if self.settings.merge_on_write:
+            writer.merge(self.settings.manifests_to_merge)
+        self.apply(writer.finish(same_rows))
+        self.record(changes["added"], writer.removed)
+
+    def expire(self) -> int:
+        """Forget the snapshots and earlier versions that are past the table's snapshot age."""
+        before_ms = self.metadata["last-updated-ms"] - 1000 * self.settings.snapshot_age
+        expired = snapshots.expired(self.metadata, before_ms)
+        ids = [snapshot["snapshot-id"] for snapshot in expired]
+        self.apply([{"action": "remove-snapshots", "snapshot-ids": ids}])
+        self._expired += expired
+        return len(expired)
+
+    def publish(self) -> Published:
+        services, previous = self._talk.services, self._table["version"]
+        version = self._names.metadata(previous)
+        services.metadata.put_metadata(version, self.metadata, previous, self._uploads)
+        snapshot = current_snapshot(self.metadata)
+        released = reachability.released(
+            self._base or self.metadata, self.metadata, self._expired, self._talk
+        )
+        published = Published(
+            version=version,
+            added=self._added,
+            removed=self._removed,
+            next_row=self._next_row,
+            rows=snapshots.total(snapshot, "records") - snapshots.total(snapshot, "position-deletes"),
+            size=snapshots.total(snapshot, "files-size"),
+            unreferenced=[u for u in released if u.startswith(f"{self._definition['location']}/")],
+        )
+        services.tables.advance(self._table["relid"], previous, published)
+        return published
+
+
+@handler("publish")
+def publish(request: Request, talk: Conversation) -> Published:
+    with Uploads() as uploads:
+        version = NextVersion(request, uploads, talk)
+        version.change(request["changes"], request["replace"], request.get("same_rows", False))
+        if version.settings.snapshot_age == 0:
+            version.expire()
+        return version.publish()

@@ -1,0 +1,136 @@
+"""Turns a transaction's pending rows and deletes into files, before it takes the pointer lock."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg.schemas import schema_fields
+from pglake.protocol import PENDING_ROWS, Changes, DataFile, Request, Stream, TableRef
+from pglake_sidecar.file_rows import is_kept, read_batches, rows_of
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.streams import Ids, Segment, in_ranges
+from pglake_sidecar.table_writer import TableWriter
+from pglake_sidecar.uploads import Uploads
+
+_NO_POSITIONS: Ids = np.empty(0, np.int64)
+
+
+class _Deletion(NamedTuple):
+    file: DataFile
+    superseded: list[DataFile]
+    #: Earlier deletes and this transaction's together.
+    positions: Ids
+
+
+def concurrent_change() -> LakeError:
+    return LakeError(
+        SqlState.SERIALIZATION_FAILURE,
+        "could not serialize access due to concurrent update",
+        detail="Another transaction has deleted or moved a row that this one changes.",
+    )
+
+
+def _deletions(table: TableRef, ids: Ids, talk: Conversation) -> list[_Deletion]:
+    """Of committed rows, which must all still be live."""
+    ids = ids[ids < PENDING_ROWS]
+    if not len(ids) or (table["pending"] and table["pending"]["replaced"]):
+        return []
+    files = talk.services.tables.resolve(table | {"pending": None}, talk).files
+    indexes = files.locate(ids)
+    if (indexes < 0).any():
+        raise concurrent_change()
+    starts = np.flatnonzero(np.diff(indexes, prepend=-1))
+    deletions = []
+    for start, its_ids in zip(starts, np.split(ids, starts[1:]), strict=True):
+        file = files.data[indexes[start]]
+        superseded = files.deletes.get(file["path"], [])
+        earlier = talk.services.deletes.positions(superseded, talk) if superseded else _NO_POSITIONS
+        positions = np.sort(np.concatenate([earlier, its_ids - file["first_row"]]))
+        if not np.diff(positions).all():
+            raise concurrent_change()
+        deletions.append(_Deletion(file, superseded, positions))
+    return deletions
+
+
+@handler("check_deletes")
+def check_deletes(request: Request, talk: Conversation) -> None:
+    table: TableRef = request["table"]
+    if table["pending"]:
+        _deletions(table, talk.services.streams.deleted_ids(table["pending"]["deletes"]), talk)
+
+
+@handler("seal")
+def seal(request: Request, talk: Conversation) -> Changes:
+    table: TableRef = request["table"]
+    if not (pending := table["pending"]):
+        return Changes(added=[], removed=[])
+    ids = talk.services.streams.deleted_ids(pending["deletes"])
+    deletions = _deletions(table, ids, talk)
+    with Uploads() as uploads:
+        writer = TableWriter(request, talk.services.tables.definition(table, talk), uploads, talk)
+        removed, rewritten = _write_deletes(writer, deletions)
+        deleted_rows = ids[ids >= PENDING_ROWS] - PENDING_ROWS
+        writer.add_rows(
+            chain(
+                chain.from_iterable(rows_of(file, gone, talk) for file, _, gone in rewritten),
+                _adopt_segments(writer, pending["rows"], deleted_rows, talk),
+            )
+        )
+    return Changes(added=writer.added, removed=removed)
+
+
+def _write_deletes(
+    writer: TableWriter, deletions: list[_Deletion]
+) -> tuple[list[str], list[_Deletion]]:
+    """The paths that go, and the data files among them that have rows left to rewrite."""
+    removed, rewritten, written = [], [], 0
+    limit = writer.settings.most_position_deletes
+    for deletion in deletions:
+        file, superseded, positions = deletion
+        removed += [old["path"] for old in superseded]
+        is_few = len(positions) * 100 < file["rows"] * writer.settings.rewrite_percent
+        if is_few and (limit < 0 or written + len(positions) <= limit):
+            writer.add_deletes(file, positions)
+            written += len(positions)
+            continue
+        removed.append(file["path"])
+        if len(positions) < file["rows"]:
+            rewritten.append(deletion)
+    return removed, rewritten
+
+
+def _adopt_segments(
+    writer: TableWriter, stream: Stream | None, deleted: Ids, talk: Conversation
+) -> Iterator[pa.RecordBatch]:
+    """Add the files that are fit to be data files as they are, and give the other live rows."""
+    if not stream or not stream["ranges"]:
+        return iter(())
+    definition, ranges, others = writer.definition, stream["ranges"], []
+    for segment in talk.services.streams.get(stream["id"]).segments(stream["length"], True):
+        first, end = segment.first, segment.first + segment.rows
+        counted = sum(max(min(high, end) - max(low, first), 0) for low, high in ranges)
+        if (
+            segment.file
+            and counted == segment.rows
+            and np.searchsorted(deleted, first) == np.searchsorted(deleted, end)
+            and not (definition["partition"] or definition["sort"])
+            and schema_fields(segment.fields) == schema_fields(definition["fields"])
+        ):
+            writer.add_file([], segment.file)
+        elif counted:
+            others.append(segment)
+    return chain.from_iterable(_live_rows(segment, ranges, deleted) for segment in others)
+
+
+def _live_rows(segment: Segment, ranges: list[list[int]], deleted: Ids) -> Iterator[pa.RecordBatch]:
+    start = segment.first
+    in_memory = segment.table is not None
+    for batch in segment.table.to_batches() if in_memory else read_batches(str(segment.path)):
+        rows = batch.num_rows
+        is_live = in_ranges(np.arange(start, start + rows), ranges) & is_kept(start, rows, deleted)
+        yield batch if is_live.all() else batch.filter(is_live)
+        start += rows

@@ -1,0 +1,119 @@
+"""Writes the manifests and the manifest list of a new snapshot."""
+
+from collections import Counter, defaultdict
+
+from pglake.iceberg import snapshots
+from pglake.iceberg.manifests import DATA, DELETES, ManifestFormat, Status, live_count
+from pglake.iceberg.metadata import current_snapshot
+from pglake.iceberg.schemas import Json
+from pglake.protocol import DataFile
+from pglake_sidecar.file_names import FileNames
+from pglake_sidecar.sealing import concurrent_change
+from pglake_sidecar.server import Conversation
+from pglake_sidecar.uploads import Uploads
+
+#: Removing one file rewrites its whole manifest, so none grows past about this size.
+_LARGEST_MANIFEST = 1 << 20
+_MOST_ENTRIES = 1000
+_ENTRY_SIZE, _COLUMN_SIZE = 200, 50
+
+#: A manifest holds one spec's data files, or its delete files.
+_Group = tuple[int, int]
+
+
+def _group_of(manifest: Json) -> _Group:
+    return manifest["partition_spec_id"], manifest["content"]
+
+
+class SnapshotWriter:
+    def __init__(
+        self, metadata: Json, names: FileNames, target_size: int, uploads: Uploads, talk: Conversation
+    ) -> None:
+        self._metadata, self._names, self._uploads, self._talk = metadata, names, uploads, talk
+        self._store = talk.services.metadata
+        self._parent = current_snapshot(metadata)
+        self.snapshot = snapshots.begin_snapshot(metadata)
+        self.removed: list[str] = []
+        self._kept = [m for m in self._store.manifests(self._parent) if live_count(m)]
+        self._written: list[Json] = []
+        self._waiting: dict[_Group, list[Json]] = defaultdict(list)
+        self._formats: dict[int, ManifestFormat] = {}
+        self._added: Counter[str] = Counter()
+        self._gone: Counter[str] = Counter()
+        entry_size = _ENTRY_SIZE + _COLUMN_SIZE * len(self._format(metadata["default-spec-id"]).types)
+        self._capacity = max(min(min(target_size, _LARGEST_MANIFEST) // entry_size, _MOST_ENTRIES), 8)
+
+    def _format(self, spec_id: int) -> ManifestFormat:
+        if spec_id not in self._formats:
+            self._formats[spec_id] = ManifestFormat(self._metadata, spec_id)
+        return self._formats[spec_id]
+
+    def add(self, file: DataFile) -> None:
+        order = self._metadata["default-sort-order-id"] if file["content"] == DATA else None
+        entry = self._format(file["spec_id"]).entry(file, self.snapshot["snapshot-id"], order)
+        snapshots.count_file(self._added, entry)
+        self._append((file["spec_id"], min(file["content"], DELETES)), entry)
+
+    def remove(self, paths: set[str]) -> None:
+        missing, affected = set(paths), []
+        for manifest in self._kept:
+            if not missing:
+                break
+            if found := missing & self._store.live_paths(manifest["manifest_path"]):
+                missing -= found
+                affected.append(manifest)
+        if missing:
+            raise concurrent_change()
+        self._rewrite(affected, paths)
+
+    def remove_all(self) -> None:
+        self._rewrite(self._kept, None)
+
+    def merge(self, at_least: int) -> bool:
+        """Join manifests that are under half full, where there are that many.
+
+        One that is half full is left alone, so the cost does not grow with the table.
+        """
+        small = [manifest for manifest in self._kept if live_count(manifest) < self._capacity // 2]
+        counts = Counter(map(_group_of, small)) + Counter(self._waiting.keys())
+        merged = [manifest for manifest in small if counts[_group_of(manifest)] >= max(at_least, 2)]
+        self._rewrite(merged, set())
+        return bool(merged)
+
+    def finish(self, same_rows: bool) -> list[Json]:
+        """The updates that make the snapshot current."""
+        for group in list(self._waiting):
+            self._flush(group)
+        snapshot = self.snapshot
+        snapshot["summary"] = snapshots.summarize(self._parent, self._added, self._gone, same_rows)
+        snapshot["manifest-list"] = self._names.manifest_list()
+        self._store.put_list(snapshot, self._written + self._kept, self._uploads)
+        return [
+            {"action": "add-snapshot", "snapshot": snapshot},
+            snapshots.move_main(self._metadata, snapshot["snapshot-id"]),
+        ]
+
+    def _rewrite(self, manifests: list[Json], removing: set[str] | None) -> None:
+        """`removing` None is every file."""
+        for manifest in manifests:
+            self._talk.check_cancelled()
+            for entry in self._store.live_entries(self._metadata, manifest):
+                path, entry["status"] = entry["data_file"]["file_path"], Status.EXISTING
+                if removing is None or path in removing:
+                    entry |= {"status": Status.DELETED, "snapshot_id": self.snapshot["snapshot-id"]}
+                    snapshots.count_file(self._gone, entry)
+                    self.removed.append(path)
+                self._append(_group_of(manifest), entry)
+        rewritten = {manifest["manifest_path"] for manifest in manifests}
+        self._kept = [m for m in self._kept if m["manifest_path"] not in rewritten]
+
+    def _append(self, group: _Group, entry: Json) -> None:
+        self._waiting[group].append(entry)
+        if len(self._waiting[group]) >= self._capacity:
+            self._flush(group)
+
+    def _flush(self, group: _Group) -> None:
+        url, entries = self._names.manifest(), self._waiting.pop(group)
+        data, manifest = self._format(group[0]).write(url, entries, self.snapshot)
+        self._store.put_manifest(url, data, entries, self._uploads)
+        self._written.append(manifest)

@@ -1,0 +1,35 @@
+"""The requests of a transaction that is still writing."""
+
+from pglake.protocol import Request
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.streams import RowStream
+from pglake_sidecar.write_settings import WriteSettings
+
+
+@handler("hold")
+def hold(request: Request, talk: Conversation) -> None:
+    talk.services.streams.begin(request["transaction"])
+    talk.on_disconnect(lambda: release(request, talk))
+
+
+@handler("release")
+def release(request: Request, talk: Conversation) -> None:
+    talk.services.streams.end(request["transaction"])
+
+
+@handler("claim")
+def claim(request: Request, talk: Conversation) -> bool:
+    # Claimed before it is listed: a rival's files appear before its claim goes.
+    location = request["location"]
+    return talk.services.streams.claim(request["transaction"], location) and not any(
+        any(talk.services.storage.list(f"{location}/{folder}")) for folder in ("metadata", "data")
+    )
+
+
+@handler("stage")
+def stage(request: Request, talk: Conversation) -> None:
+    payload, definition = talk.receive_batch(), request.get("definition")
+    stream = talk.services.streams.open(request["transaction"], request["stream"], bool(definition))
+    if definition and isinstance(stream, RowStream):
+        stream.define(definition, WriteSettings(request, definition))
+    stream.append(request["start"], payload)

@@ -1,0 +1,223 @@
+"""The rows and deletes of open transactions. All of it is local until the transaction seals."""
+
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from pglake import protocol
+from pglake.errors import LakeError, SqlState
+from pglake.protocol import Definition, Field
+from pglake_sidecar import batches
+from pglake_sidecar.file_cache import FileCache
+from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
+from pglake_sidecar.write_settings import WriteSettings
+
+Ids = NDArray[np.int64]
+
+_ID_SCHEMA = pa.schema([("row_id", pa.int64())])
+#: Past this, a transaction that loads many tables at once writes smaller row groups.
+_TRANSACTION_MEMORY = 256 << 20
+
+
+class Segment(NamedTuple):
+    """Consecutive rows of a stream, in memory or in a file."""
+
+    first: int
+    rows: int
+    fields: list[Field]
+    table: pa.Table | None = None
+    file: LocalFile | None = None
+
+    @property
+    def path(self) -> str | None:
+        return str(self.file.path) if self.file else None
+
+
+def _lost() -> LakeError:
+    return LakeError(
+        SqlState.CONNECTION_FAILURE,
+        "the pglake sidecar was restarted, and has lost this transaction's changes",
+        hint="Run the transaction again.",
+    )
+
+
+def in_ranges(numbers: Ids, ranges: list[list[int]]) -> NDArray[np.bool_]:
+    """Which of the numbers lie in one of these disjoint [start, end) ranges."""
+    edges = np.sort(np.array(ranges, np.int64).ravel())
+    return np.asarray(np.searchsorted(edges, numbers, "right") % 2 == 1)
+
+
+@dataclass
+class _Transaction:
+    streams: list[str] = field(default_factory=list)
+    locations: set[str] = field(default_factory=set)
+    buffered: int = 0
+
+
+class IdStream:
+    def __init__(self) -> None:
+        self._buffer = RowBuffer()
+
+    def append(self, start: int, payload: memoryview) -> None:
+        if start > self._buffer.rows:
+            raise _lost()
+        self._buffer.add(batches.decode(payload, _ID_SCHEMA).slice(self._buffer.rows - start))
+
+    def ids(self, length: int) -> Ids:
+        if length > self._buffer.rows:
+            raise _lost()
+        return np.asarray(self._buffer.table().column(0).to_numpy())
+
+
+class RowStream:
+    """A tail in memory, behind which another thread writes one row group at a time."""
+
+    def __init__(self, transaction: _Transaction, cache: FileCache, pool: ThreadPoolExecutor):
+        self._transaction, self._cache, self._pool = transaction, cache, pool
+        self._lock = threading.Lock()
+        self._tail = RowBuffer()
+        self._length = 0
+        self._files: list[Segment] = []
+        self._fields: list[Field] | None = None
+        self._writing: Future[None] | None = None
+        self._is_discarded = False
+
+    def define(self, definition: Definition, settings: WriteSettings) -> None:
+        fields = definition["fields"]
+
+        def keep(file: LocalFile) -> None:
+            first = self._files[-1].first + self._files[-1].rows if self._files else 0
+            self._files.append(Segment(first, file.rows, fields, file=file))
+
+        with self._lock:
+            if fields == self._fields:
+                return
+            if self._fields is not None:
+                self._flush()
+                self._finish_file()
+            self._fields, self._settings = fields, settings
+            self._schema = batches.arrow_schema(fields)
+            self._writer = RollingWriter(fields, settings, self._cache.temp_path, keep)
+
+    def append(self, start: int, payload: memoryview) -> None:
+        with self._lock:
+            if start > self._length or self._fields is None or self._is_discarded:
+                raise _lost()
+            batch = batches.decode(payload, self._schema).slice(self._length - start)
+            self._transaction.buffered -= self._tail.size
+            self._tail.add(batch)
+            self._transaction.buffered += self._tail.size
+            self._length += batch.num_rows
+            is_crowded = self._transaction.buffered > _TRANSACTION_MEMORY
+            if self._tail.is_full(self._settings) or (is_crowded and self._tail.size > 1 << 18):
+                self._flush()
+
+    def segments(self, length: int, is_last_read: bool = False) -> list[Segment]:
+        """At least `length` rows. At the last read the tail joins the file being written."""
+        with self._lock:
+            if length > self._length or self._fields is None:
+                raise _lost()
+            if is_last_read and self._writing is not None:
+                self._flush()
+            self._finish_file()
+            if not (rows := self._tail.rows):
+                return list(self._files)
+            return [*self._files, Segment(self._length - rows, rows, self._fields, self._tail.table())]
+
+    def discard(self) -> None:
+        with self._lock:
+            self._is_discarded = True
+            with suppress(Exception):
+                self._wait()
+            for segment in self._files:
+                Path(str(segment.path)).unlink(missing_ok=True)
+            if self._fields is not None:
+                with suppress(OSError):
+                    self._writer.abandon()
+
+    def _wait(self) -> None:
+        """A failed write has lost rows, so it fails every later use of the stream too."""
+        if self._writing is not None:
+            self._writing.result()
+
+    def _flush(self) -> None:
+        self._wait()
+        if self._tail.rows:
+            self._writing = self._pool.submit(self._writer.write, self._tail.table())
+            self._transaction.buffered -= self._tail.size
+            self._tail = RowBuffer()
+
+    def _finish_file(self) -> None:
+        if self._writing is not None:
+            self._wait()
+            self._writing = self._pool.submit(self._writer.finish_file)
+            self._wait()
+            self._writing = None
+
+
+class Streams:
+    def __init__(self, cache: FileCache) -> None:
+        self._cache = cache
+        self._pool = ThreadPoolExecutor(thread_name_prefix="parquet")
+        self._lock = threading.Lock()
+        self._transactions: dict[str, _Transaction] = {}
+        self._streams: dict[str, RowStream | IdStream] = {}
+
+    def begin(self, transaction: str) -> None:
+        with self._lock:
+            self._transactions.setdefault(transaction, _Transaction())
+
+    def end(self, transaction: str) -> None:
+        with self._lock:
+            ended = self._transactions.pop(transaction, _Transaction())
+            streams = [self._streams.pop(stream_id) for stream_id in ended.streams]
+        for stream in streams:
+            if isinstance(stream, RowStream):
+                stream.discard()
+
+    def claim(self, transaction: str, location: str) -> bool:
+        with self._lock:
+            claimant = self._transaction(transaction)
+            others = (other for other in self._transactions.values() if other is not claimant)
+            if any(location in other.locations for other in others):
+                return False
+            claimant.locations.add(location)
+            return True
+
+    def open(self, transaction: str, stream_id: str, has_rows: bool) -> RowStream | IdStream:
+        with self._lock:
+            owner = self._transaction(transaction)
+            if stream_id not in self._streams:
+                owner.streams.append(stream_id)
+                stream = RowStream(owner, self._cache, self._pool) if has_rows else IdStream()
+                self._streams[stream_id] = stream
+            return self._streams[stream_id]
+
+    def get(self, stream_id: str) -> RowStream:
+        stream = self._streams.get(stream_id)
+        if not isinstance(stream, RowStream):
+            raise _lost()
+        return stream
+
+    def deleted_ids(self, deletes: protocol.Stream | None) -> Ids:
+        """Sorted, and each once."""
+        if not deletes or not deletes["ranges"]:
+            return np.empty(0, np.int64)
+        stream = self._streams.get(deletes["id"])
+        if not isinstance(stream, IdStream):
+            raise _lost()
+        ids = stream.ids(deletes["length"])
+        ids = np.sort(ids[in_ranges(np.arange(len(ids)), deletes["ranges"])])
+        return np.asarray(ids[np.diff(ids, prepend=-1) != 0])
+
+    def _transaction(self, transaction: str) -> _Transaction:
+        if transaction not in self._transactions:
+            raise _lost()
+        return self._transactions[transaction]

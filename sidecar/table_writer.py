@@ -1,0 +1,122 @@
+"""Writes the data and delete files of one table's next snapshot."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from functools import partial
+from itertools import groupby
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pglake.iceberg.manifests import DATA, DELETES, FILE_PATH_ID, POSITION_ID
+from pglake.protocol import DataFile, Definition, PartitionValue, Request
+from pglake_sidecar import batches, column_stats
+from pglake_sidecar.clustering import Clustering
+from pglake_sidecar.file_names import FileNames
+from pglake_sidecar.file_rows import conform
+from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
+from pglake_sidecar.server import Conversation
+from pglake_sidecar.streams import Ids
+from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.write_settings import WriteSettings
+
+_DELETES_SCHEMA = pa.schema(
+    pa.field(name, type_, False, {"PARQUET:field_id": str(field_id)})
+    for name, type_, field_id in (
+        ("file_path", pa.dictionary(pa.int32(), pa.string()), FILE_PATH_ID),
+        ("pos", pa.int64(), POSITION_ID),
+    )
+)
+
+
+class TableWriter:
+    """The files in `added` are durable once `uploads` has finished."""
+
+    def __init__(
+        self, request: Request, definition: Definition, uploads: Uploads, talk: Conversation
+    ) -> None:
+        self.definition = definition
+        self.settings = WriteSettings(request, definition)
+        self.added: list[DataFile] = []
+        self._names = FileNames(definition, request["writer"])
+        self._uploads, self._talk, self._cache = uploads, talk, talk.services.cache
+
+    def add_file(self, partition: list[PartitionValue], file: LocalFile) -> None:
+        fields, mode = self.definition["fields"], self.settings.stats_mode
+        file = file._replace(columns=column_stats.in_mode(file.columns, fields, mode))
+        self._store(self._names.data(), DATA, partition, file)
+
+    def add_rows(self, rows: Iterable[pa.RecordBatch]) -> None:
+        """Rows under any of the table's schemas: a file for each partition, where that fits."""
+        fields = self.definition["fields"]
+        schema = batches.arrow_schema(fields)
+        conformed = (conform(batch, schema) for batch in rows if batch.num_rows)
+        with closing(Clustering(self.definition, schema).runs(conformed, self._talk)) as runs:
+            # By repr, which tells -0 from 0.
+            for _, group in groupby(runs, lambda run: repr(run[0])):
+                partition, batch = next(group)
+                on_file = partial(self.add_file, partition)
+                writer = RollingWriter(fields, self.settings, self._cache.temp_path, on_file)
+                try:
+                    self._write(writer, batch, (more for _, more in group))
+                finally:
+                    writer.abandon()
+
+    def _write(
+        self, writer: RollingWriter, first: pa.RecordBatch, others: Iterable[pa.RecordBatch]
+    ) -> None:
+        self._talk.check_cancelled()
+        buffer = RowBuffer()
+        buffer.add(first)
+        for batch in others:
+            self._talk.check_cancelled()
+            if buffer.is_full(self.settings):
+                writer.write(buffer.table())
+                buffer = RowBuffer()
+            buffer.add(batch)
+        writer.write(buffer.table())
+        writer.finish_file()
+
+    def add_deletes(self, target: DataFile, positions: Ids) -> None:
+        """All of a data file's deleted positions, sorted."""
+        self._talk.check_cancelled()
+        paths = pa.DictionaryArray.from_arrays(
+            pa.repeat(pa.scalar(0, pa.int32()), len(positions)), [target["path"]]
+        )
+        path = self._cache.temp_path()
+        pq.write_table(
+            pa.Table.from_arrays([paths, pa.array(positions)], schema=_DELETES_SCHEMA),
+            path,
+            use_dictionary=["file_path"],
+            data_page_version="1.0",
+            store_schema=False,
+        )
+        # Equal bounds are how older readers learn that it applies to one file.
+        columns: column_stats.Columns = {
+            str(FILE_PATH_ID): {"lower": target["path"], "upper": target["path"]},
+            str(POSITION_ID): {"lower": int(positions[0]), "upper": int(positions[-1])},
+        }
+        local = LocalFile(path, len(positions), path.stat().st_size, columns)
+        file = self._store(self._names.deletes(), DELETES, target["partition"], local)
+        file["target"], file["spec_id"] = target["path"], target["spec_id"]
+
+    def _store(
+        self, url: str, content: int, partition: list[PartitionValue], local: LocalFile
+    ) -> DataFile:
+        def upload() -> None:
+            try:
+                self._cache.store(url, local.path)
+            finally:
+                local.path.unlink(missing_ok=True)
+
+        self._uploads.start(upload)
+        file = DataFile(
+            path=url,
+            content=content,
+            rows=local.rows,
+            size=local.size,
+            partition=partition,
+            columns=local.columns,
+        )
+        self.added.append(file)
+        return file

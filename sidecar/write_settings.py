@@ -1,0 +1,31 @@
+"""The settings of the writing backend, and the table options that override them."""
+
+import sys
+
+from pglake.protocol import Definition, Request
+
+_MB = 1 << 20
+#: A row group is buffered whole, for each table being loaded.
+_LARGEST_ROW_GROUP = 64 * _MB
+
+
+class WriteSettings:
+    def __init__(self, request: Request, definition: Definition) -> None:
+        settings = {name.partition(".")[2]: value for name, value in request["settings"].items()}
+        options = definition["options"]
+
+        def size(name: str) -> int:
+            return int(settings[name]) * _MB if int(settings[name]) > 0 else sys.maxsize
+
+        self.file_size = size("target_file_size_mb")
+        self.row_group_size = min(
+            size("target_row_group_size_mb"), self.file_size, _LARGEST_ROW_GROUP
+        )
+        self.page_version = {"v1": "1.0", "v2": "2.0"}[settings["default_parquet_version"]]
+        self.stats_mode = options.get("column_stats_mode", "truncate(16)").lower()
+        self.rewrite_percent = int(settings["copy_on_write_threshold"])
+        self.most_position_deletes = int(settings["copy_on_write_max_delete_rows"])
+        self.merge_on_write = settings["enable_manifest_merge_on_write"] == "on"
+        self.manifests_to_merge = int(settings["manifest_min_count_to_merge"])
+        self.manifest_size = int(settings["target_manifest_size_kb"]) << 10
+        self.snapshot_age = int(options.get("max_snapshot_age", settings["max_snapshot_age"]))
