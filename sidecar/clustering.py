@@ -6,11 +6,11 @@ from itertools import chain, islice, pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pglake_sidecar.engine import Query
+from pglake_sidecar.server import Conversation
 
 from pglake.iceberg import columns, transforms
 from pglake.protocol import Definition, PartitionValue
-from pglake_sidecar.engine import Query
-from pglake_sidecar.server import Conversation
 
 Run = tuple[list[PartitionValue], pa.RecordBatch]
 
@@ -40,7 +40,9 @@ class Clustering:
             for key in definition["sort"]
         ]
 
-    def runs(self, batches: Iterable[pa.RecordBatch], talk: Conversation) -> Generator[Run, None, None]:
+    def runs(
+        self, batches: Iterable[pa.RecordBatch], talk: Conversation
+    ) -> Generator[Run, None, None]:
         """Rows of one partition each. Those of the same partition follow one another."""
         if not self._directions:
             yield from (([], batch) for batch in batches)
@@ -94,7 +96,9 @@ class Clustering:
         is_change = np.zeros(batch.num_rows - 1, np.bool_)
         for key in batch.columns[: len(self._definition["partition"])]:
             before, after = key[:-1], key[1:]
-            differs = pc.coalesce(pc.not_equal(before, after), pc.xor(before.is_null(), after.is_null()))
+            differs = pc.coalesce(
+                pc.not_equal(before, after), pc.xor(before.is_null(), after.is_null())
+            )
             is_change |= differs.to_numpy(zero_copy_only=False)
         for start, end in pairwise([0, *(np.flatnonzero(is_change) + 1).tolist(), batch.num_rows]):
             yield self._partition_of(rows[start : start + 1]), rows[start:end]

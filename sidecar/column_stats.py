@@ -24,12 +24,23 @@ def _leaves(fields: list[Field], repeated: bool = False) -> Iterator[Field | Non
             yield None if repeated else field
 
 
+def count_digits(column: pa.ChunkedArray) -> list[int] | None:
+    """`ColumnStats.digits` of numbers as text, not all null."""
+    if pc.any(pc.or_(pc.ends_with(column, "NaN"), pc.ends_with(column, "Infinity"))).as_py():
+        return None
+    length, point = pc.binary_length(column), pc.find_substring(column, ".")
+    has_point = pc.greater_equal(point, 0)
+    signs = pc.starts_with(column, "-").cast(pa.int32())
+    before = pc.max(pc.subtract(pc.if_else(has_point, point, length), signs))
+    after = pc.min_max(pc.if_else(has_point, pc.subtract(length, pc.add(point, 1)), 0))
+    return [before.as_py(), after["min"].as_py(), after["max"].as_py()]
+
+
 class StatsCollector:
     def __init__(self, fields: list[Field]) -> None:
         self._fields = fields
         self._nans: dict[int, int] = {}
-        self._digits: dict[int, list[int]] = {}
-        self._not_finite: set[int] = set()
+        self._digits: dict[int, list[int] | None] = {}
 
     def add(self, table: pa.Table) -> None:
         self._add(self._fields, table.columns)
@@ -42,19 +53,13 @@ class StatsCollector:
                 nans = pc.sum(pc.is_nan(column), min_count=0).as_py()
                 self._nans[field["id"]] = self._nans.get(field["id"], 0) + nans
             elif field["kind"] == "numeric_text" and column.null_count < len(column):
-                self._count_digits(field["id"], column)
+                self._add_digits(field["id"], count_digits(column))
 
-    def _count_digits(self, field_id: int, column: pa.ChunkedArray) -> None:
-        if pc.any(pc.or_(pc.ends_with(column, "NaN"), pc.ends_with(column, "Infinity"))).as_py():
-            self._not_finite.add(field_id)
-        length, point = pc.binary_length(column), pc.find_substring(column, ".")
-        has_point = pc.greater_equal(point, 0)
-        signs = pc.starts_with(column, "-").cast(pa.int32())
-        before = pc.max(pc.subtract(pc.if_else(has_point, point, length), signs)).as_py()
-        after = pc.min_max(pc.if_else(has_point, pc.subtract(length, pc.add(point, 1)), 0))
-        least, most = after["min"].as_py(), after["max"].as_py()
-        known = self._digits.get(field_id, [before, least, most])
-        self._digits[field_id] = [max(known[0], before), min(known[1], least), max(known[2], most)]
+    def _add_digits(self, field_id: int, digits: list[int] | None) -> None:
+        known = self._digits.get(field_id, digits)
+        if known and digits:
+            digits = [max(known[0], digits[0]), min(known[1], digits[1]), max(known[2], digits[2])]
+        self._digits[field_id] = known and digits
 
     def finish(self, footer: pq.FileMetaData) -> Columns:
         groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
@@ -65,8 +70,8 @@ class StatsCollector:
             stats = _combine(field["type"], [group.column(index).statistics for group in groups])
             if field["id"] in self._nans:
                 stats["nans"] = self._nans[field["id"]]
-            if field["id"] in self._digits and field["id"] not in self._not_finite:
-                stats["digits"] = self._digits[field["id"]]
+            if digits := self._digits.get(field["id"]):
+                stats["digits"] = digits
             columns[str(field["id"])] = stats
         return columns
 

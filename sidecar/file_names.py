@@ -1,14 +1,32 @@
-"""The names of the files that we write. They tell a sweep the table, cluster and transaction."""
+"""The names of the files that we write. They tell a sweep the table, database and transaction."""
 
 import re
 import secrets
+from typing import NamedTuple
 
 from pglake.protocol import Definition
 
 _NAME = re.compile(
-    r"(?:data|metadata)/(?:snap-|\d{5,}-)?(?P<table>[0-9a-f]{8})-(?P<cluster>\w+)-(?P<xid>\d+)"
+    r"(?:data|metadata)/(?:snap-|\d{5,}-)?(?P<table>[0-9a-f]{8})-(?P<owner>\w+)-(?P<xid>\d+)"
     r"-[0-9a-f]{12}(?:-deletes)?\.(?:parquet|avro|metadata\.json)(?:\.\w+\.tmp)?"
 )
+
+
+class Origin(NamedTuple):
+    """A request's "writer"."""
+
+    #: "<instance>_<database OID>". A copy of a cluster is another instance.
+    owner: str
+    xid: int
+
+    @classmethod
+    def parse(cls, writer: str) -> "Origin":
+        owner, _, xid = writer.rpartition("-")
+        return cls(owner, int(xid))
+
+
+def instance_of(owner: str) -> str:
+    return owner.partition("_")[0]
 
 
 class FileNames:
@@ -37,7 +55,7 @@ class FileNames:
         return self._new(f"metadata/{int(number[1]) + 1 if number else 0:05}-", ".metadata.json")
 
 
-def writing_transaction(url: str, location: str, uuid: str, cluster: str) -> int | None:
-    """The transaction that wrote a file, if this cluster wrote it for this table."""
-    name = _NAME.fullmatch(url.removeprefix(f"{location}/"))
-    return int(name["xid"]) if name and (name["table"], name["cluster"]) == (uuid[:8], cluster) else None
+def origin(url: str, location: str, uuid: str) -> Origin | None:
+    """Who wrote a file, if its place and name show that it was written for this table."""
+    name = _NAME.fullmatch(url, len(location) + 1) if url.startswith(f"{location}/") else None
+    return Origin(name["owner"], int(name["xid"])) if name and name["table"] == uuid[:8] else None

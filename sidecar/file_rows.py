@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pglake_sidecar.file_sets import Ids, Mask
+from pglake_sidecar.server import Conversation
 
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import DataFile
-from pglake_sidecar.server import Conversation
-from pglake_sidecar.streams import Ids
 
 _BATCH_SIZE = 8 << 20
 _DOWNLOAD_CHUNK = 16 << 20
@@ -39,7 +39,7 @@ def rows_of(file: DataFile, deleted: Ids, talk: Conversation) -> Iterator[pa.Rec
         raise LakeError(SqlState.DATA_CORRUPTED, f'data file "{file["path"]}" has been changed')
 
 
-def is_kept(start: int, rows: int, deleted: Ids) -> np.typing.NDArray[np.bool_]:
+def is_kept(start: int, rows: int, deleted: Ids) -> Mask:
     low, high = np.searchsorted(deleted, [start, start + rows])
     kept = np.ones(rows, np.bool_)
     kept[deleted[low:high] - start] = False
@@ -58,7 +58,9 @@ def _on_disk(file: DataFile, talk: Conversation) -> Iterator[str]:
         with path.open("wb") as copy:
             for start in range(0, size, _DOWNLOAD_CHUNK):
                 talk.check_cancelled()
-                copy.write(services.storage.get_range(url, start, min(start + _DOWNLOAD_CHUNK, size)))
+                copy.write(
+                    services.storage.get_range(url, start, min(start + _DOWNLOAD_CHUNK, size))
+                )
         yield str(path)
     finally:
         path.unlink(missing_ok=True)

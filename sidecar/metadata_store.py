@@ -1,26 +1,26 @@
 """Reads and writes metadata files, manifest lists and manifests, and remembers the recent ones."""
 
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
-from cachetools import LRUCache
+from pglake_sidecar.lru import Lru
+from pglake_sidecar.uploads import Uploads
 
 from pglake.iceberg import avro, manifests
 from pglake.iceberg import metadata as table_metadata
 from pglake.iceberg.manifests import ManifestFormat, Status
 from pglake.iceberg.schemas import Json
+from pglake.protocol import DataFile
 from pglake.storage import Storage
-from pglake_sidecar.uploads import Uploads
 
 T = TypeVar("T")
 
-_MEMORY = 96 << 20
+_MEMORY = 64 << 20
 #: Roughly the bytes that these take as Python objects.
 _PATH_WEIGHT, _MANIFEST_WEIGHT, _JSON_WEIGHT = 300, 1000, 4
 
 
-def _live_paths(entries: Iterator[Json] | list[Json]) -> tuple[frozenset[str], int]:
+def _live_paths(entries: Iterable[Json]) -> tuple[frozenset[str], int]:
     paths = frozenset(e["data_file"]["file_path"] for e in entries if e["status"] != Status.DELETED)
     return paths, (len(paths) + 1) * _PATH_WEIGHT
 
@@ -30,22 +30,13 @@ class MetadataStore:
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._lock = threading.Lock()
-        self._recent: LRUCache[tuple[str, str], tuple[Any, int]] = LRUCache(
-            _MEMORY, getsizeof=lambda item: item[1]
-        )
+        self._recent: Lru[tuple[str, str], tuple[Any, int]] = Lru(_MEMORY, lambda item: item[1])
 
     def _remember(self, kind: str, url: str, value: object, weight: int) -> None:
-        with self._lock:
-            self._recent[kind, url] = value, min(weight, _MEMORY // 2)
+        self._recent.put((kind, url), (value, weight))
 
     def _recall(self, kind: str, url: str, load: Callable[[], tuple[T, int]]) -> T:
-        with self._lock:
-            item = self._recent.get((kind, url))
-        if item is None:
-            item = load()
-            self._remember(kind, url, *item)
-        return cast(T, item[0])
+        return cast(T, (self._recent.get((kind, url)) or self._recent.put((kind, url), load()))[0])
 
     def metadata(self, url: str) -> Json:
         def load() -> tuple[Json, int]:
@@ -73,6 +64,11 @@ class MetadataStore:
         entries = layout.read(self._bytes(manifest["manifest_path"]), manifest)
         return (entry for entry in entries if entry["status"] != Status.DELETED)
 
+    def files(self, metadata: Json, snapshot: Json | None) -> Iterator[DataFile]:
+        for manifest in self.manifests(snapshot):
+            layout = ManifestFormat(metadata, manifest["partition_spec_id"])
+            yield from map(layout.data_file, self.live_entries(metadata, manifest))
+
     def live_paths(self, manifest_url: str) -> frozenset[str]:
         return self._recall(
             "paths", manifest_url, lambda: _live_paths(avro.read(self._bytes(manifest_url)))
@@ -88,9 +84,10 @@ class MetadataStore:
         uploads.start(self._storage.put, url, manifests.write_list(records, snapshot))
         self._remember("list", url, records, (len(records) + 1) * _MANIFEST_WEIGHT)
 
-    def put_metadata(self, url: str, metadata: Json, base_url: str | None, uploads: Uploads) -> None:
+    def put_metadata(
+        self, url: str, metadata: Json, base_url: str | None, uploads: Uploads
+    ) -> None:
         data = table_metadata.serialize(metadata)
         uploads.start(self._storage.put, url, data)
-        with self._lock:
-            self._recent.pop(("metadata", base_url or ""), None)
+        self._recent.discard(("metadata", base_url or ""))
         self._remember("metadata", url, metadata, len(data) * _JSON_WEIGHT)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pglake_sidecar.column_stats import Columns, StatsCollector
+from pglake_sidecar.write_settings import WriteSettings
 
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Field
-from pglake_sidecar.column_stats import Columns, StatsCollector
-from pglake_sidecar.write_settings import WriteSettings
 
 #: DuckDB's own size. It gives each thread whole row groups.
 ROW_GROUP_ROWS = 122_880

@@ -1,5 +1,11 @@
 """Writes a table's next version. It counts only once the backend has moved the pointer to it."""
 
+from pglake_sidecar.reachability import Reach
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.snapshot_writer import SnapshotWriter
+from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.write_settings import WriteSettings
+
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import evolution, snapshots
 from pglake.iceberg.manifests import DATA
@@ -7,12 +13,6 @@ from pglake.iceberg.metadata import current_snapshot
 from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
 from pglake.protocol import PENDING_ROWS, Changes, DataFile, Published, Request, TableRef
-from pglake_sidecar import reachability
-from pglake_sidecar.file_names import FileNames
-from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.snapshot_writer import SnapshotWriter
-from pglake_sidecar.uploads import Uploads
-from pglake_sidecar.write_settings import WriteSettings
 
 
 class NextVersion:
@@ -21,8 +21,8 @@ class NextVersion:
     def __init__(self, request: Request, uploads: Uploads, talk: Conversation) -> None:
         self._table: TableRef = request["table"]
         self._uploads, self._talk = uploads, talk
-        self._definition = definition = talk.services.tables.definition(self._table, talk)
-        self._names = FileNames(definition, request["writer"])
+        self.definition = definition = talk.services.tables.definition(self._table, talk)
+        self._names = talk.services.ledger.names(request, definition)
         self._next_row: int = request["next_row"]
         self._added: list[DataFile] = []
         self._removed: list[str] = []
@@ -81,6 +81,9 @@ class NextVersion:
         ids = [snapshot["snapshot-id"] for snapshot in expired]
         self.apply([{"action": "remove-snapshots", "snapshot-ids": ids}])
         self._expired += expired
+        log = self.metadata["metadata-log"]
+        recent = [entry for entry in log[:-1] if entry["timestamp-ms"] > before_ms]
+        self.metadata = self.metadata | {"metadata-log": recent + log[-1:]}
         return len(expired)
 
     def publish(self) -> Published:
@@ -88,17 +91,18 @@ class NextVersion:
         version = self._names.metadata(previous)
         services.metadata.put_metadata(version, self.metadata, previous, self._uploads)
         snapshot = current_snapshot(self.metadata)
-        released = reachability.released(
-            self._base or self.metadata, self.metadata, self._expired, self._talk
+        released = Reach(services.metadata, self._talk).released(
+            self._base or self.metadata, self.metadata, self._expired
         )
         published = Published(
             version=version,
             added=self._added,
             removed=self._removed,
             next_row=self._next_row,
-            rows=snapshots.total(snapshot, "records") - snapshots.total(snapshot, "position-deletes"),
+            rows=snapshots.total(snapshot, "records")
+            - snapshots.total(snapshot, "position-deletes"),
             size=snapshots.total(snapshot, "files-size"),
-            unreferenced=[u for u in released if u.startswith(f"{self._definition['location']}/")],
+            unreferenced=[u for u in released if u.startswith(f"{self.definition['location']}/")],
         )
         services.tables.advance(self._table["relid"], previous, published)
         return published

@@ -2,55 +2,60 @@
 
 from collections.abc import Iterable, Iterator
 
-from pglake.iceberg.schemas import Json
+from pglake_sidecar.metadata_store import MetadataStore
 from pglake_sidecar.server import Conversation
 
-
-def _manifests(snapshots: Iterable[Json], talk: Conversation) -> dict[str, None]:
-    """In order, each once."""
-    found: dict[str, None] = {}
-    for snapshot in snapshots:
-        talk.check_cancelled()
-        found |= {m["manifest_path"]: None for m in talk.services.metadata.manifests(snapshot)}
-    return found
+from pglake.iceberg.schemas import Json
 
 
 def _named_files(metadata: Json) -> set[str]:
     statistics = metadata["statistics"] + metadata["partition-statistics"]
-    return {entry["metadata-file"] for entry in metadata["metadata-log"]} | {
-        entry["statistics-path"] for entry in statistics
-    }
+    earlier = {entry["metadata-file"] for entry in metadata["metadata-log"]}
+    return earlier | {entry["statistics-path"] for entry in statistics}
 
 
-def _contents(manifests: Iterable[str], talk: Conversation) -> Iterator[frozenset[str]]:
-    for manifest in manifests:
-        talk.check_cancelled()
-        yield talk.services.metadata.live_paths(manifest)
+class Reach:
+    def __init__(self, store: MetadataStore, talk: Conversation) -> None:
+        self._store, self._talk = store, talk
 
-
-def referenced(url: str, talk: Conversation) -> set[str]:
-    """The metadata file itself and all that it reaches, earlier versions included."""
-    metadata = talk.services.metadata.metadata(url)
-    manifests = _manifests(metadata["snapshots"], talk)
-    files = {url, *_named_files(metadata), *manifests}
-    files.update(snapshot["manifest-list"] for snapshot in metadata["snapshots"])
-    for paths in _contents(manifests, talk):
-        files |= paths
-    return files
-
-
-def released(before: Json, after: Json, expired: list[Json], talk: Conversation) -> list[str]:
-    """What `before` reaches and `after`, which lacks the expired snapshots, does not."""
-    files = list(_named_files(before) - _named_files(after))
-    if not expired:
+    def referenced(self, url: str) -> set[str]:
+        """The metadata file itself, the earlier ones that it names, and all its snapshots have."""
+        metadata = self._store.metadata(url)
+        manifests = self._manifests(metadata["snapshots"])
+        files = {url, *_named_files(metadata), *manifests}
+        files.update(snapshot["manifest-list"] for snapshot in metadata["snapshots"])
+        for paths in self._contents(manifests):
+            files |= paths
         return files
-    kept = _manifests(reversed(after["snapshots"]), talk)
-    gone = [manifest for manifest in _manifests(expired, talk) if manifest not in kept]
-    orphans: set[str] = set()
-    for paths in _contents(gone, talk):
-        orphans |= paths
-    for paths in _contents(kept if orphans else (), talk):
-        orphans -= paths
-        if not orphans:
-            break
-    return [*files, *(snapshot["manifest-list"] for snapshot in expired), *gone, *orphans]
+
+    def live(self, snapshot: Json | None) -> set[str]:
+        return set().union(*self._contents(self._manifests([snapshot])))
+
+    def released(self, before: Json, after: Json, expired: list[Json]) -> list[str]:
+        """What `before` reaches and `after`, which lacks the expired snapshots, does not."""
+        files = list(_named_files(before) - _named_files(after))
+        if not expired:
+            return files
+        kept = self._manifests(reversed(after["snapshots"]))
+        gone = [manifest for manifest in self._manifests(expired) if manifest not in kept]
+        orphans: set[str] = set()
+        for paths in self._contents(gone):
+            orphans |= paths
+        for paths in self._contents(kept if orphans else ()):
+            orphans -= paths
+            if not orphans:
+                break
+        return [*files, *(snapshot["manifest-list"] for snapshot in expired), *gone, *orphans]
+
+    def _manifests(self, snapshots: Iterable[Json | None]) -> dict[str, None]:
+        """In order, each once."""
+        found: dict[str, None] = {}
+        for snapshot in snapshots:
+            self._talk.check_cancelled()
+            found |= {m["manifest_path"]: None for m in self._store.manifests(snapshot)}
+        return found
+
+    def _contents(self, manifests: Iterable[str]) -> Iterator[frozenset[str]]:
+        for manifest in manifests:
+            self._talk.check_cancelled()
+            yield self._store.live_paths(manifest)

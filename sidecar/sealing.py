@@ -6,17 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pglake_sidecar.file_rows import is_kept, read_batches, rows_of
+from pglake_sidecar.file_sets import Ids
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.streams import Segment, in_ranges
+from pglake_sidecar.table_writer import TableWriter
+from pglake_sidecar.uploads import Uploads
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.schemas import schema_fields
 from pglake.protocol import PENDING_ROWS, Changes, DataFile, Request, Stream, TableRef
-from pglake_sidecar.file_rows import is_kept, read_batches, rows_of
-from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.streams import Ids, Segment, in_ranges
-from pglake_sidecar.table_writer import TableWriter
-from pglake_sidecar.uploads import Uploads
-
-_NO_POSITIONS: Ids = np.empty(0, np.int64)
 
 
 class _Deletion(NamedTuple):
@@ -48,7 +47,7 @@ def _deletions(table: TableRef, ids: Ids, talk: Conversation) -> list[_Deletion]
     for start, its_ids in zip(starts, np.split(ids, starts[1:]), strict=True):
         file = files.data[indexes[start]]
         superseded = files.deletes.get(file["path"], [])
-        earlier = talk.services.deletes.positions(superseded, talk) if superseded else _NO_POSITIONS
+        earlier = talk.services.deletes.positions(superseded, talk)
         positions = np.sort(np.concatenate([earlier, its_ids - file["first_row"]]))
         if not np.diff(positions).all():
             raise concurrent_change()

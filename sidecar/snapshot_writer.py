@@ -2,15 +2,16 @@
 
 from collections import Counter, defaultdict
 
+from pglake_sidecar.file_names import FileNames
+from pglake_sidecar.sealing import concurrent_change
+from pglake_sidecar.server import Conversation
+from pglake_sidecar.uploads import Uploads
+
 from pglake.iceberg import snapshots
 from pglake.iceberg.manifests import DATA, DELETES, ManifestFormat, Status, live_count
 from pglake.iceberg.metadata import current_snapshot
 from pglake.iceberg.schemas import Json
 from pglake.protocol import DataFile
-from pglake_sidecar.file_names import FileNames
-from pglake_sidecar.sealing import concurrent_change
-from pglake_sidecar.server import Conversation
-from pglake_sidecar.uploads import Uploads
 
 #: Removing one file rewrites its whole manifest, so none grows past about this size.
 _LARGEST_MANIFEST = 1 << 20
@@ -27,7 +28,12 @@ def _group_of(manifest: Json) -> _Group:
 
 class SnapshotWriter:
     def __init__(
-        self, metadata: Json, names: FileNames, target_size: int, uploads: Uploads, talk: Conversation
+        self,
+        metadata: Json,
+        names: FileNames,
+        target_size: int,
+        uploads: Uploads,
+        talk: Conversation,
     ) -> None:
         self._metadata, self._names, self._uploads, self._talk = metadata, names, uploads, talk
         self._store = talk.services.metadata
@@ -40,8 +46,12 @@ class SnapshotWriter:
         self._formats: dict[int, ManifestFormat] = {}
         self._added: Counter[str] = Counter()
         self._gone: Counter[str] = Counter()
-        entry_size = _ENTRY_SIZE + _COLUMN_SIZE * len(self._format(metadata["default-spec-id"]).types)
-        self._capacity = max(min(min(target_size, _LARGEST_MANIFEST) // entry_size, _MOST_ENTRIES), 8)
+        entry_size = _ENTRY_SIZE + _COLUMN_SIZE * len(
+            self._format(metadata["default-spec-id"]).types
+        )
+        self._capacity = max(
+            min(min(target_size, _LARGEST_MANIFEST) // entry_size, _MOST_ENTRIES), 8
+        )
 
     def _format(self, spec_id: int) -> ManifestFormat:
         if spec_id not in self._formats:
@@ -69,8 +79,8 @@ class SnapshotWriter:
     def remove_all(self) -> None:
         self._rewrite(self._kept, None)
 
-    def merge(self, at_least: int) -> bool:
-        """Join manifests that are under half full, where there are that many.
+    def merge(self, at_least: int) -> int:
+        """Join manifests that are under half full, where there are that many, and count them.
 
         One that is half full is left alone, so the cost does not grow with the table.
         """
@@ -78,7 +88,7 @@ class SnapshotWriter:
         counts = Counter(map(_group_of, small)) + Counter(self._waiting.keys())
         merged = [manifest for manifest in small if counts[_group_of(manifest)] >= max(at_least, 2)]
         self._rewrite(merged, set())
-        return bool(merged)
+        return len(merged)
 
     def finish(self, same_rows: bool) -> list[Json]:
         """The updates that make the snapshot current."""

@@ -1,9 +1,10 @@
 """The requests of a transaction that is still writing."""
 
-from pglake.protocol import Request
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.streams import RowStream
 from pglake_sidecar.write_settings import WriteSettings
+
+from pglake.protocol import Request
 
 
 @handler("hold")

@@ -9,17 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from pglake_sidecar import batches
+from pglake_sidecar.file_cache import FileCache
+from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
+from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
+from pglake_sidecar.write_settings import WriteSettings
 
 from pglake import protocol
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Definition, Field
-from pglake_sidecar import batches
-from pglake_sidecar.file_cache import FileCache
-from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
-from pglake_sidecar.write_settings import WriteSettings
-
-Ids = NDArray[np.int64]
 
 _ID_SCHEMA = pa.schema([("row_id", pa.int64())])
 #: Past this, a transaction that loads many tables at once writes smaller row groups.
@@ -48,7 +46,7 @@ def _lost() -> LakeError:
     )
 
 
-def in_ranges(numbers: Ids, ranges: list[list[int]]) -> NDArray[np.bool_]:
+def in_ranges(numbers: Ids, ranges: list[list[int]]) -> Mask:
     """Which of the numbers lie in one of these disjoint [start, end) ranges."""
     edges = np.sort(np.array(ranges, np.int64).ravel())
     return np.asarray(np.searchsorted(edges, numbers, "right") % 2 == 1)
@@ -129,7 +127,10 @@ class RowStream:
             self._finish_file()
             if not (rows := self._tail.rows):
                 return list(self._files)
-            return [*self._files, Segment(self._length - rows, rows, self._fields, self._tail.table())]
+            return [
+                *self._files,
+                Segment(self._length - rows, rows, self._fields, self._tail.table()),
+            ]
 
     def discard(self) -> None:
         with self._lock:
@@ -209,7 +210,7 @@ class Streams:
     def deleted_ids(self, deletes: protocol.Stream | None) -> Ids:
         """Sorted, and each once."""
         if not deletes or not deletes["ranges"]:
-            return np.empty(0, np.int64)
+            return NO_IDS
         stream = self._streams.get(deletes["id"])
         if not isinstance(stream, IdStream):
             raise _lost()

@@ -7,18 +7,17 @@ from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pglake_sidecar import batches, column_stats
+from pglake_sidecar.clustering import Clustering
+from pglake_sidecar.file_rows import conform
+from pglake_sidecar.file_sets import Ids
+from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
+from pglake_sidecar.server import Conversation
+from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.write_settings import WriteSettings
 
 from pglake.iceberg.manifests import DATA, DELETES, FILE_PATH_ID, POSITION_ID
 from pglake.protocol import DataFile, Definition, PartitionValue, Request
-from pglake_sidecar import batches, column_stats
-from pglake_sidecar.clustering import Clustering
-from pglake_sidecar.file_names import FileNames
-from pglake_sidecar.file_rows import conform
-from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
-from pglake_sidecar.server import Conversation
-from pglake_sidecar.streams import Ids
-from pglake_sidecar.uploads import Uploads
-from pglake_sidecar.write_settings import WriteSettings
 
 _DELETES_SCHEMA = pa.schema(
     pa.field(name, type_, False, {"PARQUET:field_id": str(field_id)})
@@ -38,7 +37,7 @@ class TableWriter:
         self.definition = definition
         self.settings = WriteSettings(request, definition)
         self.added: list[DataFile] = []
-        self._names = FileNames(definition, request["writer"])
+        self._names = talk.services.ledger.names(request, definition)
         self._uploads, self._talk, self._cache = uploads, talk, talk.services.cache
 
     def add_file(self, partition: list[PartitionValue], file: LocalFile) -> None:

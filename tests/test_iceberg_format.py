@@ -33,7 +33,11 @@ NOON = datetime(2017, 11, 16, 22, 31, 8)
         ("timestamp", pa.array([NOON]), -2047944441),
         ("timestamptz", pa.array([NOON], pa.timestamp("us", "UTC")), -2047944441),
         ("string", pa.array(["iceberg"]), 1210000089),
-        ("uuid", pa.array([uuid.UUID("f79c3e09-677c-4bbd-a479-3f349cb785e7").bytes], pa.uuid()), 1488055340),
+        (
+            "uuid",
+            pa.array([uuid.UUID("f79c3e09-677c-4bbd-a479-3f349cb785e7").bytes], pa.uuid()),
+            1488055340,
+        ),
         ("binary", pa.array([bytes([0, 1, 2, 3])]), -188683207),
     ],
 )
@@ -96,7 +100,9 @@ def test_shortened_bounds_still_hold(text, octets):
 
 
 def schema(*names):
-    fields = [{"id": i, "name": n, "type": "int", "required": False} for i, n in enumerate(names, 1)]
+    fields = [
+        {"id": i, "name": n, "type": "int", "required": False} for i, n in enumerate(names, 1)
+    ]
     return [
         {"action": "add-schema", "schema": {"type": "struct", "schema-id": 9, "fields": fields}},
         {"action": "set-current-schema", "schema-id": -1},
@@ -168,4 +174,6 @@ def test_a_snapshot_ages_from_when_it_was_replaced(created):
 def test_the_metadata_log_is_bounded(created):
     for number in range(105):
         created = apply_updates(created, [], base_location=str(number))
-    assert [entry["metadata-file"] for entry in created["metadata-log"]] == list(map(str, range(5, 105)))
+    assert [entry["metadata-file"] for entry in created["metadata-log"]] == list(
+        map(str, range(5, 105))
+    )

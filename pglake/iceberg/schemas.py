@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pglake.protocol import Field
+from pglake.types import decimal_digits
 
 Json = dict[str, Any]
 
@@ -47,3 +48,16 @@ def primitive_types(schemas: Iterable[Json]) -> dict[int, str]:
 def family(iceberg_type: str) -> str:
     """The type without its parameters: "decimal" for `decimal(9, 2)`."""
     return iceberg_type.partition("(")[0].partition("[")[0]
+
+
+def can_read_as(stored: str | Json, wanted: str | Json) -> bool:
+    """Whether the specification lets files of one type be read as the other."""
+    if isinstance(stored, str) and isinstance(wanted, str):
+        if family(stored) == family(wanted) == "decimal":
+            (precision, scale), (wider, same_scale) = map(decimal_digits, (stored, wanted))
+            return precision <= wider and scale == same_scale
+        return stored == wanted or (stored, wanted) in (("int", "long"), ("float", "double"))
+    if isinstance(stored, str) or isinstance(wanted, str) or stored["type"] != wanted["type"]:
+        return False
+    before = dict(walk(stored))
+    return all(can_read_as(before[i], type_) for i, type_ in walk(wanted) if i in before)

@@ -73,9 +73,7 @@ def expired(metadata: Json, before_ms: int) -> list[Json]:
     Age counts from when a snapshot was replaced, so that every moment since can be queried.
     """
     log = metadata["snapshot-log"]
-    ended = {
-        old["snapshot-id"]: new["timestamp-ms"] for old, new in pairwise(log)
-    }
+    ended = {old["snapshot-id"]: new["timestamp-ms"] for old, new in pairwise(log)}
     named = {ref["snapshot-id"] for ref in metadata["refs"].values()}
     return [
         snapshot

@@ -3,9 +3,14 @@
 import math
 import struct
 import sys
+import uuid
+from decimal import Decimal
+
+import numpy as np
 
 from pglake.iceberg.schemas import family
 from pglake.protocol import Bound
+from pglake.types import decimal_digits
 
 _INTEGER_WIDTHS = {"int": 4, "date": 4, "long": 8, "time": 8, "timestamp": 8, "timestamptz": 8}
 _FLOAT_FORMATS = {"float": "<f", "double": "<d"}
@@ -40,6 +45,23 @@ def from_bytes(iceberg_type: str, data: bytes) -> Bound:
     if name == "boolean":
         return data != b"\0"
     return data.hex() if name in HEX_TYPES else data.decode()
+
+
+def to_json(iceberg_type: str, value: Bound) -> Bound:
+    """The specification's JSON form."""
+    name = family(iceberg_type)
+    if name == "uuid":
+        return str(uuid.UUID(str(value)))
+    if not isinstance(value, int):
+        return value
+    if name == "decimal":
+        return f"{Decimal(f'{value}e-{decimal_digits(iceberg_type)[1]}'):f}"
+    if name == "date":
+        return str(np.datetime64(value, "D"))
+    if name in ("time", "timestamp", "timestamptz"):
+        moment = str(np.datetime64(value, "us")) + ("+00:00" if name == "timestamptz" else "")
+        return moment.partition("T")[2] if name == "time" else moment
+    return value
 
 
 def float_bound(value: float) -> float | str:

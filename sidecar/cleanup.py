@@ -1,0 +1,151 @@
+"""Finds and deletes files that nothing needs. `ledger` says whose they are.
+
+In these requests, "horizon" is a transaction id below which every transaction had ended when the
+backend read the catalog rows that it sends. "table" is a uuid, a location and a version.
+"""
+
+import logging
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from pglake_sidecar.file_names import Origin, instance_of
+from pglake_sidecar.ledger import Entry, own_transaction
+from pglake_sidecar.reachability import Reach
+from pglake_sidecar.server import Conversation, handler
+
+from pglake.errors import LakeError
+from pglake.protocol import Request
+from pglake.storage import local_path
+
+_DELETE_BATCH = 1000
+_log = logging.getLogger(__name__)
+
+
+def _entry(request: Request, talk: Conversation) -> Entry:
+    table = request["table"]
+    writer = Origin.parse(request["writer"])
+    return talk.services.ledger.enter(writer, table["uuid"], table["location"], has_files=True)
+
+
+def _delete(urls: Iterable[str], talk: Conversation) -> None:
+    remaining = iter(urls)
+    while batch := list(islice(remaining, _DELETE_BATCH)):
+        talk.check_cancelled()
+        talk.services.storage.delete(batch)
+        talk.services.cache.forget(batch)
+
+
+@handler("find_orphans")
+def find_orphans(request: Request, talk: Conversation) -> list[tuple[str, float]]:
+    """What ended transactions wrote and the table does not reach, and when it was written."""
+    entry, ledger = _entry(request, talk), talk.services.ledger
+    if request["only_if_written"] and not ledger.needs_sweep(entry):
+        return []
+    referenced = Reach(talk.services.metadata, talk).referenced(request["table"]["version"])
+    orphans = []
+    for file in talk.services.storage.list(entry.location):
+        talk.check_cancelled()
+        xid = None if file.url in referenced else own_transaction(entry, file.url)
+        if xid is not None and xid < request["horizon"]:
+            orphans.append((file.url, file.modified))
+    ledger.note_sweep(entry, request["horizon"])
+    return orphans
+
+
+@handler("delete_files")
+def delete_files(request: Request, talk: Conversation) -> list[str]:
+    """Those of "paths" that no other database can need. Answers with them."""
+    free = list(filter(talk.services.ledger.is_free(_entry(request, talk)), request["paths"]))
+    _delete(free, talk)
+    return free
+
+
+def _purge(entry: Entry, talk: Conversation) -> list[str]:
+    """Delete a table that is gone. Its entry stays while a copy holds some of its files."""
+    ledger = talk.services.ledger
+    urls = (file.url for file in talk.services.storage.list(entry.location))
+    own = [url for url in urls if own_transaction(entry, url) is not None]
+    free = list(filter(ledger.is_free(entry), own))
+    _delete(free, talk)
+    _delete([url for url, hold in ledger.holds(entry).items() if hold.owner == entry.owner], talk)
+    if len(free) == len(own):
+        ledger.remove(entry)
+    if folder := local_path(entry.location):
+        for name in ("data", "metadata", "holds", ""):
+            with suppress(OSError):
+                Path(folder, name).rmdir()
+    return free
+
+
+@handler("purge_table")
+def purge_table(request: Request, talk: Conversation) -> list[str]:
+    return _purge(talk.services.ledger.save(_entry(request, talk)._replace(abandoned=0.0)), talk)
+
+
+def _purge_when_due(entries: Iterable[Entry], request: Request, talk: Conversation) -> int:
+    """For tables of which the catalog has no trace. Retention counts from when that is noticed."""
+    retention = int(request["settings"]["pg_lake_engine.orphaned_file_retention_period"])
+    deleted = 0
+    for entry in entries:
+        if entry.xid >= request["horizon"]:
+            continue
+        if entry.abandoned is None:
+            entry = talk.services.ledger.save(entry._replace(abandoned=time.time()))
+        if (entry.abandoned or 0) + retention <= time.time():
+            try:
+                deleted += len(_purge(entry, talk))
+            except LakeError as error:
+                talk.check_cancelled()
+                _log.warning('could not clear "%s": %s', entry.location, error.message)
+    return deleted
+
+
+@handler("purge_unknown_tables")
+def purge_unknown_tables(request: Request, talk: Conversation) -> int:
+    """Those of this database whose uuid is not among the "known"."""
+    known, owner = set(request["known"]), Origin.parse(request["writer"]).owner
+    unknown = (entry for entry in talk.services.ledger.entries(owner) if entry.uuid not in known)
+    return _purge_when_due(unknown, request, talk)
+
+
+@handler("review_databases")
+def review_databases(request: Request, talk: Conversation) -> int:
+    """Take over the entries that came with a copied cluster, and clear dropped databases."""
+    ledger, writer = talk.services.ledger, Origin.parse(request["writer"])
+    instance = instance_of(writer.owner)
+    existing = {f"{instance}_{database}" for database in request["databases"]}
+    dropped = []
+    for entry in ledger.entries():
+        if instance_of(entry.owner) != instance:
+            heir = Origin(f"{instance}_{entry.owner.partition('_')[2]}", writer.xid)
+            try:
+                ledger.enter(heir, entry.uuid, entry.location, has_files=True)
+                ledger.remove(entry)
+            except LakeError as error:
+                _log.warning('could not hold "%s": %s', entry.location, error.message)
+        elif entry.owner not in existing:
+            dropped.append(entry)
+    return _purge_when_due(dropped, request, talk) if request["purge"] else 0
+
+
+@handler("copy_database")
+def copy_database(request: Request, talk: Conversation) -> None:
+    ledger, writer = talk.services.ledger, Origin.parse(request["writer"])
+    instance = instance_of(writer.owner)
+    copy = Origin(f"{instance}_{request['copy']}", writer.xid)
+    for entry in ledger.entries(f"*_{request['template']}"):
+        talk.check_cancelled()
+        ledger.enter(copy, entry.uuid, entry.location, has_files=True)
+
+
+@handler("adopt_files")
+def adopt_files(request: Request, talk: Conversation) -> None:
+    """The other instances that had this table are gone for good."""
+    ledger = talk.services.ledger
+    entry = ledger.save(_entry(request, talk)._replace(adopted=True))
+    holds = ledger.holds(entry).items()
+    _delete([u for u, hold in holds if instance_of(hold.owner) != instance_of(entry.owner)], talk)
+    ledger.note_sweep(entry, 0)

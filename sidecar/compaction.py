@@ -1,0 +1,102 @@
+"""The steps of VACUUM that write: fewer and cleaner data files, fewer manifests and snapshots."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from pglake_sidecar.file_rows import rows_of
+from pglake_sidecar.publishing import NextVersion
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.table_writer import TableWriter
+from pglake_sidecar.tables import TableState
+from pglake_sidecar.uploads import Uploads
+
+from pglake.protocol import Changes, DataFile, Request
+
+#: As shares of the target file size, and of a file's rows.
+_SMALL, _LARGE, _MUCH_DELETED = 0.5, 1.8, 0.2
+#: A file this big waits until those that it would be joined with have a quarter of its size.
+_COSTLY = 16 << 20
+#: A round keeps UPDATE and DELETE waiting, so it rewrites about this much.
+_ROUND_TARGET_SIZES, _ROUND_FILES = 4, 10_000
+
+
+def _fewest_inputs(request: Request) -> int:
+    setting = int(request["settings"]["pg_lake_table.vacuum_compact_min_input_files"])
+    return 2 if request["full"] else max(setting, 2)
+
+
+def _candidates(state: TableState, target_size: int, request: Request) -> Iterator[list[DataFile]]:
+    """For each partition, the files worth rewriting. Earlier specs count as one partition."""
+    definition, is_full = state.definition, request["full"]
+    spec = [(field["source"], field["transform"]) for field in definition["partition"]]
+    partitions: dict[str | None, list[DataFile]] = defaultdict(list)
+    for file in state.files.data:
+        is_current = spec == [(part["source"], part["transform"]) for part in file["partition"]]
+        values = [part["value"] for part in file["partition"]]
+        partitions[repr(values) if is_current else None].append(file)
+
+    for key, files in partitions.items():
+        is_disordered = is_full and (key is None or bool(definition["sort"]))
+        unfit, small = [], []
+        for file in files:
+            deleted = sum(deletes["rows"] for deletes in state.files.deletes.get(file["path"], ()))
+            # What this VACUUM has written is as good as it gets.
+            is_old = file["first_row"] < request["before_row"]
+            if deleted > (0 if is_full else _MUCH_DELETED * file["rows"]) or (
+                is_old and (is_disordered or file["size"] > _LARGE * target_size)
+            ):
+                unfit.append(file)
+            elif file["size"] < _SMALL * target_size:
+                small.append(file)
+        small.sort(key=lambda file: file["size"])
+        others = sum(file["size"] for file in unfit + small)
+        while small and not is_full and small[-1]["size"] > max(_COSTLY, 0.8 * others):
+            others -= small.pop()["size"]
+        if unfit or len(small) >= _fewest_inputs(request):
+            yield sorted(unfit + small, key=lambda file: file["first_row"])
+
+
+def _one_round(groups: Iterator[list[DataFile]], target_size: int) -> list[DataFile]:
+    chosen: list[DataFile] = []
+    size = 0
+    for group in groups:
+        for position, file in enumerate(group):
+            is_enough = size >= _ROUND_TARGET_SIZES * target_size or len(chosen) >= _ROUND_FILES
+            if is_enough and position != 1:  # a small file alone would come out as it went in
+                return chosen
+            chosen.append(file)
+            size += file["size"]
+    return chosen
+
+
+@handler("compact")
+def compact(request: Request, talk: Conversation) -> Changes:
+    """One round, under the removal lock. Nothing is removed once there is no more to do."""
+    state = talk.services.tables.resolve(request["table"], talk)
+    with Uploads() as uploads:
+        writer = TableWriter(request, state.definition, uploads, talk)
+        target_size = writer.settings.file_size
+        chosen = _one_round(_candidates(state, target_size, request), target_size)
+        deletes = [state.files.deletes.get(file["path"], []) for file in chosen]
+        writer.add_rows(
+            batch
+            for file, its_deletes in zip(chosen, deletes, strict=True)
+            for batch in rows_of(file, talk.services.deletes.positions(its_deletes, talk), talk)
+        )
+    removed = [file["path"] for files in (chosen, *deletes) for file in files]
+    return Changes(added=writer.added, removed=removed)
+
+
+@handler("expire")
+def expire(request: Request, talk: Conversation) -> dict[str, Any]:
+    """Merge manifests and expire snapshots, under the pointer lock."""
+    with Uploads() as uploads:
+        version = NextVersion(request, uploads, talk)
+        writer = version.new_snapshot()
+        merged = writer.merge(min(version.settings.manifests_to_merge, _fewest_inputs(request)))
+        if merged:
+            version.apply(writer.finish(same_rows=True))
+        expired = version.expire()
+        published = version.publish() if merged or expired else None
+    return {"published": published, "manifests": merged, "snapshots": expired}

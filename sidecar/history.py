@@ -1,0 +1,113 @@
+"""A table's earlier snapshots: reading them, going back to one, and tagging them."""
+
+from pglake_sidecar.file_sets import FileSet
+from pglake_sidecar.lru import Lru
+from pglake_sidecar.publishing import NextVersion
+from pglake_sidecar.reachability import Reach
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.tables import TableState
+from pglake_sidecar.uploads import Uploads
+
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg import snapshots
+from pglake.iceberg.metadata import MAIN, by_id, current_snapshot, empty
+from pglake.iceberg.schemas import Json, can_read_as, schema_fields
+from pglake.protocol import Definition, Published, Request, TableRef
+
+_file_sets: Lru[str, FileSet] = Lru(100_000, lambda files: 20 + len(files.data))
+
+
+def _find(metadata: Json, point: Json) -> Json:
+    """`point` has a "snapshot" id, a "tag" or a "time_ms", or else means the current one."""
+    if "snapshot" in point:
+        return by_id(metadata["snapshots"], "snapshot-id", int(point["snapshot"]))
+    if "tag" in point:
+        return snapshots.snapshot_named(metadata, point["tag"])
+    if "time_ms" in point:
+        return snapshots.snapshot_at(metadata, point["time_ms"])
+    if snapshot := current_snapshot(metadata):
+        return snapshot
+    raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has no snapshot yet")
+
+
+def _check_columns(metadata: Json, snapshot: Json, definition: Definition) -> None:
+    """A snapshot is read through today's columns, which must not misrepresent it."""
+    then = by_id(metadata["schemas"], "schema-id", snapshot["schema-id"])["fields"]
+    by_field_id = {field["id"]: field for field in then}
+    kept = {field["id"] for field in definition["fields"]}
+    gone = {field["name"] for field in then if field["id"] not in kept}
+    for field in schema_fields(definition["fields"]):
+        old = by_field_id.get(field["id"])
+        if field["required"] and old is None:
+            problem = "has been added as NOT NULL"
+        elif not can_read_as(old["type"], field["type"]) if old else field["name"] in gone:
+            problem = "has been replaced or given another type"
+        else:
+            continue
+        raise LakeError(
+            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+            f"snapshot {snapshot['snapshot-id']} does not fit the table's columns",
+            detail=f'Column "{field["name"]}" {problem} since.',
+        )
+
+
+def state_as_of(table: TableRef, point: Json, talk: Conversation) -> TableState:
+    store, definition = talk.services.metadata, talk.services.tables.definition(table, talk)
+    metadata = store.metadata(table["version"]) if table["version"] else empty()
+    snapshot = _find(metadata, point)
+    _check_columns(metadata, snapshot, definition)
+    key = snapshot["manifest-list"]
+    files = _file_sets.get(key) or _file_sets.put(key, FileSet(store.files(metadata, snapshot)))
+    return TableState(definition, files)
+
+
+@handler("roll_back")
+def roll_back(request: Request, talk: Conversation) -> Published:
+    store = talk.services.metadata
+    with Uploads() as uploads:
+        version = NextVersion(request, uploads, talk)
+        metadata = version.metadata
+        snapshot = _find(metadata, request["point"])
+        _check_columns(metadata, snapshot, version.definition)
+        reach = Reach(store, talk)
+        now, then = reach.live(current_snapshot(metadata)), reach.live(snapshot)
+        returning = [file for file in store.files(metadata, snapshot) if file["path"] not in now]
+        version.record(returning, list(now - then))
+        version.apply([snapshots.move_main(metadata, snapshot["snapshot-id"])])
+        return version.publish()
+
+
+@handler("create_tag")
+def create_tag(request: Request, talk: Conversation) -> Published:
+    with Uploads() as uploads:
+        version, name = NextVersion(request, uploads, talk), request["name"]
+        if name in version.metadata["refs"]:
+            raise LakeError(SqlState.DUPLICATE_OBJECT, f'tag "{name}" already exists')
+        target = {"snapshot-id": _find(version.metadata, request["point"])["snapshot-id"]}
+        version.apply([{"action": "set-snapshot-ref", "ref-name": name, "type": "tag"} | target])
+        return version.publish()
+
+
+@handler("drop_tag")
+def drop_tag(request: Request, talk: Conversation) -> Published:
+    with Uploads() as uploads:
+        version, name = NextVersion(request, uploads, talk), request["name"]
+        snapshots.snapshot_named(version.metadata, name)
+        if name == MAIN:
+            raise LakeError(SqlState.WRONG_OBJECT_TYPE, f'"{MAIN}" is the table itself, not a tag')
+        version.apply([{"action": "remove-snapshot-ref", "ref-name": name}])
+        return version.publish()
+
+
+@handler("revive")
+def revive(request: Request, talk: Conversation) -> Published:
+    """The next version of a dropped table, with all its files as added."""
+    with Uploads() as uploads:
+        version = NextVersion(request, uploads, talk)
+        snapshot = current_snapshot(version.metadata)
+        files = list(talk.services.metadata.files(version.metadata, snapshot))
+        stored = {file.url for file in talk.services.storage.list(version.definition["location"])}
+        if missing := {file["path"] for file in files} - stored:
+            raise LakeError(SqlState.UNDEFINED_FILE, f'data file "{min(missing)}" has been deleted')
+        version.record(files, [])
+        return version.publish()

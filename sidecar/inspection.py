@@ -1,0 +1,109 @@
+"""What the lake_iceberg functions show of a metadata file, as rows."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from pglake_sidecar.metadata_store import MetadataStore
+from pglake_sidecar.reachability import Reach
+from pglake_sidecar.server import Conversation, handler
+
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg import values
+from pglake.iceberg.manifests import DATA
+from pglake.iceberg.metadata import MAIN, current_snapshot
+from pglake.iceberg.schemas import primitive_types
+from pglake.protocol import Request
+from pglake.storage import Storage, local_path
+
+Rows = Iterator[tuple[Any, ...]]
+
+_CONTENTS = ("DATA", "POSITION_DELETES", "EQUALITY_DELETES")
+
+
+class _Confined(Storage):
+    """The right to read a URL is none to read the server files that it names, nor the reverse."""
+
+    def __init__(self, storage: Storage, url: str) -> None:
+        self._storage, self._is_local = storage, local_path(url) is not None
+
+    def get(self, url: str) -> bytes:
+        if (local_path(url) is not None) != self._is_local:
+            message = f'metadata refers to "{url}", in another kind of storage'
+            raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
+        return self._storage.get(url)
+
+
+def _metadata(url: str, store: MetadataStore, _: Conversation) -> Rows:
+    yield (json.dumps(store.metadata(url)),)
+
+
+def _snapshots(url: str, store: MetadataStore, _: Conversation) -> Rows:
+    for snapshot in store.metadata(url)["snapshots"]:
+        moment = str(np.datetime64(snapshot["timestamp-ms"], "ms"))
+        sequence = snapshot.get("sequence-number", 0)
+        yield sequence, snapshot["snapshot-id"], moment, snapshot["manifest-list"]
+
+
+def _tags(url: str, store: MetadataStore, _: Conversation) -> Rows:
+    refs = store.metadata(url)["refs"].items()
+    return ((name, ref["snapshot-id"]) for name, ref in refs if name != MAIN)
+
+
+def _files(url: str, store: MetadataStore, talk: Conversation) -> Rows:
+    metadata = store.metadata(url)
+    for manifest in store.manifests(current_snapshot(metadata)):
+        talk.check_cancelled()
+        for entry in store.live_entries(metadata, manifest):
+            file = entry["data_file"]
+            yield (
+                manifest["manifest_path"],
+                _CONTENTS[file.get("content", DATA)],
+                file["file_path"],
+                file["file_format"],
+                manifest["partition_spec_id"],
+                file["record_count"],
+                file["file_size_in_bytes"],
+            )
+
+
+def _data_file_stats(url: str, store: MetadataStore, talk: Conversation) -> Rows:
+    metadata = store.metadata(url)
+    types = primitive_types(metadata["schemas"])
+
+    def bounds(columns: dict[str, Any], key: str) -> str:
+        known = ((i, stats[key]) for i, stats in columns.items() if key in stats)
+        return json.dumps({i: values.to_json(types[int(i)], bound) for i, bound in known})
+
+    for file in store.files(metadata, current_snapshot(metadata)):
+        talk.check_cancelled()
+        if file["content"] == DATA:
+            columns = file["columns"]
+            yield file["path"], file["sequence"], bounds(columns, "lower"), bounds(columns, "upper")
+
+
+def _referenced_files(url: str, store: MetadataStore, talk: Conversation) -> Rows:
+    return ((path,) for path in sorted(Reach(store, talk).referenced(url)))
+
+
+_VIEWS: dict[str, Callable[[str, MetadataStore, Conversation], Rows]] = {
+    "metadata": _metadata,
+    "snapshots": _snapshots,
+    "tags": _tags,
+    "files": _files,
+    "data_file_stats": _data_file_stats,
+    "find_all_referenced_files": _referenced_files,
+}
+
+
+@handler("inspect")
+def inspect(request: Request, talk: Conversation) -> list[str]:
+    """Row after row. Nothing is remembered, as a file that a user names may yet change."""
+    url = request["url"]
+    store = MetadataStore(_Confined(talk.services.storage, url))
+    try:
+        return [str(value) for row in _VIEWS[request["view"]](url, store, talk) for value in row]
+    except (LookupError, TypeError, ValueError, AttributeError, EOFError, RuntimeError) as error:
+        message = f'"{url}" or a manifest of it is not valid Iceberg metadata'
+        raise LakeError(SqlState.DATA_CORRUPTED, message) from error

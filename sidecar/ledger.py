@@ -1,0 +1,117 @@
+"""Where each database has files: what must outlive an abort, a crash or a dropped database.
+
+A table is entered before its first file is written. A database deletes only the files that it
+wrote itself. One that was copied, from a template or with its whole cluster, leaves a hold in each
+table's location, which keeps the others from deleting what they wrote before the copy.
+"""
+
+import json
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pglake_sidecar.file_names import FileNames, Origin, instance_of, origin
+
+from pglake.protocol import Definition, Request
+from pglake.storage import Storage
+
+_HOLD = re.compile(r"(?P<table>[0-9a-f]{8})-(?P<owner>\w+)-(?P<xid>\d+)")
+
+
+class Entry(NamedTuple):
+    owner: str
+    uuid: str
+    location: str
+    #: The transaction that made the entry.
+    xid: int
+    #: Whether the files of other instances are this database's to delete as well.
+    adopted: bool = False
+    #: When the table was first found to be gone, in seconds since the epoch.
+    abandoned: float | None = None
+
+
+class Ledger:
+    def __init__(self, folder: Path, storage: Storage) -> None:
+        self._folder, self._storage = folder.absolute(), storage
+        self._lock = threading.Lock()
+        #: By owner and uuid: the newest transaction to write, and the horizon of the last sweep.
+        self._written: dict[tuple[str, str], int] = {}
+        self._swept: dict[tuple[str, str], int] = {}
+
+    def names(self, request: Request, definition: Definition) -> FileNames:
+        """For a transaction that is about to write files."""
+        writer, uuid = Origin.parse(request["writer"]), definition["uuid"]
+        self.enter(writer, uuid, definition["location"], request["table"]["version"] is not None)
+        with self._lock:
+            key = writer.owner, uuid
+            self._written[key] = max(self._written.get(key, 0), writer.xid)
+        return FileNames(definition, request["writer"])
+
+    def enter(self, writer: Origin, uuid: str, location: str, has_files: bool) -> Entry:
+        """A table that has files but no entry yet came with a copy."""
+        with suppress(FileNotFoundError):
+            return self._read(self._path(writer.owner, uuid))
+        if has_files:
+            self._storage.put(f"{location}/holds/{uuid[:8]}-{writer.owner}-{writer.xid}", b"")
+        return self.save(Entry(writer.owner, uuid, location, writer.xid))
+
+    def save(self, entry: Entry) -> Entry:
+        self._storage.put(
+            str(self._path(entry.owner, entry.uuid)), json.dumps(entry._asdict()).encode()
+        )
+        return entry
+
+    def remove(self, entry: Entry) -> None:
+        path = self._path(entry.owner, entry.uuid)
+        path.unlink(missing_ok=True)
+        with self._lock:
+            self._written.pop((entry.owner, entry.uuid), None)
+            self._swept.pop((entry.owner, entry.uuid), None)
+
+    def entries(self, owner: str = "*") -> Iterator[Entry]:
+        for path in sorted(self._folder.glob(f"{owner}-*.json")):
+            with suppress(FileNotFoundError):
+                yield self._read(path)
+
+    def needs_sweep(self, entry: Entry) -> bool:
+        key = entry.owner, entry.uuid
+        return self._written.get(key, 0) >= self._swept.get(key, 0)
+
+    def note_sweep(self, entry: Entry, horizon: int) -> None:
+        self._swept[entry.owner, entry.uuid] = horizon
+
+    def holds(self, entry: Entry) -> dict[str, Origin]:
+        """By URL."""
+        folder = f"{entry.location}/holds/"
+        urls = (file.url for file in self._storage.list(folder))
+        found = ((url, _HOLD.fullmatch(url, len(folder))) for url in urls)
+        return {
+            url: Origin(hold["owner"], int(hold["xid"]))
+            for url, hold in found
+            if hold and hold["table"] == entry.uuid[:8]
+        }
+
+    def is_free(self, entry: Entry) -> Callable[[str], bool]:
+        """A test of whether no other database can need a file, once this one does not."""
+        others = (hold.xid for hold in self.holds(entry).values() if hold.owner != entry.owner)
+        held_before = max(others, default=0)
+        return lambda url: (xid := own_transaction(entry, url)) is not None and xid >= held_before
+
+    def _path(self, owner: str, uuid: str) -> Path:
+        return self._folder / f"{owner}-{uuid}.json"
+
+    @staticmethod
+    def _read(path: Path) -> Entry:
+        return Entry(**json.loads(path.read_bytes()))
+
+
+def own_transaction(entry: Entry, url: str) -> int | None:
+    """The transaction that wrote a file, if the file is this database's to look after."""
+    writer = origin(url, entry.location, entry.uuid)
+    if writer is None:
+        return None
+    is_adopted = entry.adopted and instance_of(writer.owner) != instance_of(entry.owner)
+    return writer.xid if writer.owner == entry.owner or is_adopted else None
