@@ -22,7 +22,14 @@ FOLDER = Path("pgsql_tmp_pglake")
 #: Importing these registers their handlers.
 HANDLER_MODULES = [
     "pglake_sidecar.cache_status",
+    "pglake_sidecar.cleanup",
+    "pglake_sidecar.compaction",
+    "pglake_sidecar.history",
+    "pglake_sidecar.inspection",
+    "pglake_sidecar.publishing",
     "pglake_sidecar.rows",
+    "pglake_sidecar.sealing",
+    "pglake_sidecar.staging",
 ]
 #: These would otherwise be loaded during somebody's first query.
 LAZY_MODULES = ["pyarrow.compute", "pyarrow.dataset", "pyarrow.ipc", "pyarrow.parquet"]

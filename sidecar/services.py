@@ -6,8 +6,11 @@ from pathlib import Path
 from pglake_sidecar.deletes import Deletes
 from pglake_sidecar.engine import Engine
 from pglake_sidecar.file_cache import FileCache
+from pglake_sidecar.ledger import Ledger
+from pglake_sidecar.metadata_store import MetadataStore
 from pglake_sidecar.native_tier import NativeTier
 from pglake_sidecar.settings import read_settings
+from pglake_sidecar.streams import Streams
 from pglake_sidecar.tables import Tables
 
 from pglake.storage import Storage
@@ -21,6 +24,9 @@ class Services:
         self.cache = FileCache(folder / "files", self.storage, self.settings.cache_size)
         self.engine = Engine(folder / "spill", self.storage, self.settings)
         self.tables = Tables()
+        self.streams = Streams(self.cache)
+        self.metadata = MetadataStore(self.storage)
+        self.ledger = Ledger(folder.with_name("pglake_ledger"), self.storage)
         self.deletes = Deletes(self)
         self.native = NativeTier(folder / "native", self)
         self.native.builder.start()

@@ -1,10 +1,8 @@
 """The requests of a transaction that is still writing."""
 
-from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.streams import RowStream
-from pglake_sidecar.write_settings import WriteSettings
-
 from pglake.protocol import Request
+from pglake_sidecar import batches
+from pglake_sidecar.server import Conversation, handler
 
 
 @handler("hold")
@@ -29,8 +27,6 @@ def claim(request: Request, talk: Conversation) -> bool:
 
 @handler("stage")
 def stage(request: Request, talk: Conversation) -> None:
-    payload, definition = talk.receive_batch(), request.get("definition")
-    stream = talk.services.streams.open(request["transaction"], request["stream"], bool(definition))
-    if definition and isinstance(stream, RowStream):
-        stream.define(definition, WriteSettings(request, definition))
-    stream.append(request["start"], payload)
+    payload = talk.receive_batch()
+    stream = talk.services.streams.open(request)
+    stream.append(request["start"], batches.decode(payload, stream.schema))

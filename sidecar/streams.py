@@ -17,9 +17,8 @@ from pglake_sidecar.write_settings import WriteSettings
 
 from pglake import protocol
 from pglake.errors import LakeError, SqlState
-from pglake.protocol import Definition, Field
+from pglake.protocol import Definition, Field, Request
 
-_ID_SCHEMA = pa.schema([("row_id", pa.int64())])
 #: Past this, a transaction that loads many tables at once writes smaller row groups.
 _TRANSACTION_MEMORY = 256 << 20
 
@@ -60,13 +59,15 @@ class _Transaction:
 
 
 class IdStream:
+    schema = pa.schema([("row_id", pa.int64())])
+
     def __init__(self) -> None:
         self._buffer = RowBuffer()
 
-    def append(self, start: int, payload: memoryview) -> None:
+    def append(self, start: int, batch: pa.RecordBatch) -> None:
         if start > self._buffer.rows:
             raise _lost()
-        self._buffer.add(batches.decode(payload, _ID_SCHEMA).slice(self._buffer.rows - start))
+        self._buffer.add(batch.slice(self._buffer.rows - start))
 
     def ids(self, length: int) -> Ids:
         if length > self._buffer.rows:
@@ -101,14 +102,14 @@ class RowStream:
                 self._flush()
                 self._finish_file()
             self._fields, self._settings = fields, settings
-            self._schema = batches.arrow_schema(fields)
+            self.schema = batches.arrow_schema(fields)
             self._writer = RollingWriter(fields, settings, self._cache.temp_path, keep)
 
-    def append(self, start: int, payload: memoryview) -> None:
+    def append(self, start: int, batch: pa.RecordBatch) -> None:
         with self._lock:
             if start > self._length or self._fields is None or self._is_discarded:
                 raise _lost()
-            batch = batches.decode(payload, self._schema).slice(self._length - start)
+            batch = batch.slice(self._length - start)
             self._transaction.buffered -= self._tail.size
             self._tail.add(batch)
             self._transaction.buffered += self._tail.size
@@ -192,14 +193,20 @@ class Streams:
             claimant.locations.add(location)
             return True
 
-    def open(self, transaction: str, stream_id: str, has_rows: bool) -> RowStream | IdStream:
+    def open(self, request: Request) -> RowStream | IdStream:
+        """The stream that a "stage" request names, ready for batches in its `schema`."""
+        stream_id, definition = request["stream"], request.get("definition")
         with self._lock:
-            owner = self._transaction(transaction)
+            owner = self._transaction(request["transaction"])
             if stream_id not in self._streams:
                 owner.streams.append(stream_id)
-                stream = RowStream(owner, self._cache, self._pool) if has_rows else IdStream()
-                self._streams[stream_id] = stream
-            return self._streams[stream_id]
+                self._streams[stream_id] = (
+                    RowStream(owner, self._cache, self._pool) if definition else IdStream()
+                )
+            stream = self._streams[stream_id]
+        if definition and isinstance(stream, RowStream):
+            stream.define(definition, WriteSettings(request, definition))
+        return stream
 
     def get(self, stream_id: str) -> RowStream:
         stream = self._streams.get(stream_id)

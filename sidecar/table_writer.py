@@ -1,14 +1,14 @@
 """Writes the data and delete files of one table's next snapshot."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar import batches, column_stats
-from pglake_sidecar.clustering import Clustering
+from pglake_sidecar.clustering import Clustering, Run
 from pglake_sidecar.file_rows import conform
 from pglake_sidecar.file_sets import Ids
 from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
@@ -47,34 +47,29 @@ class TableWriter:
 
     def add_rows(self, rows: Iterable[pa.RecordBatch]) -> None:
         """Rows under any of the table's schemas: a file for each partition, where that fits."""
-        fields = self.definition["fields"]
-        schema = batches.arrow_schema(fields)
+        schema = batches.arrow_schema(self.definition["fields"])
         conformed = (conform(batch, schema) for batch in rows if batch.num_rows)
         with closing(Clustering(self.definition, schema).runs(conformed, self._talk)) as runs:
             # By repr, which tells -0 from 0.
-            for _, group in groupby(runs, lambda run: repr(run[0])):
-                partition, batch = next(group)
-                on_file = partial(self.add_file, partition)
-                writer = RollingWriter(fields, self.settings, self._cache.temp_path, on_file)
-                try:
-                    self._write(writer, batch, (more for _, more in group))
-                finally:
-                    writer.abandon()
+            for _, same_partition in groupby(runs, lambda run: repr(run[0])):
+                self._write_partition(same_partition)
 
-    def _write(
-        self, writer: RollingWriter, first: pa.RecordBatch, others: Iterable[pa.RecordBatch]
-    ) -> None:
-        self._talk.check_cancelled()
+    def _write_partition(self, runs: Iterator[Run]) -> None:
+        partition, first = next(runs)
+        on_file = partial(self.add_file, partition)
+        writer = RollingWriter(self.definition["fields"], self.settings, self._cache.temp_path, on_file)
         buffer = RowBuffer()
-        buffer.add(first)
-        for batch in others:
-            self._talk.check_cancelled()
-            if buffer.is_full(self.settings):
-                writer.write(buffer.table())
-                buffer = RowBuffer()
-            buffer.add(batch)
-        writer.write(buffer.table())
-        writer.finish_file()
+        try:
+            for batch in chain([first], (more for _, more in runs)):
+                self._talk.check_cancelled()
+                if buffer.is_full(self.settings):
+                    writer.write(buffer.table())
+                    buffer = RowBuffer()
+                buffer.add(batch)
+            writer.write(buffer.table())
+            writer.finish_file()
+        finally:
+            writer.abandon()
 
     def add_deletes(self, target: DataFile, positions: Ids) -> None:
         """All of a data file's deleted positions, sorted."""

@@ -1,10 +1,10 @@
 """The settings of the writing backend, and the table options that override them."""
 
-import sys
-
+from pglake.errors import LakeError, SqlState
 from pglake.protocol import Definition, Request
 
 _MB = 1 << 20
+_PAGE_VERSIONS = {"v1": "1.0", "v2": "2.0"}
 #: A row group is buffered whole, for each table being loaded.
 _LARGEST_ROW_GROUP = 64 * _MB
 
@@ -14,15 +14,18 @@ class WriteSettings:
         settings = {name.partition(".")[2]: value for name, value in request["settings"].items()}
         options = definition["options"]
 
-        def size(name: str) -> int:
-            return int(settings[name]) * _MB if int(settings[name]) > 0 else sys.maxsize
-
-        self.file_size = size("target_file_size_mb")
-        self.row_group_size = min(
-            size("target_row_group_size_mb"), self.file_size, _LARGEST_ROW_GROUP
-        )
-        self.page_version = {"v1": "1.0", "v2": "2.0"}[settings["default_parquet_version"]]
-        self.stats_mode = options.get("column_stats_mode", "truncate(16)").lower()
+        self.file_size = int(settings["target_file_size_mb"]) * _MB
+        row_group_size = int(settings["target_row_group_size_mb"]) * _MB
+        self.row_group_size = min(row_group_size, self.file_size, _LARGEST_ROW_GROUP)
+        version = settings["default_parquet_version"].lower()
+        if version not in _PAGE_VERSIONS:
+            raise LakeError(
+                SqlState.INVALID_PARAMETER_VALUE,
+                f'invalid value for "pg_lake_table.default_parquet_version": "{version}"',
+                hint=f"Valid values are: {', '.join(_PAGE_VERSIONS)}.",
+            )
+        self.page_version = _PAGE_VERSIONS[version]
+        self.stats_mode = options.get("column_stats_mode", "truncate(16)")
         self.rewrite_percent = int(settings["copy_on_write_threshold"])
         self.most_position_deletes = int(settings["copy_on_write_max_delete_rows"])
         self.merge_on_write = settings["enable_manifest_merge_on_write"] == "on"

@@ -73,6 +73,10 @@ static Setting settings[] = {
 
 	{"pg_lake_table.target_file_size_mb", "The size of a data file.",
 	PGC_USERSET, EACH_REQUEST, AT_LEAST(512, 1, GUC_UNIT_MB)},
+	{"pg_lake_table.target_row_group_size_mb", "The largest size of a row group.",
+	PGC_USERSET, EACH_REQUEST, AT_LEAST(128, 1, GUC_UNIT_MB)},
+	{"pg_lake_table.default_parquet_version", "The format of Parquet pages: v1 or v2.",
+	PGC_USERSET, EACH_REQUEST, STRING("v1")},
 	{"pg_lake_table.copy_on_write_threshold", "The deleted percentage at which a file is rewritten.",
 	PGC_USERSET, EACH_REQUEST, RANGE(20, 0, 100)},
 	{"pg_lake_table.copy_on_write_max_delete_rows", "The most position deletes in one commit.",
