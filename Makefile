@@ -49,5 +49,5 @@ test-programs: environment-spark environment-dbt environment-peers
 
 # Programs whose dependencies clash with ours each get their own environment.
 environment-%: .venv/installed
-	test -x $(STATE)/$*/bin/pip || $(BIN)/python -m venv $(STATE)/$*
+	test -x $(STATE)/$*/bin/pip || (umask 022 && $(BIN)/python -m venv $(STATE)/$*)
 	$(STATE)/$*/bin/pip install --quiet --requirement tests/requirements/$*.txt

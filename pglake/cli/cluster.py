@@ -19,7 +19,7 @@ from urllib.parse import quote
 import psycopg
 
 from pglake.cli.installation import Installation, search_path
-from pglake.cli.programs import Account, SetupError, run, write_private
+from pglake.cli.programs import Account, SetupError, run, write_file
 from pglake.cli.runtime import runtime_for
 
 LOCATION_SETTING = "pg_lake_iceberg.default_location_prefix"
@@ -140,7 +140,7 @@ class Cluster:
         return "\n".join(text.splitlines()[-last_lines:])
 
     def _remember(self) -> None:
-        write_private(self._memory, json.dumps(asdict(self.state), indent=2))
+        write_file(self._memory, json.dumps(asdict(self.state), indent=2))
 
     def _check_version(self, installation: Installation) -> None:
         marker = self.data_directory / "PG_VERSION"
@@ -158,7 +158,9 @@ class Cluster:
                     f'Postgres runs as "{self.account.name}", who cannot reach {self.folder}: '
                     "choose a --dir outside private folders, for example under /var/lib"
                 )
-            self.account.take(self.folder)
+            # Root runs what cluster.json names, so the server may enter but not own the folder.
+            os.chown(self.folder, -1, self.account.gid)
+            self.folder.chmod(0o750)
         self._remember()
         self.account.make_folder(self.data_directory, 0o700)
         if location.startswith("file://"):

@@ -57,15 +57,16 @@ class Account:
             self.take(path)
 
     def write_private(self, path: Path, text: str) -> None:
-        write_private(path, text)
+        write_file(path, text)
         self.take(path)
 
 
-def write_private(path: Path, text: str) -> None:
+def write_file(path: Path, text: str, mode: int = 0o600) -> None:
     """Replaces the file in one step, and never writes through a link left in its place."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent)
     with open(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
+        os.fchmod(descriptor, mode)
     os.replace(draft, path)
 
 

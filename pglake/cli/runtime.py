@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from pglake.cli.programs import Account, run, workspace
+from pglake.cli.programs import Account, run, workspace, write_file
 
 
 def package_folder(name: str) -> Path:
@@ -56,8 +56,7 @@ def copy_runtime(folder: Path, account: Account) -> Runtime:
 
     exports = "".join(f"export {k}={shlex.quote(str(v))}\n" for k, v in variables.items())
     launcher = folder / "python"
-    launcher.write_text(f'#!/bin/sh\n{exports}exec {shlex.quote(str(python))} -S "$@"\n')
-    launcher.chmod(0o755)
+    write_file(launcher, f'#!/bin/sh\n{exports}exec {shlex.quote(str(python))} -S "$@"\n', 0o755)
     return Runtime(launcher, libraries / "pglake")
 
 
