@@ -13,6 +13,7 @@ from pglake.errors import LakeError, SqlState
 #: Imported in this order until one has what is asked for, so a first query loads only a few.
 MODULES = [
     "catalog",
+    "facts",
     "commit",
     "ddl",
     "caches",

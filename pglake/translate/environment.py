@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from pglake.predicates import Predicate
 from pglake.protocol import Field
 from pglake.translate.nodes import Node
 
@@ -35,10 +36,10 @@ class Environment(Protocol):
 
 class Scan(NamedTuple):
     entry: Node
-    #: The relation that fills the hole needs a column `c<attnum>` for each. There may be none.
+    #: The relation that fills the hole has a column `c<attnum>` for each, and `row_id` for -1.
     attnums: list[int]
     #: Rows that fail this cannot change the result. The SQL filters by itself too.
-    predicate: Any
+    predicate: Predicate
 
 
 #: Stands on both sides of a scan's number. No Postgres text can hold it.

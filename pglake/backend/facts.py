@@ -1,0 +1,77 @@
+"""What the translator asks about the objects that a query names: see `translate.catalog`."""
+
+from typing import Any
+
+from pglake.backend import postgres
+from pglake.backend.hooks import question
+
+_TYPE_NAMES = """
+    ARRAY(SELECT t.typname::text FROM unnest({}) WITH ORDINALITY AS a (oid, position)
+          JOIN pg_type t USING (oid) ORDER BY a.position)
+"""
+_FUNCTION = f"""
+    SELECT proname::text, {_TYPE_NAMES.format("proargtypes::oid[]")}
+    FROM pg_proc p WHERE p.oid = $1::oid
+"""
+_OPERATOR = f"""
+    SELECT oprname::text, {_TYPE_NAMES.format("ARRAY[oprleft, oprright]")}
+    FROM pg_operator o WHERE o.oid = $1::oid
+"""
+_TYPE = """
+    SELECT typbasetype::int8, typname::text, typtype = 'e' AS is_enum,
+           CASE WHEN typlen = -1 THEN typelem::int8 ELSE 0 END AS element
+    FROM pg_type WHERE oid = $1::oid
+"""
+# The columns that name a locale differ between versions, so these are read through jsonb.
+_COLLATION = """
+    SELECT collname::text AS name, collprovider::text AS provider,
+           collisdeterministic AS deterministic, collcollate AS collate, collctype AS ctype,
+           coalesce(to_jsonb(c) ->> 'colllocale', to_jsonb(c) ->> 'colliculocale') AS locale
+    FROM pg_collation c WHERE oid = $1::oid
+"""
+_DEFAULT_COLLATION = """
+    SELECT datlocprovider::text AS provider, datcollate AS collate, datctype AS ctype,
+           coalesce(to_jsonb(d) ->> 'datlocale', to_jsonb(d) ->> 'daticulocale') AS locale
+    FROM pg_database d WHERE datname = current_database()
+"""
+
+
+def _row(sql: str, oid: int) -> list[Any]:
+    """On the latest rows: the parser also sees objects that are newer than the snapshot."""
+    return list(postgres.read_latest(lambda: postgres.rows(sql, oid))[0].values())
+
+
+@question
+def function_facts(oid: int) -> list[Any]:
+    return _row(_FUNCTION, oid)
+
+
+@question
+def operator_facts(oid: int) -> list[Any]:
+    return _row(_OPERATOR, oid)
+
+
+@question
+def type_facts(oid: int) -> list[Any]:
+    below, *facts = _row(_TYPE, oid)
+    return type_facts(below) if below else [oid, *facts]
+
+
+@question
+def enum_labels(oid: int) -> list[list[Any]]:
+    sql = """SELECT oid::int8, enumlabel::text FROM pg_enum
+             WHERE enumtypid = $1::oid ORDER BY enumsortorder"""
+    return [list(row.values()) for row in postgres.read_latest(lambda: postgres.rows(sql, oid))]
+
+
+@question
+def collation_facts(oid: int) -> list[Any]:
+    name, provider, deterministic, collate, ctype, locale = _row(_COLLATION, oid)
+    if provider == "d":
+        provider, collate, ctype, locale = postgres.rows(_DEFAULT_COLLATION)[0].values()
+    return [name, provider, deterministic, *([collate, ctype] if provider == "c" else [locale] * 2)]
+
+
+@question
+def database_encoding() -> str:
+    return postgres.setting("server_encoding")

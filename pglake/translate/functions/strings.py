@@ -1,0 +1,171 @@
+"""Functions of text, and casts to and from it."""
+
+from string import ascii_lowercase, ascii_uppercase
+
+from pglake.translate import comparisons, floating, numerics, oids
+from pglake.translate.environment import Unpushable
+from pglake.translate.functions.rules import INTEGER, Call, row, rule
+from pglake.translate.sql import cast, checked, let, unless
+from pglake.translate.values import Form, Value
+
+#: Characters whose case every locale but a few, and every recent Unicode, maps alike: Latin and
+#: Cyrillic letters without special rules, and scripts and symbols that have no case.
+_PLAIN_CASE = (
+    r"[\x{0}-\x{b4}\x{b6}-\x{de}\x{e0}-\x{12f}\x{132}-\x{148}\x{14a}-\x{17e}\x{400}-\x{45f}"
+    r"\x{590}-\x{fff}\x{1ea0}-\x{1ef9}\x{2000}-\x{20bf}\x{2500}-\x{27bf}\x{3000}-\x{9fff}"
+    r"\x{ac00}-\x{d7a3}\x{1f300}-\x{1faff}]*"
+)
+_SPECIAL_CASE_LANGUAGES = ("tr", "az", "lt", "crh", "ku", "tt")
+#: Postgres refuses to build longer strings than 1 GB, and DuckDB would try.
+_LONGEST = 10_000_000
+
+
+def change_case(call: Call, function: str, sql: str) -> str:
+    """upper() or lower() under the call's collation."""
+    collation = call.context.catalog.collation(call.collation)
+    if collation.ctype.replace("-", "_").split("_")[0].lower() in _SPECIAL_CASE_LANGUAGES:
+        raise Unpushable(f'letter case in locale "{collation.ctype}"')
+    old, new = (ascii_lowercase, ascii_uppercase)[:: 1 if function == "upper" else -1]
+    call.context.fallible |= not collation.ascii_only
+
+    def body(text: str) -> str:
+        if collation.ascii_only:
+            other = f"translate({text}, '{old}', '{new}')"
+        else:
+            other = unless(f"NOT regexp_full_match({text}, '{_PLAIN_CASE}')", f"{function}({text})")
+        return f"CASE WHEN strlen({text}) = length({text}) THEN {function}({text}) ELSE {other} END"
+
+    return let(body, sql)
+
+
+def searching(call: Call) -> None:
+    """A search for a substring goes by bytes only under a deterministic collation."""
+    call.context.catalog.collation(call.collation)
+
+
+def printed(value: Value) -> str:
+    """What the type's output function gives, for types where no setting changes that."""
+    if value.type in oids.STRINGS or value.form is Form.LABEL or value.type == oids.JSONB:
+        return value.sql
+    if value.type == oids.NUMERIC:
+        return numerics.to_text(value)
+    if value.type == oids.BOOL:
+        return f"left({cast(value.sql, 'VARCHAR')}, 1)"
+    if value.type in (*oids.INTEGERS, oids.UUID):
+        return cast(value.sql, "VARCHAR")
+    raise Unpushable("conversion to text that depends on the session's settings")
+
+
+rule("upper lower", "text")(lambda call, text: change_case(call, call.name, text.sql))
+rule("text", "bpchar")(lambda call, text: comparisons.trimmed(text))
+rule("::text ::varchar", f"{INTEGER}|numeric|uuid|anyenum|jsonb")(lambda call, a: printed(a))
+rule("concat", "any")(lambda call, *parts: f"concat({', '.join(map(printed, parts))})")
+rule("concat_ws", "text any")(lambda call, *parts: f"concat_ws({', '.join(map(printed, parts))})")
+for _types in ("text text|anynonarray", "anynonarray text"):
+    rule("||", _types)(lambda call, *parts: f"({' || '.join(map(_as_text, parts))})")
+
+
+def _as_text(value: Value) -> str:
+    """A cast to text, which for a few types is not what they print."""
+    if value.type == oids.BPCHAR:
+        return comparisons.trimmed(value).sql
+    return cast(value.sql, "VARCHAR") if value.type == oids.BOOL else printed(value)
+
+
+row("text", "bool", "CAST({0} AS VARCHAR)")
+row("||", "bytea bytea", "({0} || {1})")
+row("length char_length character_length", "text", "CAST(length({0}) AS INTEGER)")
+row("length char_length character_length", "bpchar", "CAST(length(rtrim({0}, ' ')) AS INTEGER)")
+row("octet_length", "text|bpchar", "CAST(strlen({0}) AS INTEGER)")
+row("length octet_length", "bytea", "CAST(octet_length({0}) AS INTEGER)")
+row("ltrim rtrim", "text", "{name}({0}, ' ')")
+row("ltrim rtrim", "text text", "{name}({0}, {1})")
+row("btrim", "text", "trim({0}, ' ')")
+row("btrim", "text text", "trim({0}, {1})")
+row("left right", "text int4", unless("{1} < -2e9", "{name}({0}, {1})"), fallible=True)
+row("md5", "text|bytea", "md5({0})")
+row("ascii", "text", "ascii({0})")
+row("translate", "text text text", "translate({0}, {1}, {2})")
+row(
+    "repeat",
+    "text int4",
+    unless(f"strlen({{0}}) * {{1}} > {_LONGEST}", "repeat({0}, {1})"),
+    fallible=True,
+)
+row("lpad rpad", "text int4", unless(f"{{1}} > {_LONGEST}", "{name}({0}, {1}, ' ')"), fallible=True)
+row(
+    "lpad rpad",
+    "text int4 text",
+    unless(f"{{1}} > {_LONGEST}", "{name}({0}, {1}, {2})"),
+    fallible=True,
+)
+
+
+@rule("substr substring", "text int4")
+@rule("substr substring", "text int4 int4")
+def _substring(call: Call, text: Value, start: Value, count: Value | None = None) -> Value | str:
+    positive = start.constant is not None and start.constant > 0
+    first = start.sql if positive else "CASE WHEN {1} < 1 THEN 1 ELSE {1} END"
+    if count is None:
+        return let(lambda *o: f"substring({{0}}, {first})".format(*o), text.sql, start.sql)
+    if positive and count.constant is not None and count.constant >= 0:
+        return f"substring({text.sql}, {start.sql}, {count.sql})"
+    length = "CASE WHEN {1} < 1 THEN greatest(CAST({2} AS BIGINT) + {1} - 1, 0 * {2}) ELSE {2} END"
+    template = unless("{2} < 0", f"substring({{0}}, {first}, {length})")
+    return Value(let(template.format, text.sql, start.sql, count.sql), call.type, fallible=True)
+
+
+@rule("strpos position", "text text")
+def _position(call: Call, text: Value, part: Value) -> str:
+    searching(call)
+    return cast(f"strpos({text.sql}, {part.sql})", "INTEGER")
+
+
+@rule("starts_with ^@", "text text")
+@rule("replace", "text text text")
+def _by_substring(call: Call, *arguments: Value) -> str:
+    searching(call)
+    function = "replace" if call.name == "replace" else "starts_with"
+    return f"{function}({', '.join(argument.sql for argument in arguments)})"
+
+
+@rule("split_part", "text text int4")
+def _split_part(call: Call, text: Value, separator: Value, position: Value) -> str:
+    searching(call)
+    if not call.constant(1) or not call.constant(2):
+        raise Unpushable("split_part with an empty separator or position 0")
+    template = "coalesce(string_split({0}, {1})[{2}], left({0}, 0))"
+    return let(template.format, text.sql, separator.sql, position.sql)
+
+
+@rule("varchar", "varchar int4 bool")
+@rule("bpchar", "bpchar int4 bool")
+def _to_length(call: Call, text: Value, *_: Value) -> Value:
+    length, explicit = call.constant(1) - 4, call.constant(2)
+    if length < 0 or not explicit:
+        raise Unpushable("assignment to a type of limited length")
+    if call.type == oids.BPCHAR:
+        return Value(f"rpad({text.sql}, {length}, ' ')", call.type, width=length)
+    return Value(f"left({text.sql}, {length})", call.type)
+
+
+def _spelled(text: Value, pattern: str) -> str:
+    """The text if it is in the one spelling that both parsers read alike. Postgres has the rest."""
+    return checked(text.sql, lambda t: f"NOT regexp_full_match({t}, '{pattern}')")
+
+
+_DECIMAL = r"-?[0-9]{1,38}(\.[0-9]{1,38})?"
+for _name, _pattern, _duckdb_type in (
+    ("::int4", "-?[0-9]+", "INTEGER"),
+    ("::int8", "-?[0-9]+", "BIGINT"),
+    ("::float8", _DECIMAL, "DOUBLE"),
+    ("::bool", "true|false|t|f", "BOOLEAN"),
+    ("::date", "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}", "DATE"),
+    ("::uuid", "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "UUID"),
+):
+    rule(_name, "text|varchar", fallible=True)(
+        lambda call, text, p=_pattern, t=_duckdb_type: cast(_spelled(text, p), t)
+    )
+rule("::numeric", "text|varchar")(
+    lambda call, text: numerics.quotient(floating.from_text(_spelled(text, _DECIMAL)))
+)

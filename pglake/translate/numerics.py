@@ -1,0 +1,197 @@
+"""Exact numeric. Postgres keeps a scale with every value, DuckDB one with every type.
+
+A numeric is a DECIMAL while its scale has a known bound, with `Value.shown` beside it if rows
+differ. A quotient has no such bound, and is `floating`.
+"""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from pglake.translate import floating, oids
+from pglake.translate.environment import Unpushable
+from pglake.translate.sql import cast, let
+from pglake.translate.values import Digits, Form, Value
+from pglake.types import MAX_DECIMAL_PRECISION as WIDEST
+
+#: The widest DECIMAL that DuckDB keeps in 64 bits.
+_NARROW = 18
+#: A product stays in 64 bits, checked for overflow, if that leaves it this many whole digits.
+_ROOMY = 12
+_INTEGER_DIGITS = {oids.INT2: 5, oids.INT4: 10, oids.INT8: 19}
+
+
+def decimal_type(digits: Digits) -> str:
+    return f"DECIMAL({max(digits.whole + digits.scale, 1)},{digits.scale})"
+
+
+def decimal(sql: str, digits: Digits, shown: str | None = None) -> Value:
+    """A DECIMAL result. It can fail if its bound exceeds what DuckDB holds."""
+    room = WIDEST - digits.scale
+    if room < min(digits.whole, 6):
+        raise Unpushable(f"numeric of more than {WIDEST} digits")
+    return Value(
+        sql,
+        oids.NUMERIC,
+        digits=digits._replace(whole=min(digits.whole, room)),
+        shown=shown if digits.least < digits.scale else None,
+        fallible=digits.whole > room,
+    )
+
+
+def quotient(sql: str) -> Value:
+    return Value(sql, oids.NUMERIC, Form.FLOATING, fallible=True)
+
+
+def literal(number: Decimal) -> Value:
+    if not number.is_finite():
+        raise Unpushable(f"numeric constant {number}")
+    whole, _, decimals = f"{number.copy_abs():f}".partition(".")
+    digits = Digits(len(whole.lstrip("0")), len(decimals), len(decimals))
+    if digits.whole + digits.scale > WIDEST:
+        raise Unpushable(f"numeric of more than {WIDEST} digits")
+    return decimal(f"'{number:f}'::{decimal_type(digits)}", digits)._replace(constant=number)
+
+
+def from_integer(value: Value) -> Value:
+    if value.constant is not None:
+        return literal(Decimal(value.constant))._replace(assumed=value.assumed)
+    digits = Digits(_INTEGER_DIGITS[value.type], 0, 0)
+    return decimal(cast(value.sql, decimal_type(digits)), digits)
+
+
+def usable(value: Value) -> Value:
+    """A numeric as a DECIMAL or floating, to calculate with. Other types stay as they are."""
+    if value.form is Form.STORED and value.type == oids.NUMERIC:
+        raise Unpushable("numeric stored as a double")
+    if value.form is not Form.DIGITS:
+        return value
+    if value.digits is None or value.digits.whole + value.digits.scale > WIDEST:
+        raise Unpushable(f"numeric that may be NaN, infinite or of more than {WIDEST} digits")
+    sql = cast(value.sql, decimal_type(value.digits))
+    return decimal(sql, value.digits, floating.decimals_in(value.sql))
+
+
+def shown(value: Value) -> str:
+    assert value.digits
+    return value.shown or str(value.digits.scale)
+
+
+def as_floating(value: Value) -> str:
+    value = usable(value)
+    if not value.digits:
+        return value.sql
+    whole, _, scale = value.digits
+    if value.shown:
+        return floating.from_text(to_text(value))
+    if scale == 0:
+        return floating.pack(value.sql, "0")
+    if whole + 2 * scale < _NARROW:
+        return floating.pack(cast(f"{value.sql} * {10**scale}", "BIGINT"), str(scale))
+    return floating.pack(f"replace({cast(value.sql, 'VARCHAR')}, '.', '')", str(scale))
+
+
+def from_mantissa(mantissa: str, scale: int) -> Value:
+    if not 0 <= scale < WIDEST:
+        raise Unpushable(f"numeric with scale {scale}")
+    sql = cast(mantissa, f"DECIMAL({WIDEST},0)")
+    if scale:
+        sql = f"({sql} * {literal(Decimal(1).scaleb(-scale)).sql})"
+    return decimal(sql, Digits(WIDEST + 1, scale, scale))
+
+
+def to_text(value: Value) -> str:
+    if value.form is Form.DIGITS:
+        return value.sql
+    value = usable(value)
+    if not value.digits:
+        return floating.to_text(value.sql)
+    # DuckDB writes no zero before the point when the type has no digit there.
+    whole, _, scale = value.digits
+    if scale == WIDEST:
+        raise Unpushable(f"text of a numeric with {WIDEST} decimals")
+    text = cast(cast(value.sql, decimal_type(Digits(max(whole, 1), 0, scale))), "VARCHAR")
+    if not value.shown:
+        return text
+    return let(
+        lambda t, k: f"rtrim(left({t}, strlen({t}) - {scale} + {k}), '.')", text, value.shown
+    )
+
+
+def in_common(values: Sequence[Value]) -> list[Value]:
+    """The values in one form and type. If any then has `shown`, all have."""
+    values = [usable(value) for value in values]
+    bounds = [value.digits for value in values if value.digits and not value.null]
+    if any(value.form is Form.FLOATING for value in values):
+        return [quotient(as_floating(value)) for value in values]
+    if not bounds:
+        return values
+    wholes, leasts, scales = zip(*bounds, strict=True)
+    common = Digits(max(wholes), min(leasts), max(scales))
+    return [widen(value, common) for value in values]
+
+
+def widen(value: Value, digits: Digits) -> Value:
+    result = decimal(value.sql, digits, shown(value))
+    assert result.digits
+    if decimal_type(result.digits) == decimal_type(value.digits or digits):
+        return result
+    return result._replace(sql=cast(value.sql, decimal_type(result.digits)))
+
+
+def aligned(operator: str, left: Value, right: Value) -> Value:
+    """Addition, subtraction or remainder."""
+    left, right = usable(left), usable(right)
+    if not (a := left.digits) or not (b := right.digits):
+        return quotient(floating.aligned(operator, as_floating(left), as_floating(right)))
+    digits = Digits(max(a.whole, b.whole) + 1, max(a.least, b.least), max(a.scale, b.scale))
+    decimals = f"greatest({shown(left)}, {shown(right)})"
+    if operator == "%" or digits.whole + digits.scale > WIDEST:
+        left, right = widen(left, digits), widen(right, digits)
+    result = decimal(f"({left.sql} {operator} {right.sql})", digits, decimals)
+    return result._replace(fallible=result.fallible or operator == "%")
+
+
+def multiply(left: Value, right: Value) -> Value:
+    left, right = usable(left), usable(right)
+    if not (a := left.digits) or not (b := right.digits):
+        return quotient(floating.multiply(as_floating(left), as_floating(right)))
+    digits = Digits(a.whole + b.whole, a.least + b.least, a.scale + b.scale)
+    exceeds = digits.whole + digits.scale > _NARROW
+    narrow = max(a.whole + a.scale, b.whole + b.scale) <= _NARROW
+    widened = exceeds and digits.scale > _NARROW - _ROOMY
+    factor = cast(left.sql, f"DECIMAL({WIDEST},{a.scale})") if widened else left.sql
+    result = decimal(f"({factor} * {right.sql})", digits, f"({shown(left)} + {shown(right)})")
+    if exceeds and narrow and not widened:
+        digits = digits._replace(whole=_NARROW - digits.scale)
+        sql = cast(result.sql, decimal_type(digits))
+        return result._replace(sql=sql, digits=digits, fallible=True)
+    return result
+
+
+def divide(left: Value, right: Value, *, short_divisor: bool = False) -> Value:
+    digits = usable(right).digits
+    short = short_divisor or (digits is not None and digits.whole + digits.scale <= 15)
+    return quotient(floating.divide(as_floating(left), as_floating(right), short_divisor=short))
+
+
+def rounded(value: Value, scale: int, direction: str) -> Value:
+    """To that many decimals, by the DuckDB function "round", "trunc", "floor" or "ceil"."""
+    value = usable(value)
+    if abs(scale) > 30:
+        raise Unpushable(f"rounding to {scale} decimals")
+    digits = value.digits
+    if digits and scale >= digits.scale:
+        return widen(value, Digits(digits.whole, scale, scale))
+    if digits and scale >= 0 and direction == "round":
+        # Not round(), which keeps the width even where 9.99 becomes 10.0.
+        return widen(value, Digits(digits.whole + 1, scale, scale))
+    mantissa = floating.rescale(as_floating(value), scale, direction)
+    return from_mantissa(mantissa if scale >= 0 else f"{mantissa} * {10**-scale}", max(scale, 0))
+
+
+def to_float(value: Value, duckdb_type: str) -> str:
+    """Correctly rounded, as DuckDB's own cast is only while the digits fit a double."""
+    digits = value.digits if value.form is Form.NATIVE else None
+    if digits and digits.whole + digits.scale <= 15 and duckdb_type == "DOUBLE":
+        return cast(value.sql, duckdb_type)
+    return cast(cast(value.sql, "VARCHAR") if digits else to_text(value), duckdb_type)

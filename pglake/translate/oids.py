@@ -1,0 +1,52 @@
+"""The built-in types that DuckDB calculates with."""
+
+BOOL = 16
+BYTEA = 17
+INT8 = 20
+INT2 = 21
+INT4 = 23
+TEXT = 25
+OID = 26
+TID = 27
+FLOAT4 = 700
+FLOAT8 = 701
+UNKNOWN = 705
+BPCHAR = 1042
+VARCHAR = 1043
+DATE = 1082
+TIME = 1083
+TIMESTAMP = 1114
+TIMESTAMPTZ = 1184
+INTERVAL = 1186
+NUMERIC = 1700
+UUID = 2950
+JSONB = 3802
+
+#: Objects with lower OIDs come with Postgres.
+FIRST_USER_OID = 16384
+
+INTEGERS = (INT2, INT4, INT8)
+FLOATS = (FLOAT4, FLOAT8)
+STRINGS = (TEXT, VARCHAR, BPCHAR)
+MOMENTS = (DATE, TIMESTAMP, TIMESTAMPTZ)
+
+#: numeric has no one type: see `numerics`.
+DUCKDB_TYPES = {
+    BOOL: "BOOLEAN",
+    BYTEA: "BLOB",
+    INT2: "INTEGER",
+    INT4: "INTEGER",
+    INT8: "BIGINT",
+    OID: "BIGINT",
+    FLOAT4: "FLOAT",
+    FLOAT8: "DOUBLE",
+    TEXT: "VARCHAR",
+    VARCHAR: "VARCHAR",
+    BPCHAR: "VARCHAR",
+    DATE: "DATE",
+    TIME: "TIME",
+    TIMESTAMP: "TIMESTAMP",
+    TIMESTAMPTZ: "TIMESTAMPTZ",
+    INTERVAL: "STRUCT(months BIGINT, days BIGINT, micros BIGINT)",
+    UUID: "UUID",
+}

@@ -1,0 +1,127 @@
+"""An analysed Postgres query as DuckDB SQL that gives the same rows, or else `Unpushable`."""
+
+from collections.abc import Callable
+
+from pglake.predicates import all_of
+from pglake.translate import forms, windows
+from pglake.translate.context import Context
+from pglake.translate.environment import Environment, Scan, Translation, Unpushable
+from pglake.translate.expressions import expression
+from pglake.translate.grouping import Grouping, is_grouped
+from pglake.translate.nodes import Node
+from pglake.translate.ordering import equality_keys, order_by
+from pglake.translate.pruning import column_origins
+from pglake.translate.quantifiers import condition
+from pglake.translate.scope import Relation, Scope, select_list
+from pglake.translate.set_operations import With, set_operation
+from pglake.translate.sources import from_where
+from pglake.translate.values import Value
+
+__all__ = ["to_sql", "windows"]
+
+_SELECT = 1
+_WITH_TIES = 1
+_REFUSED = {
+    "hasTargetSRFs": "set-returning function in the select list",
+    "hasModifyingCTE": "WITH query that changes data",
+    "rowMarks": "FOR UPDATE or FOR SHARE",
+}
+
+
+def to_sql(query: Node, environment: Environment) -> Translation:
+    scope = Scope(Context(environment), query, None, _subquery, [])
+    try:
+        sql = _select(scope, lambda value: Value(forms.output(value), value.type)).sql
+    except RecursionError:
+        raise Unpushable("query that is nested too deeply") from None
+    scans = [Scan(s.entry, sorted(s.used), all_of(*s.predicates)) for s in scope.scans]
+    return Translation(sql, scans, scope.context.fallible)
+
+
+def _subquery(query: Node, parent: Scope) -> Relation:
+    return _select(parent.below(query), lambda value: value)
+
+
+def _select(scope: Scope, present: Callable[[Value], Value]) -> Relation:
+    """`present` puts each column in the form that the reader needs."""
+    query = scope.query
+    if query.commandType != _SELECT:
+        raise Unpushable("statement that changes data")
+    for flag, construct in _REFUSED.items():
+        if query.get(flag):
+            raise Unpushable(construct)
+    ctes, targets = With(scope), query.targetList or []
+    rows = _combined(scope) if query.setOperations else _rows(scope)
+    if query.distinctClause:
+        rows = _distinct(scope, rows)
+    kept = [n for n, target in enumerate(targets) if not target.resjunk]
+    limited = query.limitCount or query.limitOffset
+    origins = [rows.origins[n] for n in kept] if rows.origins and not limited else []
+    as_is = [present(value) for value in rows.columns]
+    unchanged = all(
+        a.selected("") == b.selected("") for a, b in zip(as_is, rows.columns, strict=True)
+    )
+    if unchanged and len(kept) == len(targets) and not (query.sortClause or limited):
+        return Relation(ctes.sql() + rows.sql, rows.columns, origins)
+    source = rows.named(scope.context.name("t"))
+    columns = [present(source.columns[n]) for n in kept]
+    order = order_by(scope, query.sortClause, targets, lambda t: source.column(t.resno))
+    sql = f"SELECT {select_list(columns)} FROM {source.sql}{_ordered_and_limited(scope, order)}"
+    return Relation(ctes.sql() + sql, columns, origins)
+
+
+def _rows(scope: Scope) -> Relation:
+    """Every target, junk too, before DISTINCT, ORDER BY and LIMIT."""
+    query = scope.query
+    source, targets = from_where(scope), [target.expr for target in query.targetList or ()]
+    if not is_grouped(query):
+        columns = [expression(scope, target) for target in targets]
+        origins = [] if query.windowClause else [column_origins(scope, t)[1] for t in targets]
+        return Relation(f"SELECT {select_list(columns)}{source}", columns, origins)
+    grouping = Grouping(scope)
+    columns = [expression(grouping.scope, target) for target in targets]
+    having = f" WHERE {condition(grouping.scope, query.havingQual)}" if query.havingQual else ""
+    sql = f"SELECT {select_list(columns)} FROM ({grouping.sql(source)}){having}"
+    return Relation(sql, columns, [])
+
+
+def _combined(scope: Scope) -> Relation:
+    rows = set_operation(scope, scope.query.setOperations)
+    wanted = [target.expr.get("varattno") for target in scope.query.targetList or ()]
+    if wanted != list(range(1, len(rows.columns) + 1)):
+        raise Unpushable("set operation with a select list of its own")
+    return rows
+
+
+def _distinct(scope: Scope, rows: Relation) -> Relation:
+    query, source = scope.query, rows.named(scope.context.name("t"))
+
+    def value_of(target: Node) -> Value:
+        return source.column(target.resno)
+
+    keys = ", ".join(equality_keys(scope, query.distinctClause, query.targetList, value_of))
+    if not query.hasDistinctOn:
+        plain = keys == ", ".join(part for v in source.columns for part in (v.sql, v.shown) if part)
+        return rows._replace(
+            sql=f"SELECT DISTINCT{'' if plain else f' ON ({keys})'} * FROM {source.sql}"
+        )
+    order = order_by(scope, query.sortClause, query.targetList, value_of)
+    first = f"row_number() OVER (PARTITION BY {keys}{order}) = 1"
+    return Relation(f"SELECT * FROM {source.sql} QUALIFY {first}", rows.columns, [])
+
+
+def _row_count(scope: Scope, node: Node | None) -> int | None:
+    if node is None or (value := expression(scope, node)).null:
+        return None
+    if value.constant is None or not 0 <= value.constant < 2**61:
+        raise Unpushable("LIMIT or OFFSET that is negative or not a constant")
+    return int(value.constant)
+
+
+def _ordered_and_limited(scope: Scope, order: str) -> str:
+    query = scope.query
+    count, offset = _row_count(scope, query.limitCount), _row_count(scope, query.limitOffset)
+    skip = f" OFFSET {offset}" if offset else ""
+    if count and query.limitOption == _WITH_TIES:
+        return f" QUALIFY rank() OVER ({order}) <= {count + (offset or 0)}{order}{skip}"
+    return order + ("" if count is None else f" LIMIT {count}") + skip

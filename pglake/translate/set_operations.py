@@ -1,0 +1,138 @@
+"""UNION, INTERSECT and EXCEPT, and the CTEs of a WITH clause, which may recur through a UNION."""
+
+from pglake.translate import forms, numerics
+from pglake.translate.environment import Unpushable
+from pglake.translate.nodes import Node, text_of, walk
+from pglake.translate.ordering import equality_key
+from pglake.translate.scope import Relation, Scope, Subquery, select_list
+from pglake.translate.sources import relation_of
+from pglake.translate.values import Value
+from pglake.types import MAX_DECIMAL_PRECISION
+
+_OPERATORS = {1: "UNION", 2: "INTERSECT", 3: "EXCEPT"}
+_MATERIALIZED = {0: "", 1: "MATERIALIZED ", 2: "NOT MATERIALIZED "}
+
+
+def _arms(node: Node) -> list[Node]:
+    """The operands, with those of a chain of UNION ALL side by side, however long it is."""
+    arms, left = [node.rarg], node.larg
+    while node.op == 1 and node.all and left.get("op") == 1 and left.all:
+        arms.append(left.rarg)
+        left = left.larg
+    return [left, *reversed(arms)]
+
+
+def _keys(scope: Scope, node: Node, columns: list[Value]) -> list[str] | None:
+    """What duplicates are found by, unless that is the columns themselves."""
+    if not node.groupClauses:
+        return None
+    each = zip(node.groupClauses, columns, node.colCollations, strict=True)
+    keys = [equality_key(scope, *column) for column in each]
+    plain = all(k == value.sql and not value.shown for k, value in zip(keys, columns, strict=True))
+    return None if plain else keys
+
+
+def _operand(scope: Scope, node: Node) -> Subquery:
+    return set_operation(scope, node).named(scope.context.name("t"))
+
+
+def _aligned(scope: Scope, node: Node, arms: list[Subquery]) -> list[list[Value]]:
+    """The columns of each arm, in the same forms."""
+    columns = []
+    for values in zip(*(arm.columns for arm in arms), strict=True):
+        values = tuple(map(numerics.usable, values)) if node.groupClauses else values
+        columns.append([scope.context.note(value) for value in forms.in_common(values)])
+    return [[column[n] for column in columns] for n in range(len(arms))]
+
+
+def _combined(operator: str, arms: list[Subquery], columns: list[list[Value]]) -> str:
+    selects = (
+        f"(SELECT {select_list(c)} FROM {arm.sql})" for arm, c in zip(arms, columns, strict=True)
+    )
+    return f" {operator} ".join(selects)
+
+
+def set_operation(scope: Scope, node: Node) -> Relation:
+    if node.tag == "RANGETBLREF":
+        return relation_of(scope, scope.query.rtable[node.rtindex - 1])
+    arms = [_operand(scope, arm) for arm in _arms(node)]
+    columns = _aligned(scope, node, arms)
+    operator = _OPERATORS[node.op]
+    origins = [
+        [origin for arm in arms for origin in arm.origins(n)]
+        if node.op == 1 and all(arm.column(n).type == columns[0][n - 1].type for arm in arms)
+        else []
+        for n in range(1, len(columns[0]) + 1)
+    ]
+    if not _keys(scope, node, columns[0]):
+        sql = _combined(f"{operator} ALL" if node.all else operator, arms, columns)
+        return Relation(sql, columns[0], origins)
+    if operator != "UNION":
+        raise Unpushable(f"{operator} of values that can be equal without being the same")
+    rows = Relation(_combined("UNION ALL", arms, columns), columns[0], origins)
+    both = rows.named(scope.context.name("t"))
+    keys = ", ".join(_keys(scope, node, both.columns) or ())
+    return rows._replace(sql=f"SELECT DISTINCT ON ({keys}) * FROM {both.sql}")
+
+
+class With:
+    """The CTEs of one level. Each is translated when it is first referred to."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._definitions: list[str] = []
+        self._recursive = False
+        self._references: dict[str, Relation] = {}
+        for cte in scope.query.cteList or ():
+            scope.ctes[text_of(cte.ctename)] = lambda cte=cte: self._refer(cte)  # type: ignore[misc]
+
+    def sql(self) -> str:
+        keyword = "WITH RECURSIVE" if self._recursive else "WITH"
+        return f"{keyword} {', '.join(self._definitions)} " if self._definitions else ""
+
+    def _refer(self, cte: Node) -> Relation:
+        key = text_of(cte.ctename)
+        if key in self._references:
+            return self._references[key]
+        name = self._scope.context.name("w")
+        if cte.cterecursive:
+            body = self._recursion(cte, name)
+        else:
+            body = self._scope.translate(cte.ctequery, self._scope)
+        self._definitions.append(f"{name} AS {_MATERIALIZED[cte.ctematerialized]}({body.sql})")
+        uses = sum(
+            node.tag == "RANGETBLENTRY" and node.get("ctename") == cte.ctename
+            for node in walk(self._scope.query)
+        )
+        self._references[key] = Relation(f"FROM {name}", body.columns, body.origins * (uses == 1))
+        return self._references[key]
+
+    def _recursion(self, cte: Node, name: str) -> Relation:
+        query, node = cte.ctequery, cte.ctequery.setOperations
+        if cte.search_clause or cte.cycle_clause or query.cteList:
+            raise Unpushable("recursive query with SEARCH, CYCLE or a WITH of its own")
+        # Postgres stops an endless recursion once it has enough rows.
+        if any(n.get("limitCount") or n.get("subLinkType") == 0 for n in walk(self._scope.query)):
+            raise Unpushable("recursive query below LIMIT or EXISTS")
+        self._recursive = True
+        scope = self._scope.below(query)
+        start = _operand(scope, node.larg)
+        columns = [scope.context.note(_roomy(value)) for value in start.columns]
+        self._references[text_of(cte.ctename)] = Relation(f"FROM {name}", columns, [])
+        arms = [start._replace(columns=columns), _operand(scope, node.rarg)]
+        aligned = _aligned(scope, node, arms)
+        if _keys(scope, node, aligned[0]) or [*map(_form, aligned[0])] != [*map(_form, columns)]:
+            raise Unpushable("recursive query whose columns change their scale or form")
+        return Relation(_combined("UNION ALL" if node.all else "UNION", arms, aligned), columns, [])
+
+
+def _roomy(value: Value) -> Value:
+    """The first rows of a recursion fix its types, so they must leave room for the rest."""
+    value = numerics.usable(value)
+    if not value.digits:
+        return value
+    return numerics.widen(value, value.digits._replace(whole=MAX_DECIMAL_PRECISION))
+
+
+def _form(value: Value) -> object:
+    return value.form, value.digits, value.width, value.infinite

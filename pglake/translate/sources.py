@@ -1,0 +1,132 @@
+"""FROM and WHERE: scans, subqueries, VALUES, functions and the joins between them."""
+
+from typing import NamedTuple
+
+from pglake.translate import forms, oids
+from pglake.translate.environment import HOLE, Unpushable
+from pglake.translate.expressions import expression
+from pglake.translate.functions import containers
+from pglake.translate.nodes import Node, text_of
+from pglake.translate.pruning import restrict
+from pglake.translate.quantifiers import condition
+from pglake.translate.scope import Relation, ScanSource, Scope, select_list
+from pglake.translate.sql import cast
+from pglake.translate.values import Value
+
+_SUBQUERY, _FUNCTION, _VALUES, _CTE, _RESULT = 1, 3, 5, 6, 8
+#: By JoinType: the keyword, and whether the left and the right side keep all their rows.
+_JOINS = {
+    0: ("JOIN", False, False),
+    1: ("LEFT JOIN", True, False),
+    2: ("FULL JOIN", True, True),
+    3: ("RIGHT JOIN", False, True),
+}
+_MOST_VALUES = 2000
+
+
+class _Item(NamedTuple):
+    sql: str
+    #: The range table entries in it, and whether a join in it can make each one null.
+    nullable: dict[int, bool]
+
+
+def from_where(scope: Scope) -> str:
+    """Both clauses, each with a space before it."""
+    return _from_where(scope, scope.query.jointree).sql
+
+
+def _from_where(scope: Scope, tree: Node) -> _Item:
+    items = [_item(scope, node) for node in tree.fromlist or ()]
+    nullable = {index: null for item in items for index, null in item.nullable.items()}
+    sql = f" FROM {', '.join(item.sql for item in items)}" if items else ""
+    if tree.quals:
+        sql += f" WHERE {condition(scope, tree.quals)}"
+        restrict(scope, tree.quals, nullable)
+    return _Item(sql, nullable)
+
+
+def _item(scope: Scope, node: Node) -> _Item:
+    if node.tag == "RANGETBLREF":
+        return _Item(_entry(scope, node.rtindex), {node.rtindex: False})
+    if node.tag != "JOINEXPR" or node.jointype not in _JOINS:
+        raise Unpushable("join that the planner has rewritten")
+    keyword, keeps_left, keeps_right = _JOINS[node.jointype]
+    left, right = _item(scope, node.larg), _item(scope, node.rarg)
+    on = condition(scope, node.quals) if node.quals else "true"
+    if node.quals:
+        filtered = ({} if keeps_left else left.nullable) | ({} if keeps_right else right.nullable)
+        restrict(scope, node.quals, filtered)
+    nullable = {index: null or keeps_right for index, null in left.nullable.items()}
+    nullable |= {index: null or keeps_left for index, null in right.nullable.items()}
+    return _Item(f"({left.sql} {keyword} {right.sql} ON {on})", nullable)
+
+
+def _scan(scope: Scope, entry: Node) -> ScanSource | None:
+    fields = scope.context.environment.fields(entry)
+    if fields is None:
+        return None
+    by_attnum = {field["attnum"]: field for field in fields}
+    return ScanSource(scope.context, entry, by_attnum, scope.context.name("t"))
+
+
+def _entry(scope: Scope, index: int) -> str:
+    entry = scope.query.rtable[index - 1]
+    if entry.securityQuals:
+        raise Unpushable("row-level security")
+    if entry.get("tablesample"):
+        raise Unpushable("TABLESAMPLE")
+    if scan := _scan(scope, entry):
+        scope.sources[index] = scan
+        scope.scans.append(scan)
+        return f"{HOLE}{len(scope.scans) - 1}{HOLE} {scan.alias}"
+    subquery = scope.sources[index] = relation_of(scope, entry).named(scope.context.name("t"))
+    return f"LATERAL {subquery.sql}" if entry.lateral else subquery.sql
+
+
+def relation_of(scope: Scope, entry: Node) -> Relation:
+    if entry.rtekind == _SUBQUERY:
+        if entry.security_barrier:
+            raise Unpushable("security barrier view")
+        return scope.translate(entry.subquery, scope)
+    if entry.rtekind == _CTE:
+        return scope.up(entry.ctelevelsup).ctes[text_of(entry.ctename)]()
+    if entry.rtekind == _VALUES:
+        return _values(scope, entry.values_lists)
+    if entry.rtekind == _FUNCTION:
+        return _function(scope, entry)
+    if entry.rtekind == _RESULT:
+        return Relation(f"SELECT {select_list([])}", [], [])
+    raise Unpushable(f'"{text_of(entry.eref.aliasname)}", which is not an Iceberg table')
+
+
+def _values(scope: Scope, rows: list[list[Node]]) -> Relation:
+    if len(rows) * len(rows[0]) > _MOST_VALUES:
+        raise Unpushable(f"VALUES with more than {_MOST_VALUES} values")
+    columns = [
+        [forms.single(scope.context.note(value)) for value in forms.in_common(values)]
+        for values in ([expression(scope, n) for n in nodes] for nodes in zip(*rows, strict=True))
+    ]
+    listed = (f"({', '.join(value.sql for value in row)})" for row in zip(*columns, strict=True))
+    names = ", ".join(f"c{n}" for n in range(1, len(columns) + 1))
+    sql = f"SELECT * FROM (VALUES {', '.join(listed)}) v({names})"
+    return Relation(sql, [column[0] for column in columns], [])
+
+
+def _function(scope: Scope, entry: Node) -> Relation:
+    call = entry.functions[0].funcexpr
+    if len(entry.functions) > 1 or entry.funcordinality or call.tag != "FUNCEXPR":
+        raise Unpushable("ROWS FROM or WITH ORDINALITY")
+    routine = scope.context.catalog.function(call.funcid)
+    if str(routine) == "unnest(anyarray)":
+        array = expression(scope, call.args[0])
+        value, items = containers.unnested(array, "item"), array.sql
+    elif routine.name == "generate_series" and routine.arguments in (["int4"] * 2, ["int8"] * 2):
+        bounds = ", ".join(expression(scope, argument).sql for argument in call.args)
+        value = Value(cast("item", oids.DUCKDB_TYPES[call.funcresulttype]), call.funcresulttype)
+        return Relation(
+            f"SELECT {value.sql} AS c1 FROM generate_series({bounds}) s(item)", [value], []
+        )
+    else:
+        raise Unpushable(f"function {routine} in FROM")
+    sql = f"SELECT {select_list([value])} FROM (SELECT unnest({items}) AS item)"
+    return Relation(sql, [value], [])
