@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +14,11 @@ from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
 from pglake_sidecar.native_copies import Copy, Coverage
 from pglake_sidecar.pruning import matching_files
 from pglake_sidecar.remote_files import remote_path
+from pglake_sidecar.streams import Segment
 from pglake_sidecar.tables import TableState
 
 from pglake.predicates import ALWAYS, Predicate
 from pglake.protocol import PENDING_ROWS, DataFile
-
-if TYPE_CHECKING:
-    from pglake_sidecar.streams import Segment
 
 ROW_ID = -1
 #: Up to this many deleted ids are cheaper to compare one by one than to look up.
@@ -75,7 +72,7 @@ class Sources:
         paths = self.held.enter_context(pinned)
         return [path or remote_path(*file) for path, file in zip(paths, wanted, strict=True)]
 
-    def path(self, segment: "Segment") -> str:
+    def path(self, segment: Segment) -> str:
         """Rows in memory go through a file too, so that one reader matches all fields by id."""
         self.rows += segment.rows
         if segment.file:

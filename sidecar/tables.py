@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from pglake_sidecar.column_stats import count_digits
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.file_sets import NO_IDS, Arrays, FileSet, Ids
 from pglake_sidecar.lru import Lru
+from pglake_sidecar.streams import Segment
 
 from pglake.protocol import ColumnStats, DataFile, Definition, Field, Published, TableRef
-
-if TYPE_CHECKING:
-    from pglake_sidecar.streams import Segment
 
 _CACHED_DEFINITIONS = 2_000
 _CACHED_FILES = 400_000
@@ -25,7 +24,7 @@ _NO_DIGITS, _ANY_DIGITS = [0, _UNKNOWN, 0], [_UNKNOWN, 0, _UNKNOWN]
 class PendingChanges(NamedTuple):
     """As much of the open transaction's work as the reader sees."""
 
-    segments: Sequence["Segment"] = ()
+    segments: Sequence[Segment] = ()
     #: The [start, end) numbers of the rows that count, in order.
     ranges: Sequence[list[int]] = ()
     #: Sorted ids of committed and pending rows.
@@ -44,9 +43,7 @@ def _file_digits(field_id: int, files: Sequence[DataFile]) -> Arrays:
     return (np.array(counts, np.int64).reshape(-1, 3),)
 
 
-def _segment_digits(field_id: int, segment: "Segment") -> list[int]:
-    from pglake_sidecar.column_stats import count_digits
-
+def _segment_digits(field_id: int, segment: Segment) -> list[int]:
     ids = [field["id"] for field in segment.fields]
     if field_id not in ids:
         return _NO_DIGITS

@@ -52,7 +52,8 @@ def state(fields, files):
 
 class LakeFiles:
     def __init__(self, folder, *, location=None, cache_mb=1000, memory_mb=1000):
-        self.folder = folder
+        self.folder = folder / "sidecar"
+        self.folder.mkdir(exist_ok=True)
         self.location = location or f"file://{folder}/table"
         self._numbers = itertools.count()
         self._next_row = 0
