@@ -12,9 +12,9 @@ from pglake.protocol import Changes, Pending, Published, TableRef
 _MOVE_POINTER = """
 WITH removed AS (
     DELETE FROM pglake.files
-    WHERE relid = $1::oid AND path = ANY (ARRAY(SELECT json_array_elements_text($4::json)))
+    WHERE relid = $1::oid AND path = ANY ($4::text[])
 ), added AS (
-    INSERT INTO pglake.files SELECT $1::oid, file ->> 'path', file FROM json_array_elements($5::json) file
+    INSERT INTO pglake.files SELECT $1::oid, * FROM unnest($10::text[], $5::json[])
 )
 UPDATE pglake.pointers
 SET version = $2, previous_version = version, definition = $3, next_row = $6::int8,
@@ -82,12 +82,13 @@ def publish(relid: int, changes: Changes, *, replace: bool = False) -> None:
         relid,
         published["version"],
         token,
-        json.dumps(published["removed"]),
-        json.dumps(published["added"]),
+        published["removed"],
+        [json.dumps(file) for file in published["added"]],
         published["next_row"],
         published["rows"],
         published["size"],
         bool(published["removed"]) or any(file["content"] for file in published["added"]),
+        [file["path"] for file in published["added"]],
         locked=True,
     )
 

@@ -1,6 +1,5 @@
 """A table's options: their checks, and their place in pg_class, where pg_dump finds them."""
 
-import json
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -93,10 +92,9 @@ def _stored(relid: int) -> dict[str, str]:
 
 def _store(relid: int, options: dict[str, str]) -> None:
     postgres.execute_latest(
-        """UPDATE pg_class SET reloptions = nullif(ARRAY(SELECT json_array_elements_text($2::json)), '{}')
-           WHERE oid = $1::oid""",
+        "UPDATE pg_class SET reloptions = nullif($2::text[], '{}') WHERE oid = $1::oid",
         relid,
-        json.dumps([f"{name}={value}" for name, value in options.items()]),
+        [f"{name}={value}" for name, value in options.items()],
     )
 
 

@@ -15,11 +15,17 @@ _waiting: list[Callable[[], None]] = []
 
 
 def _text(value: object) -> str | None:
+    if isinstance(value, list):
+        items = (str(item).replace("\\", "\\\\").replace('"', '\\"') for item in value)
+        return "{" + ",".join(f'"{item}"' for item in items) + "}"
     return None if value is None else str(value)
 
 
 def rows(sql: str, *arguments: object) -> list[Row]:
-    """Run a fixed statement. Its parameters arrive as text, so it casts them: `$1::oid`."""
+    """Run a fixed statement. Its parameters arrive as text, so it casts them: `$1::oid`.
+
+    A list is an array. Prefer that to JSON, whose escapes only a UTF-8 database can take apart.
+    """
     if sql not in _plans:
         _plans[sql] = plpy.prepare(sql, ["text"] * len(arguments))
     return list(_plans[sql].execute([_text(argument) for argument in arguments]))

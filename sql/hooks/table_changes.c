@@ -163,6 +163,17 @@ rewrite(Oid relid)
 	table_close(relation, NoLock);
 }
 
+/* Those that a heap table brings along. */
+static void
+refuse_foreign_keys(Oid relid)
+{
+	Relation	relation = table_open(relid, NoLock);
+
+	if (RelationGetFKeyList(relation))
+		refuse_index(RelationGetRelationName(relation));
+	table_close(relation, NoLock);
+}
+
 static void
 touch_users_of_type(Oid type)
 {
@@ -185,6 +196,8 @@ settle(Change *change)
 		touch_users_of_type(get_rel_type_id(change->relid));
 	else if (is_iceberg_oid(change->relid))
 	{
+		if (!change->contents)
+			refuse_foreign_keys(change->relid);
 		store_options(change);
 		if (change->contents == contents_of(change->relid) && python_read("needs_rewrite", table, NULL))
 			rewrite(change->relid);
