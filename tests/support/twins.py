@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 import psycopg
 
+FIRST_USER_OID = 16384
+
 
 @dataclass
 class Outcome:
@@ -25,7 +27,9 @@ def outcome(connection, statement, params=None, *, ordered=False):
         pass
     result = cursor.pgresult
     numbers = range(result.nfields)
-    columns = [(result.fname(n).decode(), result.ftype(n), result.fmod(n)) for n in numbers]
+    # Each side may have made a type of its own, whose OID then means nothing.
+    types = [min(result.ftype(n), FIRST_USER_OID) for n in numbers]
+    columns = [(result.fname(n).decode(), types[n], result.fmod(n)) for n in numbers]
     rows = [
         tuple(
             None if (value := result.get_value(row, n)) is None else value.decode() for n in numbers
