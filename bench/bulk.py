@@ -31,7 +31,7 @@ def lineitems(bench, *, loaded):
 def run_psql(bench, db, *commands):
     """Returns the time taken, and the backend's peak resident memory in MB."""
     db.execute("CHECKPOINT")
-    bench.settle()
+    bench.settle(db)
     script = "\n".join([*commands, "\\o", PEAK_MEMORY])
     output = []
     seconds = timed(lambda: output.append(bench.cluster.psql(db, script=script)))

@@ -6,7 +6,6 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-import psutil
 from rich.table import Table
 from support.cluster import ClusterUnderTest
 from support.minio import Minio
@@ -61,15 +60,13 @@ class Bench:
         shutil.rmtree(self.cluster.socket.parent)
         self.cluster.start()
 
-    def cache_megabytes(self):
-        files = self.cluster.socket.parent.rglob("*")
-        return sum(file.stat().st_blocks * 512 for file in files if file.is_file()) / MEGABYTE
-
-    def settle(self):
-        """Waits for the sidecar's background work, and returns how long that took."""
-        sidecar = psutil.Process(self.cluster.sidecar_pid())
-        interval = 0.5
-        return interval * sum(1 for _ in iter(lambda: sidecar.cpu_percent(interval) < 10, True))
+    def settle(self, db):
+        """Waits for the cache's background work, and describes the cache."""
+        tiers = db.execute("SELECT * FROM lake_engine.cache_status(wait => true)")
+        return "; ".join(
+            f"{tier} {size / MEGABYTE:.0f} MB" + (f", built in {seconds:.1f} s" if seconds else "")
+            for tier, _, size, seconds in tiers
+        )
 
     def peer(self, job, **arguments):
         return ask_peer(job, **arguments) if self.with_peers else None

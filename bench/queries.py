@@ -96,7 +96,7 @@ def run_suite(bench, suite, label, target, wanted_in_sidecar):
             queries = {number: data.queries[number] for number in cold}
             for query in list(queries.values()) * WARM_UP_PASSES:
                 db.execute(query)
-            waited = bench.settle()
+            cache = bench.settle(db)
             ours, theirs = {}, {}
             for number, query in queries.items():
                 ours[number], theirs[number] = best_time(db, query), best_time(alone, query)
@@ -109,10 +109,7 @@ def run_suite(bench, suite, label, target, wanted_in_sidecar):
             baseline = sum(theirs.values()), "DuckDB"
             bench.report(f"{label}, cold", sum(cold.values()), *baseline)
             bench.report(f"{label}, warm", sum(ours.values()), *baseline, target, DuckLake=peer)
-            bench.note(
-                f"{label}, cache",
-                f"{bench.cache_megabytes():.0f} MB, built {waited:.1f} s after the warm-up",
-            )
+            bench.note(f"{label}, cache", cache)
             check_plans(bench, data, db, queries, label, wanted_in_sidecar)
             check_answers(bench, data, db, queries, label)
 
@@ -134,6 +131,6 @@ def tpch_minio(bench):
         bench.empty_cache()
         with bench.connect(name) as db:
             cold = first_pass(bench, data, db, label)
-        bench.settle()
+            bench.settle(db)
         baseline = sum(best_time(alone, data.queries[number]) for number in cold)
         bench.report(label, sum(cold.values()), baseline, "DuckDB", 2)

@@ -49,7 +49,7 @@ def history(bench):
 
         db.execute(f"CREATE TABLE wide {COLUMNS} USING iceberg WITH (partition_by = 'id')")
         db.execute(f"INSERT INTO wide SELECT n, 'one row' FROM generate_series(1, {files}) n")
-        bench.settle()
+        bench.settle(db)
         ours = mean_time(db, insert_into("wide"), COMMITS)
         bench.report(f"That commit at {files:,} files", ours, *baseline, 2)
 
