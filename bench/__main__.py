@@ -3,6 +3,7 @@
 import tempfile
 from enum import StrEnum
 from pathlib import Path
+from subprocess import CalledProcessError
 from typing import Annotated
 
 import psycopg
@@ -43,7 +44,7 @@ def main(
             for name in names or BENCHMARKS:
                 try:
                     BENCHMARKS[name](bench)
-                except (psycopg.Error, AssertionError) as error:
+                except (psycopg.Error, AssertionError, CalledProcessError) as error:
                     bench.fault(f"{name} stopped: {error}")
         finally:
             bench.minio.stop()

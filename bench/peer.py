@@ -74,10 +74,11 @@ def ducklake_statements(setup, statements):
 
 
 def pyiceberg_load(csv_file, parquet_file):
+    import pyarrow
     from pyarrow import csv, parquet
 
-    schema = parquet.read_schema(parquet_file)
-    table = create_with_pyiceberg(schema)
+    schema = [(field.name, field.type) for field in parquet.read_schema(parquet_file)]
+    table = create_with_pyiceberg(pyarrow.schema(schema))
     options = csv.ConvertOptions(column_types=schema)
     return timed(lambda: table.append(csv.read_csv(csv_file, convert_options=options)))
 
