@@ -14,6 +14,7 @@ from pglake.errors import LakeError, SqlState
 MODULES = [
     "catalog",
     "facts",
+    "inputs",
     "commit",
     "ddl",
     "caches",

@@ -1,5 +1,7 @@
 """What EXPLAIN says about where a query runs."""
 
+PUSHDOWN, SCAN = "Query Pushdown", "Iceberg Scan"
+JOINS = {"Hash Join", "Merge Join", "Nested Loop"}
 HEAVY_NODES = {
     "Aggregate",
     "Group",
@@ -21,3 +23,31 @@ def node_types(plan):
     yield plan["Node Type"]
     for child in plan.get("Plans", []):
         yield from node_types(child)
+
+
+def plan_nodes(connection, statement, params=None, options="ANALYZE"):
+    """Every node of the plan, parents first. What the statement changes is rolled back."""
+    with connection.transaction(force_rollback=True):
+        explain = f"EXPLAIN ({options}, VERBOSE, FORMAT JSON) {statement}"
+        nodes = [connection.execute(explain, params).fetchone()[0][0]["Plan"]]
+    for node in nodes:
+        nodes += node.get("Plans", [])
+    return nodes
+
+
+def steps(connection, statement, params=None):
+    """The names of the plan's nodes, with "Declined" for one that Postgres ran after all."""
+    return [
+        "Declined"
+        if "Run in Postgres Because Of" in node
+        else node.get("Custom Plan Provider", node["Node Type"])
+        for node in plan_nodes(connection, statement, params)
+    ]
+
+
+def rows_from_sidecar(connection, statement):
+    return sum(
+        (node["Actual Rows"] + node.get("Rows Removed by Filter", 0)) * node["Actual Loops"]
+        for node in plan_nodes(connection, statement)
+        if node.get("Custom Plan Provider") in (PUSHDOWN, SCAN)
+    )

@@ -1,0 +1,23 @@
+"""Describes rows that a backend sends to the sidecar as the input of a query."""
+
+from typing import cast
+
+from pglake.backend.columns import writer_spec
+from pglake.backend.fields import assign_ids, field_of_type
+from pglake.backend.hooks import question
+from pglake.errors import LakeError
+from pglake.protocol import Definition, Field
+
+
+@question
+def input_columns(types: list[list[int]]) -> tuple[list[Field], str] | None:
+    """Fields and a writer's spec for these (number, type, modifier), if Arrow can hold them."""
+    try:
+        fields = [
+            field_of_type(f"c{number}", number, oid, typmod, {}, 0)
+            for number, oid, typmod in types
+        ]
+    except LakeError:
+        return None
+    assign_ids(fields, [], 0)
+    return fields, writer_spec(cast(Definition, {"fields": fields, "options": {}}))

@@ -1,0 +1,88 @@
+"""Adds a query's result to a transaction's stream, without its rows leaving the sidecar."""
+
+import json
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pglake_sidecar import batches
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.queries import parsed
+from pglake_sidecar.query_sources import Sources
+from pglake_sidecar.server import Decline, handler
+
+from pglake.protocol import Field, Frame, Request
+from pglake.translate.environment import Unpushable
+from pglake.translate.query import to_sql
+from pglake.translate.row_security import as_plain_query
+from pglake.translate.trees import conjuncts, from_clause
+from pglake.types import KINDS
+
+#: Numbers as Postgres prints them.
+_NUMERIC = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
+
+
+@handler("write")
+def write(request: Request, talk: Conversation) -> None:
+    """The query gives the table's columns, and for an UPDATE the id of the row to delete.
+
+    After a refusal or an error the backend rolls these rows back and writes them itself.
+    """
+    sources, query, into = Sources(request, talk), parsed(request["shape"]), request["into"]
+    tree = from_clause(query.jointree.fromlist, conjuncts(query.jointree.quals))
+    try:
+        bound = sources.bind(to_sql(as_plain_query(query.replace(jointree=tree)), sources))
+    except Unpushable as reason:
+        raise Decline(str(reason)) from None
+    fields, start = into["definition"]["fields"], into["start"]
+    stream = talk.services.streams.open(into)
+    with talk.services.engine.batches(bound, talk) as reader:
+        for batch in reader:
+            columns = [_stored(*pair) for pair in zip(batch.columns, fields, strict=False)]
+            rows = pa.RecordBatch.from_arrays(columns, batch.schema.names[: len(fields)])
+            # Through the flat form, which gives nested members their names.
+            rows = batches.decode(b"".join(batches.encode(rows)), stream.schema)
+            if len(query.targetList) > len(fields):
+                talk.send_batch(batch.select([len(fields)]))
+            talk.send(Frame.JSON, json.dumps({"rows": [str(batch.num_rows)]}).encode())
+            talk.receive_batch()
+            stream.append(start, rows)
+            start += batch.num_rows
+
+
+def _is_exact_number(arrow_type: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(arrow_type) or pa.types.is_decimal(arrow_type))
+
+
+def _storage(arrow_type: pa.DataType) -> pa.DataType:
+    return getattr(arrow_type, "storage_type", arrow_type)
+
+
+def _stored(values: pa.Array, field: Field, *, may_convert: bool = True) -> pa.Array:
+    """The values in the field's layout. Declines whatever the backend would refuse or change."""
+    wanted, kind = batches.arrow_field(field).type, field["kind"]
+    is_number = _is_exact_number(wanted) or kind == "numeric_text"
+    if may_convert and is_number and _is_exact_number(values.type):
+        try:
+            values = values.cast(wanted)
+        except pa.ArrowInvalid:
+            raise Decline("a number that does not fit its column") from None
+    if field["children"] and values.type.id == wanted.id:
+        members = [values.flatten()] if kind == "array" else values.flatten()
+        for member, child in zip(members, field["children"], strict=True):
+            _stored(member, child, may_convert=False)
+    elif _storage(values.type) != _storage(wanted):
+        raise Decline(f"{values.type} for a column of {wanted}")
+    if (field["required"] and values.null_count) or not _are_valid(values, kind):
+        raise Decline("a value that its column cannot hold")
+    return values
+
+
+def _are_valid(values: pa.Array, kind: str) -> bool:
+    if values.null_count == len(values):
+        return True
+    if kind == "numeric_text":
+        return bool(pc.all(pc.match_substring_regex(values, _NUMERIC)).as_py())
+    if limits := KINDS[kind].limits:
+        found = pc.min_max(values.view(pa.int32() if kind == "date" else pa.int64())).as_py()
+        return bool(limits[0] <= found["min"] and found["max"] <= limits[1])
+    return True

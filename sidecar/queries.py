@@ -1,0 +1,153 @@
+"""Handlers that split, run and explain queries. docs/queries.md has the outline."""
+
+import logging
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import NamedTuple
+
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.engine import DataError, QueryRejected
+from pglake_sidecar.lru import Lru
+from pglake_sidecar.query_sources import Sources, UnknownValue
+from pglake_sidecar.server import Decline, handler
+
+from pglake.protocol import Request
+from pglake.translate.datums import decode
+from pglake.translate.environment import Translation, Unpushable
+from pglake.translate.inputs import Catalog
+from pglake.translate.nodes import Node, parse, text_of, write
+from pglake.translate.query import to_sql
+from pglake.translate.row_security import as_plain_query
+from pglake.translate.split import Splitter
+from pglake.translate.trees import SUBQUERY, Maker, conjuncts, from_clause, outputs
+
+#: Each member is a list of strings, which is all that the backend reads.
+Reply = dict[str, list[str]]
+
+_CACHED_BYTES = 16 << 20
+_log = logging.getLogger(__name__)
+
+
+class _Choice(NamedTuple):
+    translation: Translation
+    #: Why some filters are left to Postgres.
+    reasons: list[str]
+    size: int
+
+
+_splits: Lru[Hashable, tuple[Reply, int]] = Lru(_CACHED_BYTES, lambda split: split[1])
+_choices: Lru[Hashable, _Choice] = Lru(_CACHED_BYTES, lambda choice: choice.size)
+
+
+@lru_cache(maxsize=256)
+def parsed(shape: str) -> Node:
+    query: Node = parse(shape)
+    return query
+
+
+@handler("plan")
+def plan(request: Request, talk: Conversation) -> Reply:
+    """Answers with the statement in which fragments are marked, if it has any."""
+    sources = Sources(request, talk)
+    catalog = Catalog({}, {}, frozenset(request["volatile"]), {})
+    for relid, with_children, rows in request["relations"]:
+        if rows == "iceberg" and relid in sources.tables:
+            # Rounded, so that a split stays cached while the table changes.
+            rows = 1 << sources.tables[relid].live_rows.bit_length()
+            catalog.iceberg[relid, bool(with_children)] = rows
+        elif isinstance(rows, int):
+            catalog.heap[relid, bool(with_children)] = rows
+    key = request["shape"], request["families"], repr(catalog), sources.signature
+    if cached := _splits.get(key):
+        return cached[0]
+    for parent, *members in parse(request["families"]) or []:
+        catalog.families[decode(parent.consttype, parent.constvalue.data)] = members
+    splitter = Splitter(sources, catalog, Maker(parse(request["blanks"])))
+    try:
+        query = splitter.split(parse(request["shape"]))
+        reply = {"query": [write(query)] if query else [], "reasons": list(splitter.reasons)}
+    except RecursionError:
+        reply = {"reasons": ["expressions that are nested too deeply"]}
+    _splits.put(key, (reply, 2 * len(request["shape"])))
+    return reply
+
+
+@handler("run")
+def run(request: Request, talk: Conversation) -> None:
+    """Sends the rows of a scan. Only the scan of a fragment can be declined."""
+    sources, scan = Sources(request, talk), parsed(request["shape"])
+    try:
+        translation = choose(request, sources).translation
+        talk.services.engine.send(sources.bind(translation), talk, hold_back=translation.fallible)
+    except Unpushable as reason:
+        raise Decline(str(reason)) from None
+    except (DataError, QueryRejected) as error:
+        if isinstance(error, QueryRejected):
+            _log.warning("DuckDB rejected a query, which Postgres runs instead: %s", error.detail)
+        # DuckDB's message may quote a row that the user must not see.
+        if _is_fragment(scan) or not (translation.fallible or isinstance(error, QueryRejected)):
+            raise Decline("an error in the sidecar") from None
+        translation = _translate(scan, sources, may_fail=False).translation
+        talk.services.engine.send(sources.bind(translation), talk)
+
+
+@handler("explain")
+def explain(request: Request, talk: Conversation) -> Reply:
+    sources = Sources(request, talk)
+    try:
+        translation, reasons, _ = choose(request, sources)
+        query = sources.bind(translation)
+    except Unpushable as reason:
+        return {"reasons": [str(reason)]}
+    counts = [scan.counts(query.settings) for scan in query.scans]
+    names = [text_of(scan.entry.eref.aliasname) for scan in translation.scans]
+    return {
+        "sql": [translation.fill(names)],
+        "files": [str(sum(column)) for column in zip(*counts, strict=True)],
+        "reasons": reasons,
+    }
+
+
+def choose(request: Request, sources: Sources) -> _Choice:
+    key = request["shape"], sources.signature
+    if choice := _choices.get(key):
+        return choice
+    choice = _translate(parsed(request["shape"]), sources, may_fail=True)
+    size = len(request["shape"]) + 4 * len(choice.translation.sql)
+    return _choices.put(key, choice._replace(size=size)) if sources.is_cacheable else choice
+
+
+def _is_fragment(scan: Node) -> bool:
+    return bool(scan.rtable[0].rtekind == SUBQUERY)
+
+
+def _translate(scan: Node, sources: Sources, *, may_fail: bool) -> _Choice:
+    """A scan selects columns from a table or a fragment, and offers filters that may be left out."""
+    offered = conjuncts(scan.jointree.quals)
+    reasons = []
+
+    def with_filters(filters: list[Node]) -> Translation:
+        query = scan.replace(
+            jointree=from_clause(scan.jointree.fromlist, filters),
+            limitCount=scan.limitCount if len(filters) == len(offered) else None,
+        )
+        fragment = scan.rtable[0].get("subquery")
+        if fragment and not filters and len(outputs(fragment)) == len(outputs(scan)):
+            query = query if query.limitCount else fragment
+        return to_sql(as_plain_query(query), sources)
+
+    def accepts(term: Node) -> bool:
+        try:
+            return not with_filters([term]).fallible or may_fail
+        except UnknownValue:
+            return False
+        except (Unpushable, RecursionError) as reason:
+            reasons.append(str(reason))
+            return False
+
+    if may_fail and offered:
+        try:
+            return _Choice(with_filters(offered), [], 0)
+        except (Unpushable, RecursionError):
+            pass
+    return _Choice(with_filters([term for term in offered if accepts(term)]), reasons, 0)

@@ -1,0 +1,163 @@
+"""The tables, inputs and parameters of one request, as the translator and the engine see them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from pglake_sidecar import batches, history
+from pglake_sidecar.column_stats import count_digits
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.engine import Query
+from pglake_sidecar.scans import Scan
+from pglake_sidecar.tables import TableState
+
+from pglake.errors import LakeError, SqlState
+from pglake.protocol import Field, Frame, Request, TableRef
+from pglake.translate import datums
+from pglake.translate.environment import Translation, Unpushable
+from pglake.translate.nodes import Node, parse
+from pglake.translate.oids import INT4, INT8, TEXT
+from pglake.translate.trees import RELATION, is_input, outputs
+
+_FOREVER = 1 << 63
+_FEWEST_DIGITS = (1, 0, 0)
+
+_facts: dict[int, dict[Any, Any]] = defaultdict(dict)
+
+
+class UnknownValue(Unpushable):
+    """The backend could not evaluate a parameter, or not yet."""
+
+
+class _Layout(NamedTuple):
+    fields: list[Field]
+    spec: str
+
+
+class Sources:
+    """An `Environment`. Without "parameters" the request is being planned."""
+
+    def __init__(self, request: Request, talk: Conversation) -> None:
+        self.time_zone: str = request["time_zone"]
+        self.facts = _facts[request["database"]]
+        self._request, self._talk = request, talk
+        self._values: list[str | None] | None = request.get("parameters")
+        self._references: dict[int, TableRef] = {ref["relid"]: ref for ref in request["tables"]}
+        self.tables = {
+            relid: talk.services.tables.resolve(ref, talk)
+            for relid, ref in self._references.items()
+        }
+        self._inputs: dict[int, pa.Table] = {}
+        #: False once a translation depends on more than `signature`.
+        self.is_cacheable = True
+
+    @cached_property
+    def signature(self) -> Hashable:
+        """All that a translation depends on, beside the query."""
+        tables = tuple(
+            (state.definition["token"], *map(state.digits, _numerics_as_text(state)))
+            for state in self.tables.values()
+        )
+        return self._request["database"], self.time_zone, tables, tuple(self._values or ())
+
+    def ask(self, question: str, /, *arguments: Any) -> Any:
+        # Answers that cannot change are in `facts` the next time.
+        self.is_cacheable = False
+        return self._talk.ask(question, *arguments)
+
+    def fields(self, entry: Node, /) -> Sequence[Field] | None:
+        if is_input(entry.get("subquery")):
+            return self._layout(entry.subquery).fields
+        if entry.rtekind == RELATION and entry.relid in self.tables and self._is_readable(entry):
+            return self.tables[entry.relid].definition["fields"]
+        return None
+
+    def digits(self, entry: Node, attnum: int, /) -> Sequence[int] | None:
+        if entry.rtekind == RELATION and not entry.get("version"):
+            return self.tables[entry.relid].digits(attnum)
+        if self._values is None:
+            return _FEWEST_DIGITS
+        self.is_cacheable = False
+        if entry.rtekind == RELATION:
+            return self._state(entry).digits(attnum)
+        column = self._input(entry.subquery).column(f"c{attnum}")
+        return _FEWEST_DIGITS if column.null_count == len(column) else count_digits(column)
+
+    def parameter(self, param: Node, /) -> Node | None:
+        if self._values is None:
+            return None
+        if param.paramid > len(self._values) or (text := self._values[param.paramid - 1]) is None:
+            raise UnknownValue("a value that Postgres could not compute in advance")
+        constant: Node = parse(text)
+        return constant
+
+    def bind(self, translation: Translation) -> Query:
+        """The translation with the rows that it reads."""
+        scans, inputs, names = [], {}, []
+        for entry, attnums, predicate in translation.scans:
+            if entry.rtekind == RELATION:
+                scans.append(Scan(self._state(entry), attnums, predicate))
+                names.append("")
+            else:
+                names.append(f"input_{entry.subquery.querySource}")
+                inputs[names[-1]] = self._input(entry.subquery)
+
+        def fill(relations: list[str]) -> str:
+            tables = iter(relations)
+            return translation.fill([name or next(tables) for name in names])
+
+        return Query(fill, scans, self._request["settings"], inputs)
+
+    def _is_readable(self, entry: Node) -> bool:
+        """The backend says which tables have children or columns that the sidecar lacks."""
+        relations = self._request.get("relations")
+        return relations is None or [entry.relid, entry.inh, "iceberg"] in relations
+
+    def _state(self, entry: Node) -> TableState:
+        version = entry.get("version")
+        if version is None:
+            return self.tables[entry.relid]
+        constant = self.parameter(version) if version.tag == "PARAM" else version
+        assert constant is not None
+        if constant.constisnull:
+            raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "a table's version cannot be null")
+        when = datums.decode(constant.consttype, constant.constvalue.data)
+        name = {INT8: "snapshot", TEXT: "tag"}.get(constant.consttype)
+        if name is None:
+            name, when = "time_ms", min(max(when, -_FOREVER), _FOREVER) // 1000
+        return history.state_as_of(self._references[entry.relid], {name: when}, self._talk)
+
+    def _layout(self, query: Node) -> _Layout:
+        """An input has a Var for each column that is used, and nulls in between."""
+        used = [target for target in outputs(query) if target.expr.tag == "VAR"]
+        types = [(t.resno, t.expr.vartype, t.expr.vartypmod) for t in used] or [(1, INT4, -1)]
+        key = ("input", *types)
+        if key not in self.facts:
+            if (answer := self.ask("input_columns", types)) is None:
+                raise Unpushable("a column of a type that the sidecar cannot be sent")
+            layout = _Layout(*answer)
+            if any(field["children"] for field in layout.fields):
+                return layout  # ALTER TYPE may change it
+            self.facts[key] = layout
+        result: _Layout = self.facts[key]
+        return result
+
+    def _input(self, query: Node) -> pa.Table:
+        """Has the backend run the query, once. EXPLAIN runs nothing."""
+        mark = query.querySource
+        if mark not in self._inputs:
+            fields, spec = self._layout(query)
+            schema, received = batches.arrow_schema(fields), []
+            if self._request["op"] != "explain":
+                self._talk.send(Frame.JSON, json.dumps({"input": [str(mark), spec]}).encode())
+                while payload := self._talk.receive_batch():
+                    received.append(batches.decode(payload, schema))
+            self._inputs[mark] = pa.Table.from_batches(received, schema)
+        return self._inputs[mark]
+
+
+def _numerics_as_text(state: TableState) -> list[int]:
+    return [attnum for attnum, field in state.fields.items() if field["kind"] == "numeric_text"]

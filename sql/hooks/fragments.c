@@ -1,0 +1,311 @@
+/*
+ * The sidecar splits a query, and marks the parts that it will run: the fragments. Each becomes
+ * a placeholder, a range table entry that no SQL can make, for which scan_path.c has a path.
+ */
+#include "planner.h"
+
+#include "access/table.h"
+#include "catalog/pg_proc.h"
+#include "common/hashfn.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "optimizer/plancat.h"
+#include "parser/parsetree.h"
+#include "port/pg_bitutils.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+/* Recent replies, by the hash of their request. An outdated one can only cost time. */
+#define REMEMBERED_SPLITS 128
+
+static struct
+{
+	char	   *request;
+	Jsonb	   *reply;
+	uint64		generation;
+}			splits[REMEMBERED_SPLITS];
+
+static bool
+note_if_volatile(Oid function, void *found)
+{
+	if (func_volatile(function) == PROVOLATILE_VOLATILE)
+		appendStringInfo(found, "%u,", function);
+	return false;
+}
+
+static bool
+list_volatile_functions(Node *node, StringInfo found)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, list_volatile_functions, found, 0);
+	check_functions_in_node(node, note_if_volatile, found);
+	return expression_tree_walker(node, list_volatile_functions, found);
+}
+
+/* "iceberg" if the sidecar can read the entry, else a heap table's rough row count, else null. */
+static char *
+describe_table(RangeTblEntry *entry)
+{
+	Relation	table = table_open(entry->relid, AccessShareLock);
+	char	   *description = "null";
+	bool		complete = !(entry->inh && table->rd_rel->relhassubclass);
+
+#if PG_VERSION_NUM >= 180000
+	if (table->rd_att->constr && table->rd_att->constr->has_generated_virtual)
+		complete = false;
+#endif
+	if (complete && is_iceberg(table))
+		description = "\"iceberg\"";
+	else if (complete && RELKIND_HAS_TABLE_AM(table->rd_rel->relkind))
+	{
+		BlockNumber pages;
+		double		rows,
+					visible;
+
+		estimate_rel_size(table, NULL, &pages, &rows, &visible);
+		description = psprintf(UINT64_FORMAT, pg_prevpower2_64(rows + 1));
+	}
+	table_close(table, NoLock);
+	return description;
+}
+
+/* The part of the request that decides the reply. */
+static char *
+describe_query(Query *shape, List *families)
+{
+	StringInfoData text;
+	ListCell   *level,
+			   *cell;
+
+	initStringInfo(&text);
+	appendStringInfo(&text, ",\"shape\":%s,\"families\":%s,\"volatile\":[",
+					 shape_text(shape), shape_text(families));
+	list_volatile_functions((Node *) shape, &text);
+	appendStringInfoString(&text, "0],\"relations\":[");
+	foreach(level, all_queries(list_make2(shape, families)))
+		foreach(cell, ((Query *) lfirst(level))->rtable)
+	{
+		RangeTblEntry *entry = lfirst(cell);
+
+		if (entry->rtekind == RTE_RELATION && entry->relkind != RELKIND_VIEW &&
+			entry->relkind != RELKIND_COMPOSITE_TYPE)
+			appendStringInfo(&text, "[%u,%d,%s],", entry->relid, entry->inh, describe_table(entry));
+	}
+	text.data[text.len - 1] = ']';
+	return text.data;
+}
+
+/* Empty nodes, from which the sidecar makes new ones whatever fields this version has. */
+static char *
+blank_nodes(void)
+{
+	RangeTblEntry *subquery = makeNode(RangeTblEntry);
+	RangeTblEntry *unused = makeNode(RangeTblEntry);
+
+	subquery->rtekind = RTE_SUBQUERY;
+	unused->rtekind = RTE_RESULT;
+	return shape_text(list_concat(list_make3(subquery, unused, makeNode(Query)),
+								  list_make4(makeNode(Var), makeNode(TargetEntry), makeNode(FuncExpr),
+											 makeNullConst(INT4OID, -1, InvalidOid))));
+}
+
+static Jsonb *
+ask_for_split(Query *shape, List *families, List *tables)
+{
+	char	   *description = describe_query(shape, families);
+	int			slot = hash_bytes((unsigned char *) description, strlen(description)) % REMEMBERED_SPLITS;
+	StringInfoData request;
+
+	if (splits[slot].generation == schema_generation && strcmp(splits[slot].request, description) == 0)
+		return splits[slot].reply;
+
+	uint64		asked_in = schema_generation;
+
+	PushActiveSnapshot(ActiveSnapshotSet() ? GetActiveSnapshot() : GetTransactionSnapshot());
+
+	start_request(&request, "plan", tables, GetActiveSnapshot());
+	appendStringInfo(&request, "%s,\"blanks\":%s}", description, blank_nodes());
+
+	Jsonb	   *reply = parse_reply(sidecar_request(request.data, NULL));
+	char	   *kept = MemoryContextAlloc(CacheMemoryContext, VARSIZE(reply) + strlen(description) + 1);
+
+	PopActiveSnapshot();
+	if (splits[slot].reply)
+		pfree(splits[slot].reply);
+	splits[slot].reply = memcpy(kept, reply, VARSIZE(reply));
+	splits[slot].request = strcpy(kept + VARSIZE(reply), description);
+	splits[slot].generation = asked_in;
+	return reply;
+}
+
+/* The sidecar leaves it to Postgres to work out the types of the columns that it adds. */
+static bool
+fill_in_types(Node *node, List *levels)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, Query))
+		return query_tree_walker((Query *) node, fill_in_types, lcons(node, list_copy(levels)), 0);
+	if (IsA(node, Var) && !OidIsValid(((Var *) node)->vartype))
+	{
+		Var		   *column = (Var *) node;
+		Query	   *query = list_nth(levels, column->varlevelsup);
+		Query	   *source = rt_fetch(column->varno, query->rtable)->subquery;
+		Node	   *value = (Node *) get_tle_by_resno(source->targetList, column->varattno)->expr;
+
+		column->vartype = exprType(value);
+		column->vartypmod = exprTypmod(value);
+		column->varcollid = exprCollation(value);
+	}
+	return expression_tree_walker(node, fill_in_types, levels);
+}
+
+/* Turn a fragment, in place, into a query that selects the columns of its placeholder. */
+static void
+install_placeholder(Query *query, bool is_whole, bool fenced)
+{
+	RangeTblEntry *entry = makeNode(RangeTblEntry);
+	RangeTblRef *reference = makeNode(RangeTblRef);
+	ListCell   *cell;
+
+	entry->rtekind = RTE_NAMEDTUPLESTORE;
+	entry->enrname = "pushdown";
+	entry->eref = makeAlias(entry->enrname, NIL);
+	entry->inFromCl = true;
+	entry->subquery = makeNode(Query);
+	*entry->subquery = *query;
+	entry->enrtuples = is_whole ? 1000 :
+		plan_in_postgres(entry->subquery, NULL, false)->planTree->plan_rows;
+	reference->rtindex = 1;
+	*query = (Query) {
+		.type = T_Query,.commandType = CMD_SELECT,.canSetTag = query->canSetTag,
+			.rtable = list_make1(entry),.jointree = makeFromExpr(list_make1(reference), NULL)
+	};
+	foreach(cell, entry->subquery->targetList)
+	{
+		TargetEntry *target = flatCopyTargetEntry(lfirst(cell));
+
+		if (target->resjunk)
+			continue;
+
+		Var		   *column = makeVarFromTargetEntry(1, target);
+
+		target->expr = (Expr *) column;
+		target->ressortgroupref = 0;
+		query->targetList = lappend(query->targetList, target);
+		entry->eref->colnames = lappend(entry->eref->colnames,
+										makeString(target->resname ? target->resname : "column"));
+		entry->coltypes = lappend_oid(entry->coltypes, column->vartype);
+		entry->coltypmods = lappend_int(entry->coltypmods, column->vartypmod);
+		entry->colcollations = lappend_oid(entry->colcollations, column->varcollid);
+	}
+	/* An OFFSET keeps a Subquery Scan above, which can replay its row for EvalPlanQual. */
+	if (fenced)
+		query->limitOffset = (Node *) makeNullConst(INT8OID, -1, InvalidOid);
+}
+
+/* A copy of the query with placeholders, or NULL if it has no fragments. */
+Query *
+split_query(Query *query, List *families, List *tables, List **reasons)
+{
+	List	   *parameters = NIL;
+	Jsonb	   *reply = ask_for_split(lift_parameters(query, &parameters), families, tables);
+	List	   *text = reply_strings(reply, "query");
+	bool		locks_rows = false;
+	ListCell   *cell;
+
+	*reasons = reply_strings(reply, "reasons");
+	if (text == NIL)
+		return NULL;
+
+	Query	   *split = restore_parameters(stringToNode(strVal(linitial(text))), parameters);
+
+	fill_in_types((Node *) split, NIL);
+	foreach(cell, all_queries(split))
+	{
+		Query	   *part = lfirst(cell);
+
+		locks_rows |= part->rowMarks != NIL ||
+			(part->commandType != CMD_SELECT && part->commandType != CMD_INSERT);
+		if ((int) part->querySource == MARK_FRAGMENT)
+			install_placeholder(part, part == split, locks_rows);
+	}
+	split->queryId = query->queryId;
+	split->stmt_location = query->stmt_location;
+	split->stmt_len = query->stmt_len;
+	return split;
+}
+
+/*
+ * The planner has not seen inside the fragments. Give the plan every table of the original
+ * query, so that it is locked, checked for privileges and invalidated as if it had.
+ */
+void
+guard_fragments(PlannedStmt *statement, List *originals)
+{
+	List	   *relations,
+			   *items;
+	bool		row_security;
+	ListCell   *level,
+			   *cell;
+
+	foreach(level, all_queries(originals))
+	{
+		Query	   *part = lfirst(level);
+
+		foreach(cell, part->rtable)
+		{
+			RangeTblEntry *entry = lfirst(cell);
+
+			if (!OidIsValid(entry->relid) || entry->rtekind == RTE_NAMEDTUPLESTORE)
+				continue;
+
+			RangeTblEntry *flat = makeNode(RangeTblEntry);
+
+			*flat = *entry;
+			flat->subquery = NULL;
+			flat->tablesample = NULL;
+			flat->securityQuals = NIL;
+			statement->rtable = lappend(statement->rtable, flat);
+#if PG_VERSION_NUM >= 160000
+			if (entry->perminfoindex == 0)
+				continue;
+			statement->permInfos = lappend(statement->permInfos,
+										   list_nth(part->rteperminfos, entry->perminfoindex - 1));
+			flat->perminfoindex = list_length(statement->permInfos);
+#endif
+		}
+	}
+	extract_query_dependencies((Node *) originals, &relations, &items, &row_security);
+	statement->relationOids = list_concat(statement->relationOids, relations);
+	statement->invalItems = list_concat(statement->invalItems, items);
+}
+
+/* A cursor's rows may be fetched by another user than the one who opened it. */
+void
+run_checks_as(Query *query, Oid user)
+{
+	ListCell   *level,
+			   *cell;
+
+	foreach(level, all_queries(query))
+	{
+#if PG_VERSION_NUM >= 160000
+		foreach(cell, ((Query *) lfirst(level))->rteperminfos)
+		{
+			RTEPermissionInfo *check = lfirst(cell);
+#else
+		foreach(cell, ((Query *) lfirst(level))->rtable)
+		{
+			RangeTblEntry *check = lfirst(cell);
+#endif
+
+			if (!OidIsValid(check->checkAsUser))
+				check->checkAsUser = user;
+		}
+	}
+}

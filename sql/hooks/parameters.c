@@ -1,0 +1,271 @@
+/*
+ * Expressions that are the same for every row are taken out of a query and evaluated by Postgres.
+ * What remains is the query's shape, under which plans and translations are cached.
+ */
+#include "planner.h"
+
+#include "access/xact.h"
+#include "catalog/pg_type.h"
+#include "executor/executor.h"
+#include "executor/nodeSubplan.h"
+#include "mb/pg_wchar.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
+#include "utils/datum.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/resowner.h"
+
+static bool
+depends_on_rows(Node *node, void *unused)
+{
+	if (node == NULL)
+		return false;
+	switch (nodeTag(node))
+	{
+		case T_Param:
+			return ((Param *) node)->paramkind > PARAM_EXEC;
+		case T_ArrayCoerceExpr:
+			return depends_on_rows((Node *) ((ArrayCoerceExpr *) node)->arg, NULL);
+		case T_ArrayExpr:
+		case T_BoolExpr:
+		case T_BooleanTest:
+		case T_CaseExpr:
+		case T_CoalesceExpr:
+		case T_CoerceToDomain:
+		case T_CoerceViaIO:
+		case T_Const:
+		case T_DistinctExpr:
+		case T_FieldSelect:
+		case T_FuncExpr:
+		case T_List:
+		case T_MinMaxExpr:
+		case T_NullIfExpr:
+		case T_NullTest:
+		case T_OpExpr:
+		case T_RelabelType:
+		case T_ScalarArrayOpExpr:
+		case T_SQLValueFunction:
+		case T_SubscriptingRef:
+			return expression_tree_walker(node, depends_on_rows, NULL);
+		default:
+			return true;
+	}
+}
+
+bool
+is_parameter(Node *expression)
+{
+	return !IsA(expression, List) && !depends_on_rows(expression, NULL) &&
+		get_typtype(exprType(expression)) != TYPTYPE_PSEUDO &&
+		!expression_returns_set(expression) && !contain_volatile_functions(expression);
+}
+
+/* Equal expressions share a number, so that those in GROUP BY still match their uses. */
+static Node *
+as_parameter(Node *expression, List **parameters)
+{
+	Param	   *param = makeNode(Param);
+
+	while (param->paramid < list_length(*parameters) &&
+		   !equal(list_nth(*parameters, param->paramid), expression))
+		param->paramid++;
+	if (param->paramid++ == list_length(*parameters))
+		*parameters = lappend(*parameters, expression);
+	param->paramkind = PARAM_EXTERN;
+	param->paramtype = exprType(expression);
+	param->paramtypmod = exprTypmod(expression);
+	param->paramcollid = exprCollation(expression);
+	param->location = -1;
+	return (Node *) param;
+}
+
+static bool
+is_comparison(Node *node)
+{
+	if (!IsA(node, OpExpr))
+		return false;
+
+	Oid			estimator = get_oprrest(((OpExpr *) node)->opno);
+
+	return estimator == F_EQSEL || estimator == F_NEQSEL || estimator == F_SCALARLTSEL ||
+		estimator == F_SCALARLESEL || estimator == F_SCALARGTSEL || estimator == F_SCALARGESEL;
+}
+
+static bool
+is_integer_as_numeric(Node *node)
+{
+	return IsA(node, FuncExpr) && ((FuncExpr *) node)->funcid == F_NUMERIC_INT4 &&
+		IsA(linitial(((FuncExpr *) node)->args), Const);
+}
+
+/* Literals stay unless they are compared: a pattern or a scale can decide what is pushable. */
+static Node *
+lift(Node *node, List **parameters)
+{
+	if (node == NULL)
+		return NULL;
+	if (IsA(node, Query))
+		return (Node *) query_tree_mutator((Query *) node, lift, parameters, 0);
+	if (is_comparison(node) && !is_parameter(node))
+	{
+		OpExpr	   *comparison = makeNode(OpExpr);
+		ListCell   *cell;
+
+		*comparison = *(OpExpr *) node;
+		comparison->args = list_copy(comparison->args);
+		foreach(cell, comparison->args)
+			lfirst(cell) = is_parameter(lfirst(cell)) ? as_parameter(lfirst(cell), parameters) :
+			lift(lfirst(cell), parameters);
+		return (Node *) comparison;
+	}
+	if (is_integer_as_numeric(node))
+		return eval_const_expressions(NULL, node);
+	if (IsA(node, Param) ? ((Param *) node)->paramkind <= PARAM_EXEC :
+		!IsA(node, Const) && is_parameter(node))
+		return as_parameter(node, parameters);
+	return expression_tree_mutator(node, lift, parameters);
+}
+
+Query *
+lift_parameters(Query *query, List **parameters)
+{
+	Query	   *shape = (Query *) lift((Node *) query, parameters);
+
+	shape->queryId = shape->stmt_location = shape->stmt_len = 0;
+	return shape;
+}
+
+static Node *
+restore(Node *node, List *parameters)
+{
+	if (node == NULL)
+		return NULL;
+	if (IsA(node, Query))
+		return (Node *) query_tree_mutator((Query *) node, restore, parameters, 0);
+	if (IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXTERN)
+		return copyObject(list_nth(parameters, ((Param *) node)->paramid - 1));
+	return expression_tree_mutator(node, restore, parameters);
+}
+
+Query *
+restore_parameters(Query *query, List *parameters)
+{
+	return (Query *) restore((Node *) query, parameters);
+}
+
+static bool
+collect_executor_parameters(Node *node, List **ids)
+{
+	if (node != NULL && IsA(node, Param) && ((Param *) node)->paramkind == PARAM_EXEC)
+		*ids = lappend_int(*ids, ((Param *) node)->paramid);
+	return expression_tree_walker(node, collect_executor_parameters, ids);
+}
+
+/* The numbers of the values that other plan nodes supply: outer rows, subqueries, join keys. */
+List *
+executor_parameters(Node *expression)
+{
+	List	   *ids = NIL;
+
+	collect_executor_parameters(expression, &ids);
+	return ids;
+}
+
+/*
+ * Do some work ahead of its turn, and return false instead of raising its error. Postgres might
+ * never have come to it, and raises the same error if it does.
+ */
+bool
+attempt(void (*work) (void *), void *argument)
+{
+	MemoryContext context = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+	volatile bool succeeded = true;
+
+	if (IsInParallelMode())
+		return false;
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(context);
+	PG_TRY();
+	{
+		work(argument);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(context);
+
+		ErrorData  *error = CopyErrorData();
+		int			category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
+
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		MemoryContextSwitchTo(context);
+		CurrentResourceOwner = owner;
+		if (category == ERRCODE_OPERATOR_INTERVENTION || category == ERRCODE_TRANSACTION_ROLLBACK ||
+			error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
+			ReThrowError(error);
+		succeeded = false;
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(context);
+	CurrentResourceOwner = owner;
+	return succeeded;
+}
+
+typedef struct Evaluation
+{
+	Expr	   *expression;
+	ExprContext *context;
+	Const	   *value;
+} Evaluation;
+
+static void
+evaluate(void *argument)
+{
+	Evaluation *job = argument;
+	Node	   *node = (Node *) job->expression;
+	Const	   *value = makeNullConst(exprType(node), exprTypmod(node), exprCollation(node));
+	ExprContext *context = CreateStandaloneExprContext();
+
+	/* A context of its own, whose callbacks are gone before the subtransaction is. */
+	context->ecxt_param_list_info = job->context->ecxt_param_list_info;
+	context->ecxt_param_exec_vals = job->context->ecxt_param_exec_vals;
+
+	Datum		datum = ExecEvalExpr(ExecInitExpr(expression_planner(job->expression), NULL),
+									 context, &value->constisnull);
+
+	if (!value->constisnull && value->constlen == -1)
+		value->constvalue = PointerGetDatum(PG_DETOAST_DATUM_COPY(datum));
+	else if (!value->constisnull)
+		value->constvalue = datumCopy(datum, value->constbyval, value->constlen);
+	FreeExprContext(context, true);
+	job->value = value;
+}
+
+/* The value in JSON: the text of a Const, or null if it cannot be had. */
+const char *
+parameter_value(Expr *expression, ExprContext *context)
+{
+	Evaluation	job = {expression, context};
+	ListCell   *cell;
+
+	foreach(cell, executor_parameters((Node *) expression))
+	{
+		ParamExecData *supplied = &context->ecxt_param_exec_vals[lfirst_int(cell)];
+
+		if (supplied->execPlan)
+			ExecSetParamPlan(supplied->execPlan, context);
+		/* Join keys that have not been collected. */
+		if (IsA(expression, Param) && !supplied->isnull && supplied->value == 0 &&
+			!get_typbyval(exprType((Node *) expression)))
+			return "null";
+	}
+	if (IsA(expression, Const) || IsA(expression, Param) || is_integer_as_numeric((Node *) expression))
+		evaluate(&job);
+	else if (!attempt(evaluate, &job))
+		return "null";
+	return shape_text(job.value);
+}

@@ -1,0 +1,90 @@
+/* What the files that plan and run queries offer each other. docs/queries.md has the outline. */
+#ifndef PGLAKE_PLANNER_H
+#define PGLAKE_PLANNER_H
+
+#include "batch.h"
+
+#include "executor/execdesc.h"
+#include "nodes/extensible.h"
+#include "nodes/pathnodes.h"
+#include "utils/jsonb.h"
+
+/* The sidecar marks parts of a query in `querySource`. Mirrors pglake/translate/trees.py. */
+#define MARK_FRAGMENT 100
+#define MARK_FIRST_INPUT 101
+
+/* The members of a scan's `custom_private`. */
+typedef enum ScanField
+{
+	SCAN_SHAPE,					/* the query for the sidecar, as a JSON string */
+	SCAN_PARAMETERS,			/* the expressions taken out of it */
+	SCAN_TABLES,				/* the Iceberg tables in it */
+	SCAN_COLUMNS,				/* the attribute that each of its columns fills */
+	SCAN_QUERY,					/* the same query as a node, with its parameters in place */
+	SCAN_REASONS,				/* what kept parts of the statement in Postgres */
+	SCAN_KEEPS_ROWS,			/* the executor may fetch a row again by its TID */
+	SCAN_IS_SMALL				/* filtering all rows costs less than asking for some */
+} ScanField;
+
+#define scan_field(plan, field) list_nth(((CustomScan *) (plan))->custom_private, field)
+
+/* planner.c */
+extern bool is_enabled(const char *setting);
+extern List *all_queries(void *tree);
+extern List *iceberg_tables_read(void *tree);
+extern PlannedStmt *plan_in_postgres(Query *query, ParamListInfo parameters, bool split);
+extern List *note_iceberg_scan(void);
+
+/* fragments.c */
+extern Query *split_query(Query *query, List *families, List *tables, List **reasons);
+extern void guard_fragments(PlannedStmt *statement, List *originals);
+extern void run_checks_as(Query *query, Oid user);
+
+/* requests.c */
+extern void start_request(StringInfo request, const char *op, List *tables, Snapshot snapshot);
+extern char *shape_text(void *node);
+extern Jsonb *parse_reply(const char *reply);
+extern List *reply_strings(Jsonb *reply, const char *key);
+
+/* parameters.c */
+extern Query *lift_parameters(Query *query, List **parameters);
+extern Query *restore_parameters(Query *query, List *parameters);
+extern bool is_parameter(Node *expression);
+extern List *executor_parameters(Node *expression);
+extern const char *parameter_value(Expr *expression, ExprContext *context);
+extern bool attempt(void (*work) (void *), void *argument);
+
+/* scan_path.c */
+extern void init_scan_paths(void);
+extern CustomPath *make_scan_path(PlannerInfo *root, RelOptInfo *rel, List *hints);
+extern bool is_scan_path(Path *path);
+extern List *target_list(List *expressions);
+
+/* scan.c */
+extern const CustomScanMethods table_scan_methods;
+extern const CustomScanMethods fragment_scan_methods;
+extern bool is_plain_scan(PlanState *node);
+extern void offer_direct_write(PlanState *scan, QueryDesc *statement);
+
+/* direct_writes.c */
+extern void init_direct_writes(void);
+extern bool write_directly(PlanState *scan, QueryDesc *statement);
+
+/* subqueries.c */
+extern QueryDesc *start_subquery(Query *query, EState *parent, Oid user, bool split);
+extern TupleTableSlot *next_subquery_row(QueryDesc *subquery);
+extern void end_subquery(QueryDesc *subquery);
+extern bool send_input(Channel *channel, const char *request, Query *query, EState *parent,
+					   Oid user);
+
+/* partitions.c */
+extern List *iceberg_families(List *queries);
+
+/* join_keys.c */
+extern void init_join_keys(void);
+
+/* time_travel.c */
+extern void expand_time_travel(Query *query, bool *found);
+extern bool is_time_travel(RangeTblEntry *entry);
+
+#endif

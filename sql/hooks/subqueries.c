@@ -1,0 +1,103 @@
+/* Parts of a fragment that Postgres runs: its inputs, or all of it when the sidecar declines. */
+#include "planner.h"
+
+#include "executor/executor.h"
+#include "utils/guc.h"
+#include "utils/snapmgr.h"
+
+/* Start a query with the snapshot and the parameters of the statement that it is part of. */
+QueryDesc *
+start_subquery(Query *query, EState *parent, Oid user, bool split)
+{
+	query = copyObject(query);
+	run_checks_as(query, user);
+	PushActiveSnapshot(parent->es_snapshot);
+
+	/* A partition is named by itself here, so this is what prunes it. */
+	int			settings = NewGUCNestLevel();
+
+	set_config_option("constraint_exclusion", "on", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+
+	PlannedStmt *plan = plan_in_postgres(query, parent->es_param_list_info, split);
+
+	AtEOXact_GUC(true, settings);
+
+	QueryDesc  *subquery = CreateQueryDesc(plan, parent->es_sourceText, GetActiveSnapshot(), InvalidSnapshot,
+										   None_Receiver, parent->es_param_list_info, parent->es_queryEnv, 0);
+
+	ExecutorStart(subquery, 0);
+	PopActiveSnapshot();
+	return subquery;
+}
+
+/* NULL at the end. The row may have junk columns after its real ones. */
+TupleTableSlot *
+next_subquery_row(QueryDesc *subquery)
+{
+	MemoryContext outer = MemoryContextSwitchTo(subquery->estate->es_query_cxt);
+
+	ResetPerTupleExprContext(subquery->estate);
+
+	TupleTableSlot *row = ExecProcNode(subquery->planstate);
+
+	MemoryContextSwitchTo(outer);
+	if (TupIsNull(row))
+		return NULL;
+	slot_getallattrs(row);
+	return row;
+}
+
+void
+end_subquery(QueryDesc *subquery)
+{
+	ExecutorFinish(subquery);
+	ExecutorEnd(subquery);
+	FreeQueryDesc(subquery);
+}
+
+typedef struct Input
+{
+	Channel    *channel;
+	const char *spec;
+	EState	   *parent;
+	Oid			user;
+	Query	   *query;
+} Input;
+
+static void
+send_rows(void *argument)
+{
+	Input	   *input = argument;
+	QueryDesc  *subquery = start_subquery(input->query, input->parent, input->user, true);
+	BatchWriter *writer = writer_create(subquery->tupDesc, input->spec);
+
+	for (TupleTableSlot *row; (row = next_subquery_row(subquery)) != NULL;)
+	{
+		writer_append(writer, row->tts_values, row->tts_isnull);
+		if (writer_is_full(writer))
+		{
+			writer_send(writer, input->channel);
+			writer_clear(writer);
+		}
+	}
+	writer_send(writer, input->channel);
+	channel_send(input->channel, FRAME_BATCH, "", 0);
+	end_subquery(subquery);
+}
+
+/*
+ * Answer the sidecar's request for an input with its rows, and then an empty frame. False if
+ * that failed, as it does for a value that Arrow cannot hold.
+ */
+bool
+send_input(Channel *channel, const char *request, Query *query, EState *parent, Oid user)
+{
+	List	   *wanted = reply_strings(parse_reply(request), "input");
+	Input		input = {channel, strVal(lsecond(wanted)), parent, user};
+	ListCell   *cell;
+
+	foreach(cell, all_queries(query))
+		if ((int) ((Query *) lfirst(cell))->querySource == atoi(strVal(linitial(wanted))))
+			input.query = lfirst(cell);
+	return attempt(send_rows, &input);
+}
