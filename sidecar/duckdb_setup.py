@@ -20,7 +20,6 @@ def open_database(spill: Path, memory_limit: int, threads: int) -> duckdb.DuckDB
     database.execute("""
         SET GLOBAL TimeZone = 'UTC';
         SET GLOBAL python_enable_replacements = false;
-        SET GLOBAL parquet_metadata_cache = true;
         -- Parquet's bounds leave out NaN, which is greater than all of them.
         SET GLOBAL parquet_can_have_nan = true;
     """)

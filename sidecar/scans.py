@@ -18,7 +18,7 @@ from pglake_sidecar.streams import Segment
 from pglake_sidecar.tables import TableState
 
 from pglake.predicates import ALWAYS, Predicate
-from pglake.protocol import PENDING_ROWS, DataFile
+from pglake.protocol import PENDING_ROWS, DataFile, Field
 
 ROW_ID = -1
 #: Up to this many deleted ids are cheaper to compare one by one than to look up.
@@ -72,7 +72,7 @@ class Sources:
         paths = self.held.enter_context(pinned)
         return [path or remote_path(*file) for path, file in zip(paths, wanted, strict=True)]
 
-    def path(self, segment: Segment) -> str:
+    def path(self, segment: Segment, fields: list[Field]) -> str:
         """Rows in memory go through a file too, so that one reader matches all fields by id."""
         self.rows += segment.rows
         if segment.file:
@@ -80,7 +80,12 @@ class Sources:
             return str(segment.file.path)
         path = self.talk.services.cache.temp_path()
         self.held.callback(path.unlink, missing_ok=True)
-        pq.write_table(segment.table, path, compression="none", use_dictionary=False)
+        ids = {field["id"] for field in fields}
+        columns = [index for index, field in enumerate(segment.fields) if field["id"] in ids]
+        assert segment.table is not None
+        # A file needs one column to have rows.
+        table = segment.table.select(columns or [0])
+        pq.write_table(table, path, compression="none", use_dictionary=False)
         self.bytes += path.stat().st_size
         return str(path)
 
@@ -181,7 +186,8 @@ class _Relation:
         row_id = sql.parquet_row_id([PENDING_ROWS + segment.first for segment in segments])
         conditions = [f"{row_id} BETWEEN {PENDING_ROWS + start} AND {PENDING_ROWS + end - 1}"]
         conditions += self._sources.excluding(row_id, hidden)
-        source = sql.read_parquet(map(self._sources.path, segments), self._fields)
+        paths = [self._sources.path(segment, self._fields) for segment in segments]
+        source = sql.read_parquet(paths, self._fields)
         return [self._select(source, row_id, conditions)]
 
     def _nothing(self) -> str:
