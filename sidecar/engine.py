@@ -27,7 +27,7 @@ from pglake_sidecar.settings import Settings
 
 from pglake.storage import Storage
 
-__all__ = ["DataError", "Engine", "Explanation", "Query", "QueryRejected"]
+__all__ = ["DataError", "Engine", "Query", "QueryRejected"]
 
 #: A query that reads less than this never waits for another.
 _HEAVY_BYTES = 8 << 20
@@ -46,11 +46,6 @@ class Query:
     settings: Mapping[str, str] = field(default_factory=dict)
     #: Arrow tables, datasets or readers that the SQL names.
     inputs: Mapping[str, Any] = field(default_factory=dict)
-
-
-class Explanation(NamedTuple):
-    sql: str
-    plan: str
 
 
 class _Result(NamedTuple):
@@ -125,13 +120,6 @@ class Engine:
     def batches(self, query: Query, talk: Conversation) -> Iterator[pa.RecordBatchReader]:
         with ExitStack() as held:
             yield pa.RecordBatchReader.from_batches(*self._run(query, talk, held))
-
-    def explain(self, query: Query, talk: Conversation, *, analyze: bool = False) -> Explanation:
-        with ExitStack() as held, lake_errors():
-            attempt = _Attempt(self.database, talk, held)
-            sql = attempt.prepare(query)
-            rows = attempt.cursor.execute(f"EXPLAIN {'ANALYZE' * analyze} {sql}").fetchall()
-            return Explanation(sql, "\n".join(row[1] for row in rows))
 
     def _run(self, query: Query, talk: Conversation, held: ExitStack) -> _Result:
         """Until its first rows are out, a query is tried again once for each kind of failure."""

@@ -3,12 +3,13 @@
 import itertools
 import json
 import socket
+from contextlib import ExitStack
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar.engine import Query
 from pglake_sidecar.file_sets import FileSet
-from pglake_sidecar.scans import ROW_ID, Scan
+from pglake_sidecar.scans import ROW_ID, Scan, Sources
 from pglake_sidecar.server import Conversation
 from pglake_sidecar.services import Services
 from pglake_sidecar.tables import TableState
@@ -94,7 +95,8 @@ class LakeFiles:
             return [tuple(row.values()) for row in reader.read_all().to_pylist()]
 
     def sql_for(self, table):
-        return self.services.engine.explain(self.query("FROM {}", table), self.talk).sql
+        with ExitStack() as held:
+            return Sources(self.talk, held).relation(Scan(table, list(table.fields)), {})
 
     def _store(self, table, **options):
         url, path = (
