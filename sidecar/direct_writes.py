@@ -1,6 +1,7 @@
 """Adds a query's result to a transaction's stream, without its rows leaving the sidecar."""
 
 import json
+from binascii import unhexlify
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,6 +61,10 @@ def _storage(arrow_type: pa.DataType) -> pa.DataType:
 def _stored(values: pa.Array, field: Field, *, may_convert: bool = True) -> pa.Array:
     """The values in the field's layout. Declines whatever the backend would refuse or change."""
     wanted, kind = batches.arrow_field(field).type, field["kind"]
+    if may_convert and values.null_count == len(values):
+        values = pa.nulls(len(values), wanted)
+    elif may_convert and kind == "uuid" and pa.types.is_string(values.type):
+        values = _uuid_bytes(values)
     is_number = _is_exact_number(wanted) or kind == "numeric_text"
     if may_convert and is_number and _is_exact_number(values.type):
         try:
@@ -75,6 +80,12 @@ def _stored(values: pa.Array, field: Field, *, may_convert: bool = True) -> pa.A
     if (field["required"] and values.null_count) or not _are_valid(values, kind):
         raise Decline("a value that its column cannot hold")
     return values
+
+
+def _uuid_bytes(texts: pa.Array) -> pa.Array:
+    digits = pc.replace_substring(texts.fill_null("0" * 32), "-", "").buffers()[2]
+    data = pa.py_buffer(unhexlify(digits[: 32 * len(texts)]))
+    return pa.Array.from_buffers(pa.binary(16), len(texts), [texts.is_valid().buffers()[1], data])
 
 
 def _are_valid(values: pa.Array, kind: str) -> bool:

@@ -118,9 +118,10 @@ converse(void *argument)
 			delete_old_rows(write, reader, payload, slot);
 		else if (rows)
 			reserve_rows(write, channel, pg_strtoint64(strVal(linitial(rows))));
-		else if (kind == FRAME_DECLINE ||
-				 !send_input(channel, payload->data, write->query, write->estate, GetUserId()))
-			elog(ERROR, "the sidecar cannot write these rows");
+		else if (kind == FRAME_DECLINE)
+			elog(ERROR, "the sidecar cannot write these rows because of %s", payload->data);
+		else if (!send_input(channel, payload->data, write->query, write->estate, GetUserId()))
+			elog(ERROR, "the sidecar cannot be sent an input");
 	}
 }
 

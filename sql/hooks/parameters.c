@@ -207,6 +207,7 @@ attempt(void (*work) (void *), void *argument)
 		if (category == ERRCODE_OPERATOR_INTERVENTION || category == ERRCODE_TRANSACTION_ROLLBACK ||
 			error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE)
 			ReThrowError(error);
+		elog(DEBUG1, "pglake leaves work to Postgres after an error: %s", error->message);
 		succeeded = false;
 	}
 	PG_END_TRY();
