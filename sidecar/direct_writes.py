@@ -28,9 +28,10 @@ def write(request: Request, talk: Conversation) -> None:
 
     After a refusal or an error the backend rolls these rows back and writes them itself.
     """
-    sources, query, into = Sources(request, talk), parsed(request["shape"]), request["into"]
-    tree = from_clause(query.jointree.fromlist, conjuncts(query.jointree.quals))
+    sources, into = Sources(request, talk), request["into"]
     try:
+        query = parsed(request["shape"])
+        tree = from_clause(query.jointree.fromlist, conjuncts(query.jointree.quals))
         bound = sources.bind(to_sql(as_plain_query(query.replace(jointree=tree)), sources))
     except Unpushable as reason:
         raise Decline(str(reason)) from None

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Hashable
-from functools import lru_cache
 from typing import NamedTuple
 
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine import DataError, QueryRejected
+from pglake_sidecar.engine_errors import OutOfMemory
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.query_sources import Sources, UnknownValue
 from pglake_sidecar.server import Decline, handler
@@ -36,13 +36,17 @@ class _Choice(NamedTuple):
 
 
 _splits: Lru[Hashable, tuple[Reply, int]] = Lru(_CACHED_BYTES, lambda split: split[1])
+_trees: Lru[str, tuple[Node, int]] = Lru(_CACHED_BYTES, lambda tree: tree[1])
 _choices: Lru[Hashable, _Choice] = Lru(_CACHED_BYTES, lambda choice: choice.size)
 
 
-@lru_cache(maxsize=256)
 def parsed(shape: str) -> Node:
-    query: Node = parse(shape)
-    return query
+    if cached := _trees.get(shape):
+        return cached[0]
+    try:
+        return _trees.put(shape, (parse(shape), 4 * len(shape)))[0]
+    except RecursionError:
+        raise Unpushable("a query that is nested too deeply") from None
 
 
 @handler("plan")
@@ -75,13 +79,18 @@ def plan(request: Request, talk: Conversation) -> Reply:
 @handler("run")
 def run(request: Request, talk: Conversation) -> None:
     """Sends the rows of a scan. Only the scan of a fragment can be declined."""
-    sources, scan = Sources(request, talk), parsed(request["shape"])
+    sources = Sources(request, talk)
     try:
         translation = choose(request, sources).translation
         talk.services.engine.send(sources.bind(translation), talk, hold_back=translation.fallible)
     except Unpushable as reason:
         raise Decline(str(reason)) from None
+    except OutOfMemory:
+        if _is_fragment(parsed(request["shape"])):
+            raise Decline("too little memory in the sidecar") from None
+        raise
     except (DataError, QueryRejected) as error:
+        scan = parsed(request["shape"])
         if isinstance(error, QueryRejected):
             _log.warning("DuckDB rejected a query, which Postgres runs instead: %s", error.detail)
         # DuckDB's message may quote a row that the user must not see.
@@ -122,7 +131,7 @@ def _is_fragment(scan: Node) -> bool:
 
 
 def _translate(scan: Node, sources: Sources, *, may_fail: bool) -> _Choice:
-    """A scan selects columns from a table or a fragment, and offers filters that may be left out."""
+    """A scan reads a table or a fragment, and offers filters that may be left out."""
     offered = conjuncts(scan.jointree.quals)
     reasons = []
 
@@ -141,13 +150,13 @@ def _translate(scan: Node, sources: Sources, *, may_fail: bool) -> _Choice:
             return not with_filters([term]).fallible or may_fail
         except UnknownValue:
             return False
-        except (Unpushable, RecursionError) as reason:
+        except Unpushable as reason:
             reasons.append(str(reason))
             return False
 
     if may_fail and offered:
         try:
             return _Choice(with_filters(offered), [], 0)
-        except (Unpushable, RecursionError):
+        except Unpushable:
             pass
     return _Choice(with_filters([term for term in offered if accepts(term)]), reasons, 0)

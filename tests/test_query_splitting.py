@@ -178,6 +178,13 @@ def test_filters_reach_a_fragment_inside_a_view(shop):
     assert rows_from_sidecar(shop.lake, query) == len(shop.same_as_heap(query).rows)
 
 
+@pytest.mark.parametrize("depth", [50, 150, 400])
+def test_deeply_nested_queries(shop, depth):
+    total = " + ".join(["id"] * depth)
+    shop.same_as_heap(f"SELECT {total} FROM customers WHERE {total} > 1000")
+    shop.same_as_heap(" UNION ".join(f"SELECT id + {n} FROM customers" for n in range(depth // 2)))
+
+
 def test_a_limit_reaches_the_scan(shop):
     query = "SELECT ctid, random() FROM orders WHERE id > 5 LIMIT 4"
     assert rows_from_sidecar(shop.lake, query) == 4

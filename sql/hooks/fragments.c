@@ -19,6 +19,7 @@
 
 /* Recent replies, by the hash of their request. An outdated one can only cost time. */
 #define REMEMBERED_SPLITS 128
+#define LARGEST_REMEMBERED (128 * 1024)
 
 static struct
 {
@@ -131,9 +132,14 @@ ask_for_split(Query *shape, List *families, List *tables)
 	appendStringInfo(&request, "%s,\"blanks\":%s}", description, blank_nodes());
 
 	Jsonb	   *reply = parse_reply(sidecar_request(request.data, NULL));
-	char	   *kept = MemoryContextAlloc(CacheMemoryContext, VARSIZE(reply) + strlen(description) + 1);
+	Size		size = VARSIZE(reply) + strlen(description) + 1;
 
 	PopActiveSnapshot();
+	if (size > LARGEST_REMEMBERED)
+		return reply;
+
+	char	   *kept = MemoryContextAlloc(CacheMemoryContext, size);
+
 	if (splits[slot].reply)
 		pfree(splits[slot].reply);
 	splits[slot].reply = memcpy(kept, reply, VARSIZE(reply));

@@ -226,7 +226,7 @@ add_narrowed_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOpt
 	if (!is_scan_path(outer->cheapest_total_path) || outer->rtekind != RTE_RELATION ||
 		!drops_unmatched_outer_rows(type) || !enable_hashjoin || source->param_info ||
 		outer->lateral_relids || join->lateral_relids || outer->rows < FEWEST_ROWS ||
-		source->rows > Min(MOST_KEYS, outer->rows / 2))
+		source->rows > outer->rows / 2)
 		return;
 	foreach(cell, extra->restrictlist)
 	{

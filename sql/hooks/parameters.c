@@ -17,6 +17,9 @@
 #include "utils/lsyscache.h"
 #include "utils/resowner.h"
 
+/* Bounds the search for an equal expression, which a long list of VALUES would make quadratic. */
+#define MOST_SHARED 500
+
 static bool
 depends_on_rows(Node *node, void *unused)
 {
@@ -68,11 +71,11 @@ as_parameter(Node *expression, List **parameters)
 {
 	Param	   *param = makeNode(Param);
 
-	while (param->paramid < list_length(*parameters) &&
-		   !equal(list_nth(*parameters, param->paramid), expression))
-		param->paramid++;
-	if (param->paramid++ == list_length(*parameters))
-		*parameters = lappend(*parameters, expression);
+	for (int i = 0; !param->paramid && i < Min(list_length(*parameters), MOST_SHARED); i++)
+		if (equal(list_nth(*parameters, i), expression))
+			param->paramid = i + 1;
+	if (!param->paramid)
+		param->paramid = list_length(*parameters = lappend(*parameters, expression));
 	param->paramkind = PARAM_EXTERN;
 	param->paramtype = exprType(expression);
 	param->paramtypmod = exprTypmod(expression);

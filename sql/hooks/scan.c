@@ -9,6 +9,7 @@
 #include "common/hashfn.h"
 #include "common/pg_prng.h"
 #include "executor/executor.h"
+#include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
@@ -20,7 +21,7 @@ typedef struct LakeScan
 	BatchReader *reader;
 	bool		started;		/* since the last rescan */
 	bool		has_batch;
-	bool		repeats;		/* has been rescanned after a run */
+	bool		repeats;		/* has been rescanned, or expects to be */
 	const char **fixed_values;	/* of the parameters that cannot change */
 	TupleTableSlot *stored_batch;
 	uint64		sample_seed;
@@ -185,7 +186,7 @@ receive_batch(LakeScan *scan)
 		if (kind == FRAME_BATCH)
 			return payload;
 		if (kind == FRAME_DECLINE)
-			note_decline(scan, payload->data);
+			note_decline(scan, pg_any_to_server(payload->data, payload->len, PG_UTF8));
 		else if (kind == FRAME_JSON)
 		{
 			if (send_input(scan->channel, payload->data, fragment_of(scan),
@@ -311,6 +312,7 @@ begin_scan(CustomScanState *node, EState *estate, int flags)
 	scan->reader = reader_create(node->ss.ss_ScanTupleSlot->tts_tupleDescriptor, field(scan, SCAN_COLUMNS));
 	scan->fixed_values = palloc0(list_length(field(scan, SCAN_PARAMETERS)) * sizeof(char *));
 	scan->run_context = AllocSetContextCreate(estate->es_query_cxt, "pglake scan", ALLOCSET_DEFAULT_SIZES);
+	scan->repeats = flags & EXEC_FLAG_REWIND;
 	scan->sample_share = 1;
 	scan->sample_seed = pg_prng_uint64(&pg_global_prng_state);
 }
@@ -320,7 +322,7 @@ rescan(CustomScanState *node)
 {
 	LakeScan   *scan = (LakeScan *) node;
 
-	scan->repeats = scan->values != NULL;
+	scan->repeats |= scan->values != NULL;
 	scan->started = scan->has_batch = false;
 	ExecScanReScan(&node->ss);
 }

@@ -21,6 +21,8 @@
 
 /* Postgres filters about this many rows in the time of one request. */
 #define ROWS_PER_REQUEST 20000
+/* Well within what Python can recurse into. */
+#define DEEPEST_FILTER 60
 
 static set_rel_pathlist_hook_type next_hook;
 
@@ -83,6 +85,13 @@ static bool
 has_attribute(Bitmapset *attributes, AttrNumber attnum)
 {
 	return bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, attributes);
+}
+
+static bool
+is_too_deep(Node *node, void *depth)
+{
+	return (intptr_t) depth > DEEPEST_FILTER ||
+		expression_tree_walker(node, is_too_deep, (void *) ((intptr_t) depth + 1));
 }
 
 static bool
@@ -153,7 +162,8 @@ plan_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, L
 	{
 		Node	   *filter = lfirst(cell);
 
-		if (is_sorted || contain_subplans(filter) || !bms_is_subset(pull_varnos(root, filter), rel->relids))
+		if (is_sorted || contain_subplans(filter) || is_too_deep(filter, 0) ||
+			!bms_is_subset(pull_varnos(root, filter), rel->relids))
 			offers_all = false;
 		else
 			filters = lappend(filters, filter);
