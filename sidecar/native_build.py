@@ -1,4 +1,4 @@
-"""Writes one native copy, in a process that gets only the processor time that queries leave."""
+"""Writes one native copy, in a process that yields to queries."""
 
 import json
 import shutil

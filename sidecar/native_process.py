@@ -1,4 +1,4 @@
-"""Runs the script on its first line of input at the lowest priority, and ends with its parent."""
+"""Runs the script on its first line of input at a low priority, and ends with its parent."""
 
 import json
 import os
@@ -6,8 +6,9 @@ import sys
 import threading
 from pathlib import Path
 
-# Before DuckDB starts its threads, which inherit it.
-os.nice(19)
+# Before DuckDB starts its threads, which inherit it. Any lower, and a busy server, which needs
+# the copy most, would never get it.
+os.nice(10)
 
 import duckdb  # noqa: E402
 from pglake_sidecar.duckdb_setup import open_database  # noqa: E402
