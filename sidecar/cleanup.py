@@ -1,7 +1,7 @@
 """Finds and deletes files that nothing needs. `ledger` says whose they are.
 
 In these requests, "horizon" is a transaction id below which every transaction had ended when the
-backend read the catalog rows that it sends. "table" is a uuid, a location and a version.
+backend read the catalog rows that it sends. "table" is a uuid and a location.
 """
 
 import logging
@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 def _entry(request: Request, talk: Conversation) -> Entry:
     table = request["table"]
     writer = Origin.parse(request["writer"])
-    return talk.services.ledger.enter(writer, table["uuid"], table["location"], has_files=True)
+    return talk.services.ledger.enter(writer, table["uuid"], table["location"])
 
 
 def _delete(urls: Iterable[str], talk: Conversation) -> None:
@@ -35,7 +35,7 @@ def _delete(urls: Iterable[str], talk: Conversation) -> None:
     while batch := list(islice(remaining, _DELETE_BATCH)):
         talk.check_cancelled()
         talk.services.storage.delete(batch)
-        talk.services.cache.forget(batch)
+        talk.services.forget(batch)
 
 
 @handler("find_orphans")
@@ -44,7 +44,7 @@ def find_orphans(request: Request, talk: Conversation) -> list[tuple[str, float]
     entry, ledger = _entry(request, talk), talk.services.ledger
     if request["only_if_written"] and not ledger.needs_sweep(entry):
         return []
-    referenced = Reach(talk.services.metadata, talk).referenced(request["table"]["version"])
+    referenced = Reach(talk.services.metadata, talk).referenced(request["version"])
     orphans = []
     for file in talk.services.storage.list(entry.location):
         talk.check_cancelled()
@@ -122,7 +122,7 @@ def review_databases(request: Request, talk: Conversation) -> int:
         if instance_of(entry.owner) != instance:
             heir = Origin(f"{instance}_{entry.owner.partition('_')[2]}", writer.xid)
             try:
-                ledger.enter(heir, entry.uuid, entry.location, has_files=True)
+                ledger.enter(heir, entry.uuid, entry.location)
                 ledger.remove(entry)
             except LakeError as error:
                 _log.warning('could not hold "%s": %s', entry.location, error.message)
@@ -138,7 +138,7 @@ def copy_database(request: Request, talk: Conversation) -> None:
     copy = Origin(f"{instance}_{request['copy']}", writer.xid)
     for entry in ledger.entries(f"*_{request['template']}"):
         talk.check_cancelled()
-        ledger.enter(copy, entry.uuid, entry.location, has_files=True)
+        ledger.enter(copy, entry.uuid, entry.location)
 
 
 @handler("adopt_files")

@@ -9,9 +9,9 @@ from pglake_sidecar.tables import TableState
 from pglake_sidecar.uploads import Uploads
 
 from pglake.errors import LakeError, SqlState
-from pglake.iceberg import snapshots
+from pglake.iceberg import evolution, snapshots
 from pglake.iceberg.metadata import MAIN, by_id, current_snapshot, empty
-from pglake.iceberg.schemas import Json, can_read_as, schema_fields
+from pglake.iceberg.schemas import Json
 from pglake.protocol import Definition, Published, Request, TableRef
 
 _file_sets: Lru[str, FileSet] = Lru(100_000, lambda files: 20 + len(files.data))
@@ -31,23 +31,11 @@ def _find(metadata: Json, point: Json) -> Json:
 
 
 def _check_columns(metadata: Json, snapshot: Json, definition: Definition) -> None:
-    """A snapshot is read through today's columns, which must not misrepresent it."""
-    then = by_id(metadata["schemas"], "schema-id", snapshot["schema-id"])["fields"]
-    by_field_id = {field["id"]: field for field in then}
-    kept = {field["id"] for field in definition["fields"]}
-    gone = {field["name"] for field in then if field["id"] not in kept}
-    for field in schema_fields(definition["fields"]):
-        old = by_field_id.get(field["id"])
-        if field["required"] and old is None:
-            problem = "has been added as NOT NULL"
-        elif not can_read_as(old["type"], field["type"]) if old else field["name"] in gone:
-            problem = "has been replaced or given another type"
-        else:
-            continue
+    if column := evolution.unfit_column(metadata, snapshot, definition):
         raise LakeError(
             SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
             f"snapshot {snapshot['snapshot-id']} does not fit the table's columns",
-            detail=f'Column "{field["name"]}" {problem} since.',
+            detail=f'Column "{column}" has since been given another type, or added with values.',
         )
 
 
@@ -68,7 +56,7 @@ def roll_back(request: Request, talk: Conversation) -> Published:
         version = NextVersion(request, uploads, talk)
         metadata = version.metadata
         snapshot = _find(metadata, request["point"])
-        _check_columns(metadata, snapshot, version.definition)
+        _check_columns(version.base, snapshot, version.definition)
         reach = Reach(store, talk)
         now, then = reach.live(current_snapshot(metadata)), reach.live(snapshot)
         returning = [file for file in store.files(metadata, snapshot) if file["path"] not in now]
@@ -105,6 +93,8 @@ def revive(request: Request, talk: Conversation) -> Published:
     with Uploads() as uploads:
         version = NextVersion(request, uploads, talk)
         snapshot = current_snapshot(version.metadata)
+        if snapshot:
+            _check_columns(version.base, snapshot, version.definition)
         files = list(talk.services.metadata.files(version.metadata, snapshot))
         stored = {file.url for file in talk.services.storage.list(version.definition["location"])}
         if missing := {file["path"] for file in files} - stored:

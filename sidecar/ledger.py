@@ -44,17 +44,17 @@ class Ledger:
     def names(self, request: Request, definition: Definition) -> FileNames:
         """For a transaction that is about to write files."""
         writer, uuid = Origin.parse(request["writer"]), definition["uuid"]
-        self.enter(writer, uuid, definition["location"], request["table"]["version"] is not None)
+        self.enter(writer, uuid, definition["location"])
         with self._lock:
             key = writer.owner, uuid
             self._written[key] = max(self._written.get(key, 0), writer.xid)
         return FileNames(definition, request["writer"])
 
-    def enter(self, writer: Origin, uuid: str, location: str, has_files: bool) -> Entry:
+    def enter(self, writer: Origin, uuid: str, location: str) -> Entry:
         """A table that has files but no entry yet came with a copy."""
         with suppress(FileNotFoundError):
             return self._read(self._path(writer.owner, uuid))
-        if has_files:
+        if any(self._storage.list(f"{location}/metadata")):
             self._storage.put(f"{location}/holds/{uuid[:8]}-{writer.owner}-{writer.xid}", b"")
         return self.save(Entry(writer.owner, uuid, location, writer.xid))
 

@@ -9,7 +9,7 @@ from pglake_sidecar.write_settings import WriteSettings
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import evolution, snapshots
 from pglake.iceberg.manifests import DATA
-from pglake.iceberg.metadata import current_snapshot
+from pglake.iceberg.metadata import current_snapshot, empty
 from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
 from pglake.protocol import PENDING_ROWS, Changes, DataFile, Published, Request, TableRef
@@ -29,7 +29,8 @@ class NextVersion:
         self._expired: list[Json] = []
         self.settings = WriteSettings(request, definition)
         version = self._table["version"]
-        self._base = base = talk.services.metadata.metadata(version) if version else None
+        base = talk.services.metadata.metadata(version) if version else None
+        self.base = base or empty()
         updates = evolution.definition_updates(base, definition)
         self.metadata = apply_updates(base, updates, base_location=version)
         self.metadata = evolution.without_name_clashes(self.metadata, definition)
@@ -56,7 +57,9 @@ class NextVersion:
         self._added += added
         self._removed += removed
 
-    def change(self, changes: Changes, replace: bool = False, same_rows: bool = False) -> None:
+    def change(self, changes: Changes, replace: bool, same_rows: bool) -> None:
+        if replace and self._table["version"]:
+            self.apply(evolution.rewrite_updates(self.base, self.definition))
         had_files = snapshots.total(current_snapshot(self.metadata), "data-files") > 0
         if not (changes["added"] or changes["removed"] or (replace and had_files)):
             return
@@ -92,7 +95,7 @@ class NextVersion:
         services.metadata.put_metadata(version, self.metadata, previous, self._uploads)
         snapshot = current_snapshot(self.metadata)
         released = Reach(services.metadata, self._talk).released(
-            self._base or self.metadata, self.metadata, self._expired
+            self.base, self.metadata, self._expired
         )
         published = Published(
             version=version,
@@ -112,7 +115,7 @@ class NextVersion:
 def publish(request: Request, talk: Conversation) -> Published:
     with Uploads() as uploads:
         version = NextVersion(request, uploads, talk)
-        version.change(request["changes"], request["replace"], request.get("same_rows", False))
+        version.change(request["changes"], request["replace"], request["same_rows"])
         if version.settings.snapshot_age == 0:
             version.expire()
         return version.publish()

@@ -15,6 +15,8 @@ WITH removed AS (
     WHERE relid = $1::oid AND path = ANY ($4::text[])
 ), added AS (
     INSERT INTO pglake.files SELECT $1::oid, * FROM unnest($10::text[], $5::json[])
+), released AS (
+    INSERT INTO pglake.deletion_queue SELECT $11::uuid, unnest($12::text[])
 )
 UPDATE pglake.pointers
 SET version = $2, previous_version = version, definition = $3, next_row = $6::int8,
@@ -61,27 +63,32 @@ def locked_pointer(relid: int) -> dict[str, Any]:
     return pointer
 
 
-def publish(relid: int, changes: Changes, *, replace: bool = False) -> None:
+def publish(
+    relid: int, changes: Changes, *, replace: bool = False, same_rows: bool = False
+) -> None:
     pointer = locked_pointer(relid)
     token = catalog.table(relid).definition["token"]
-    if not (replace or changes["added"] or changes["removed"] or pointer["definition"] != token):
-        return
+    if replace or changes["added"] or changes["removed"] or pointer["definition"] != token:
+        members = {"changes": changes, "replace": replace, "same_rows": same_rows}
+        move_pointer(relid, request_version("publish", pointer, **members))
+
+
+def request_version(op: str, pointer: dict[str, Any], **members: object) -> Any:
+    """Have the sidecar write the version that follows a locked pointer's."""
+    relid = int(pointer["relid"])
+    token = catalog.table(relid).definition["token"]
     table = {"relid": relid, "definition": token, "version": pointer["version"], "pending": None}
-    published: Published = postgres.read_latest(
-        lambda: sidecar.request(
-            "publish",
-            writes=True,
-            table=table,
-            changes=changes,
-            replace=replace,
-            next_row=pointer["next_row"],
-        )
-    )
+    members |= {"table": table, "next_row": pointer["next_row"]}
+    return postgres.read_latest(lambda: sidecar.request(op, writes=True, **members))
+
+
+def move_pointer(relid: int, published: Published) -> None:
+    definition = catalog.table(relid).definition
     postgres.execute_latest(
         _MOVE_POINTER,
         relid,
         published["version"],
-        token,
+        definition["token"],
         published["removed"],
         [json.dumps(file) for file in published["added"]],
         published["next_row"],
@@ -89,6 +96,8 @@ def publish(relid: int, changes: Changes, *, replace: bool = False) -> None:
         published["size"],
         bool(published["removed"]) or any(file["content"] for file in published["added"]),
         [file["path"] for file in published["added"]],
+        definition["uuid"],
+        published["unreferenced"],
         locked=True,
     )
 

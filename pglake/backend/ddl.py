@@ -12,6 +12,21 @@ from pglake.backend.privileges import require_role
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Definition
 
+_REMEMBER_DROPPED = """
+INSERT INTO pglake.dropped_tables
+SELECT (t.definition ->> 'uuid')::uuid, c.oid, nspname, relname, relowner, columns, t.definition, version
+FROM pglake.tables t
+JOIN pglake.pointers USING (relid)
+JOIN pg_class c ON c.oid = relid
+JOIN pg_namespace n ON n.oid = relnamespace,
+LATERAL (SELECT coalesce(json_agg(json_build_object(
+                    'attnum', attnum, 'name', field -> 'name', 'required', field -> 'required',
+                    'type', atttypid, 'typmod', atttypmod, 'collation', attcollation)), '[]') AS columns
+         FROM json_array_elements(t.definition -> 'fields') field
+         JOIN pg_attribute ON attrelid = c.oid AND attnum = (field ->> 'attnum')::int) described
+WHERE relid = $1::oid AND version IS NOT NULL
+"""
+
 
 class Evolution(NamedTuple):
     definition: Definition
@@ -159,6 +174,7 @@ def _mention_text_numerics(old: Definition, new: Definition) -> None:
 def drop(relid: str) -> None:
     if catalog.find(int(relid)) is None:
         return  # the transient table of a rewrite
+    postgres.execute_latest(_REMEMBER_DROPPED, relid)
     postgres.execute_latest(
         """WITH files AS (DELETE FROM pglake.files WHERE relid = $1::oid),
                 pointer AS (DELETE FROM pglake.pointers WHERE relid = $1::oid)

@@ -18,6 +18,9 @@ MODULES = [
     "commit",
     "ddl",
     "caches",
+    "vacuum",
+    "history",
+    "dropped",
 ]
 
 

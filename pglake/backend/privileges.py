@@ -1,6 +1,6 @@
 """Checks of the calling role. The backend's SQL runs as a superuser, so nothing else checks it."""
 
-from pglake.backend import postgres
+from pglake.backend import catalog, postgres
 from pglake.backend.hooks import call
 from pglake.errors import LakeError, SqlState
 
@@ -12,3 +12,35 @@ def require_role(role: str, action: str, *, grant: str = "") -> None:
             f"permission denied to {action}",
             hint=f'Only roles with the privileges of "{grant or role}" may do that.',
         )
+
+
+def _owns(relid: int) -> bool:
+    sql = "SELECT pg_has_role($1::oid, relowner, 'USAGE') FROM pg_class WHERE oid = $2::oid"
+    return bool(postgres.value(sql, call.user, relid))
+
+
+def owns_database() -> bool:
+    return bool(
+        postgres.value("SELECT pg_has_role($1::oid, 'pg_database_owner', 'USAGE')", call.user)
+    )
+
+
+def require_owner(relid: int) -> None:
+    if not _owns(relid):
+        message = f"must be owner of table {catalog.name_of(relid)}"
+        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
+
+
+def may_vacuum(relid: int) -> bool:
+    sql = """SELECT CASE WHEN current_setting('server_version_num')::int >= 170000
+                    THEN has_table_privilege($1::oid, $2::oid, 'MAINTAIN') END"""
+    return _owns(relid) or owns_database() or bool(postgres.value(sql, call.user, relid))
+
+
+def sees_every_row(relid: int) -> bool:
+    """With every column, and no row security in the way."""
+    sql = """SELECT has_table_privilege(r.oid, c.oid, 'SELECT')
+                    AND (NOT relrowsecurity OR rolsuper OR rolbypassrls
+                         OR pg_has_role(r.oid, relowner, 'USAGE') AND NOT relforcerowsecurity)
+             FROM pg_class c, pg_roles r WHERE r.oid = $1::oid AND c.oid = $2::oid"""
+    return bool(postgres.value(sql, call.user, relid))

@@ -1,8 +1,8 @@
 """The updates that bring a table's metadata in line with its definition."""
 
 from pglake.iceberg import avro, transforms
-from pglake.iceberg.metadata import empty
-from pglake.iceberg.schemas import Json, schema_fields
+from pglake.iceberg.metadata import by_id, empty
+from pglake.iceberg.schemas import Json, can_read_as, schema_fields, walk
 from pglake.protocol import Definition
 
 #: Table option: the property that tells other engines the same, and the suffix of its value.
@@ -10,6 +10,8 @@ _PROPERTIES = {
     "column_stats_mode": ("write.metadata.metrics.default", ""),
     "max_snapshot_age": ("history.expire.max-snapshot-age-ms", "000"),
 }
+#: The ids of fields that came with values for the rows already there, and so with a rewrite.
+_FILLED = "pglake.filled-field-ids"
 
 
 def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
@@ -93,3 +95,27 @@ def without_name_clashes(metadata: Json, definition: Definition) -> Json:
 
     specs = [s | {"fields": list(map(renamed, s["fields"]))} for s in metadata["partition-specs"]]
     return metadata | {"partition-specs": specs}
+
+
+def rewrite_updates(base: Json, definition: Definition) -> list[Json]:
+    """Note the fields that a rewrite brings, of which earlier snapshots know nothing."""
+    fields = walk({"fields": schema_fields(definition["fields"])})
+    new = [str(field_id) for field_id, _ in fields if field_id > base["last-column-id"]]
+    filled = " ".join(base["properties"].get(_FILLED, "").split() + new)
+    return [{"action": "set-properties", "updates": {_FILLED: filled}}] if new else []
+
+
+def unfit_column(metadata: Json, snapshot: Json, definition: Definition) -> str | None:
+    """A column of the definition that would misrepresent the snapshot's rows, if there is one."""
+    then = dict(walk(by_id(metadata["schemas"], "schema-id", snapshot["schema-id"])))
+    filled = set(map(int, metadata["properties"].get(_FILLED, "").split()))
+    for column in schema_fields(definition["fields"]):
+        if column["required"] and column["id"] not in then:
+            return str(column["name"])
+        for field_id, type_ in walk({"fields": [column]}):
+            is_unpublished = field_id > metadata["last-column-id"]
+            if field_id in then and can_read_as(then[field_id], type_):
+                continue
+            if field_id in then or field_id in filled or is_unpublished:
+                return str(column["name"])
+    return None

@@ -51,13 +51,12 @@ def family(iceberg_type: str) -> str:
 
 
 def can_read_as(stored: str | Json, wanted: str | Json) -> bool:
-    """Whether the specification lets files of one type be read as the other."""
+    """Whether the specification lets files of one type be read as the other, members aside."""
     if isinstance(stored, str) and isinstance(wanted, str):
         if family(stored) == family(wanted) == "decimal":
             (precision, scale), (wider, same_scale) = map(decimal_digits, (stored, wanted))
             return precision <= wider and scale == same_scale
         return stored == wanted or (stored, wanted) in (("int", "long"), ("float", "double"))
-    if isinstance(stored, str) or isinstance(wanted, str) or stored["type"] != wanted["type"]:
-        return False
-    before = dict(walk(stored))
-    return all(can_read_as(before[i], type_) for i, type_ in walk(wanted) if i in before)
+    return (
+        isinstance(stored, dict) and isinstance(wanted, dict) and stored["type"] == wanted["type"]
+    )

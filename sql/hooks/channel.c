@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "access/xact.h"
-#include "access/xlog.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -336,7 +335,6 @@ request_context(bool writes)
 {
 	if (!writes)
 		return psprintf("\"settings\":%s", request_settings());
-	return psprintf("\"settings\":%s,\"transaction\":\"%s\",\"writer\":\"" UINT64_FORMAT "-" UINT64_FORMAT "\"",
-					request_settings(), sidecar_transaction(), GetSystemIdentifier(),
-					U64FromFullTransactionId(GetTopFullTransactionId()));
+	return psprintf("\"settings\":%s,\"transaction\":\"%s\",\"writer\":\"%s\"",
+					request_settings(), sidecar_transaction(), writer_name());
 }

@@ -37,6 +37,13 @@ sql_lock_for_removal(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+PG_FUNCTION_INFO_V1(try_lock_for_removal);
+Datum
+try_lock_for_removal(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(ConditionalLockDatabaseObject(RelationRelationId, PG_GETARG_OID(0), REMOVAL_LOCK, ExclusiveLock));
+}
+
 PG_FUNCTION_INFO_V1(sql_lock_pointer);
 Datum
 sql_lock_pointer(PG_FUNCTION_ARGS)

@@ -25,5 +25,6 @@ _PG_init(void)
 	init_planner();
 	init_sizes();
 	init_sidecar_worker();
+	init_database_copies();
 	init_autovacuum();
 }

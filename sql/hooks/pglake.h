@@ -83,7 +83,14 @@ extern void prepare_removal(QueryDesc *query, List *relids);
 /* vacuum.c: true if it ran the statement; otherwise Postgres runs it. */
 extern bool run_vacuum(PlannedStmt *statement, const char *text, ProcessUtilityContext context);
 
+/* database_copies.c: the "writer" of a request, which `Origin` in sidecar/file_names.py reads. */
+extern char *writer_name(void);
+
+/* maintenance_functions.c */
+extern uint64 full_xid(TransactionId xid);
+
 extern void init_autovacuum(void);
+extern void init_database_copies(void);
 extern void init_ddl(void);
 extern void init_locks(void);
 extern void init_planner(void);

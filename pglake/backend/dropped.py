@@ -1,0 +1,94 @@
+"""Brings back a dropped table whose files are still there."""
+
+import json
+
+import plpy
+
+from pglake.backend import catalog, commit, ddl, options, postgres
+from pglake.backend.hooks import call, sql_function
+from pglake.errors import LakeError, SqlState
+
+_TAKE = """
+DELETE FROM pglake.dropped_tables WHERE uuid = (
+    SELECT uuid FROM pglake.dropped_tables
+    WHERE pg_has_role($1::oid, owner, 'USAGE')
+          AND (uuid::text = $2 OR table_name = $4::name AND schema_name = coalesce($3::name, schema_name))
+    ORDER BY dropped_at DESC LIMIT 1)
+RETURNING schema_name, table_name, columns::text, definition::text, version,
+          coalesce((SELECT oid FROM pg_roles WHERE oid = owner), $1::oid)::regrole::text AS owner
+"""
+
+_COLUMNS = """
+SELECT name, t.oid IS NOT NULL AS exists,
+       format('%I %s', name, format_type(t.oid, typmod)) || coalesce(' COLLATE ' || c.oid::regcollation, '')
+       || CASE WHEN required THEN ' NOT NULL' ELSE '' END AS declaration
+FROM json_to_recordset($1::json) AS x (attnum int, name text, type oid, typmod int, "collation" oid, required bool)
+LEFT JOIN pg_type t ON t.oid = x.type
+LEFT JOIN pg_collation c ON c.oid = x.collation AND c.oid <> t.typcollation
+ORDER BY attnum
+"""
+
+
+def _name_parts(name: str) -> tuple[str | None, str]:
+    *qualifiers, table = postgres.value("SELECT parse_ident($1)", name)
+    return (qualifiers[-1] if qualifiers else None), table
+
+
+def _create(schema: str, name: str, dropped: postgres.Row) -> int:
+    sql = "SELECT has_schema_privilege($1::oid, $2, 'CREATE')"
+    if not postgres.value(sql, call.user, schema):
+        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for schema {schema}")
+    columns = postgres.rows(_COLUMNS, dropped["columns"])
+    for column in columns:
+        if not column["exists"]:
+            message = f'the type of column "{column["name"]}" has been dropped'
+            raise LakeError(SqlState.UNDEFINED_OBJECT, message)
+    chosen = json.loads(dropped["definition"])["options"].items()
+    settings = ", ".join(
+        f"{key} = {plpy.quote_literal(v)}" for key, v in chosen if key != "location"
+    )
+    table = f"{plpy.quote_ident(schema)}.{plpy.quote_ident(name)}"
+    declarations = ", ".join(column["declaration"] for column in columns)
+    plpy.execute(
+        f"CREATE TABLE {table} ({declarations}) USING iceberg {settings and f'WITH ({settings})'}"
+    )
+    plpy.execute(f"ALTER TABLE {table} OWNER TO {dropped['owner']}")
+    return int(postgres.value("SELECT $1::regclass::oid", table))
+
+
+def _take_identity(relid: int, dropped: postgres.Row) -> None:
+    """The new table gets the old one's uuid, location, field ids and version."""
+    definition = json.loads(dropped["definition"]) | {"token": ""}
+    for attnum, field in enumerate(definition["fields"], 1):
+        field["attnum"] = attnum
+    postgres.rows(
+        """WITH pointer AS (UPDATE pglake.pointers SET version = $3 WHERE relid = $1::oid)
+           UPDATE pglake.tables SET definition = $2::json WHERE relid = $1::oid""",
+        relid,
+        json.dumps(definition),
+        dropped["version"],
+    )
+    options.change(relid, [("set", key, value) for key, value in definition["options"].items()])
+    catalog.forget(relid)
+    ddl.define(str(relid))
+    postgres.rows("SELECT pglake.keep_files($1::oid)", relid)
+
+
+@sql_function("lake_iceberg.restore_table")
+def restore_table(wanted: str | None, new_name: str | None) -> list[int]:
+    """`wanted` is a uuid, or a name, which means the table last dropped under it."""
+    sql = "SELECT EXISTS (SELECT FROM pglake.dropped_tables WHERE uuid::text = $1)"
+    parts = (None, None) if wanted is None or postgres.value(sql, wanted) else _name_parts(wanted)
+    found = postgres.rows(_TAKE, call.user, wanted, *parts)
+    if not found:
+        raise LakeError(
+            SqlState.UNDEFINED_OBJECT,
+            f'there is no dropped table "{wanted}" to restore',
+            hint="lake_iceberg.dropped_tables lists those that you may.",
+        )
+    (dropped,) = found
+    schema, name = _name_parts(new_name) if new_name else (None, dropped["table_name"])
+    relid = _create(schema or dropped["schema_name"], name, dropped)
+    _take_identity(relid, dropped)
+    commit.move_pointer(relid, commit.request_version("revive", commit.locked_pointer(relid)))
+    return [relid]

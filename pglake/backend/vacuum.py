@@ -1,0 +1,154 @@
+"""VACUUM and autovacuum. The work is a generator, and C commits wherever it yields."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import plpy
+
+from pglake.backend import catalog, commit, deletion, postgres, privileges, sidecar
+from pglake.backend.hooks import hook
+
+Steps = Iterator[None]
+
+_REPORT = (
+    "compacted {compacted} files into {written}, merged {manifests} manifests, expired {snapshots}"
+    " snapshots, found {orphans} files of failed transactions, deleted {deleted} files"
+)
+
+_steps: Steps = iter(())
+
+
+class Manner(NamedTuple):
+    full: bool = False
+    verbose: bool = False
+    skip_locked: bool = False
+    automatic: bool = False
+
+
+@hook
+def tables_to_vacuum(*named: str) -> list[int]:
+    """Those named, or all, that the user may. Postgres has warned of the others."""
+    every = postgres.rows("SELECT relid FROM pglake.tables ORDER BY relid")
+    relids = map(int, named or (row["relid"] for row in every))
+    return [relid for relid in relids if privileges.may_vacuum(relid)]
+
+
+@hook
+def start_vacuum(relid: str, *words: str) -> None:
+    """OID 0 stands for the tables that are gone."""
+    global _steps
+    manner = Manner(**dict.fromkeys(words, True))
+    _steps = _TableVacuum(int(relid), manner).steps() if int(relid) else _leftovers(manner)
+
+
+@hook
+def continue_vacuum() -> list[bool]:
+    for _ in _steps:
+        return [True]
+    return []
+
+
+def _leftovers(manner: Manner) -> Steps:
+    deleted = 0
+    for uuid in deletion.dropped_tables():
+        deleted += len(deletion.purge_dropped_table(uuid))
+        yield
+    if privileges.owns_database():
+        deleted += deletion.purge_unknown_tables()
+    if manner.verbose:
+        plpy.info(f"dropped Iceberg tables: deleted {deleted} files")
+
+
+class _TableVacuum:
+    def __init__(self, relid: int, manner: Manner) -> None:
+        self._relid, self._manner = relid, manner
+        self._done: Counter[str] = Counter()
+
+    def steps(self) -> Steps:
+        started = time.monotonic()
+        if not self._lock():
+            return
+        name, options = (
+            catalog.name_of(self._relid),
+            catalog.table(self._relid).definition["options"],
+        )
+        if self._manner.automatic and options.get("autovacuum_enabled") == "false":
+            return
+        if not (self._manner.automatic and options.get("autovacuum_compact_data_files") == "false"):
+            yield from self._compact()
+        for step in (self._expire, self._sweep):
+            if self._lock():
+                step()
+            yield
+        yield from self._delete()
+        self._report(name, time.monotonic() - started)
+
+    def _lock(self) -> bool:
+        """For this transaction. False if the table is busy and need not be waited for, or gone."""
+        sql = "SELECT pglake.lock_for_maintenance($1::oid, $2::bool)"
+        if not postgres.value(sql, self._relid, not self._manner.skip_locked):
+            return False
+        catalog.forget(self._relid)
+        return catalog.find(self._relid) is not None
+
+    def _lock_for_removal(self) -> bool:
+        if self._manner.skip_locked:
+            return bool(postgres.value("SELECT pglake.try_lock_for_removal($1::oid)", self._relid))
+        postgres.rows("SELECT pglake.lock_for_removal($1::oid)", self._relid)
+        return True
+
+    def _compact(self) -> Steps:
+        sql = "SELECT next_row FROM pglake.pointers WHERE relid = $1::oid"
+        members = {"full": self._manner.full, "before_row": postgres.value(sql, self._relid)}
+        for _ in range(int(postgres.setting("pg_lake_table.max_compactions_per_vacuum"))):
+            if not (self._lock() and self._lock_for_removal()):
+                break
+            changes = postgres.read_latest(
+                lambda: sidecar.request(
+                    "compact", writes=True, table=catalog.reference(self._relid), **members
+                )
+            )
+            if not changes["removed"]:
+                break
+            commit.publish(self._relid, changes, same_rows=True)
+            self._done.update(compacted=len(changes["removed"]), written=len(changes["added"]))
+            yield
+        yield
+
+    def _expire(self) -> None:
+        pointer = commit.locked_pointer(self._relid)
+        reply = commit.request_version("expire", pointer, full=self._manner.full)
+        if published := reply.pop("published"):
+            commit.move_pointer(self._relid, published)
+        self._done.update(reply)
+
+    def _sweep(self) -> None:
+        self._done["orphans"] = deletion.queue_orphans(self._relid, self._manner.automatic)
+
+    def _delete(self) -> Steps:
+        limit, after = int(postgres.setting("pg_lake_table.max_file_removals_per_vacuum")), ""
+        while (room := limit - self._done["deleted"]) > 0 and self._lock():
+            due, deleted = deletion.delete_queued(self._relid, after, room)
+            if not due:
+                break
+            after = due[-1]
+            self._done.update(deleted=len(deleted), kept=len(due) - len(deleted))
+            yield
+
+    def _report(self, name: str, seconds: float) -> None:
+        message = f'Iceberg table "{name}": {_REPORT.format_map(self._done)}'
+        notes = {}
+        if kept := self._done["kept"]:
+            notes = {
+                "detail": f"Kept {kept} files that another copy of this database may need.",
+                "hint": "If this cluster has replaced the original, run lake_engine.adopt_files().",
+            }
+        sql = "SELECT setting::int FROM pg_settings WHERE name = $1"
+        if self._manner.verbose:
+            plpy.info(message, **notes)
+        elif self._manner.automatic:
+            least = postgres.value(sql, "pg_lake_iceberg.log_autovacuum_min_duration")
+            if kept or 0 <= least <= 1000 * seconds:
+                plpy.log(f"automatic vacuum of {message}", **notes)

@@ -1,0 +1,160 @@
+"""VACUUM: it changes no row, and deletes exactly the files that nothing can need."""
+
+import random
+from pathlib import Path
+
+import psycopg
+import pytest
+from support.files import (
+    NO_RETENTION,
+    column,
+    location,
+    referenced,
+    row_counts,
+    snapshot_ids,
+    stored,
+)
+from support.readers import assert_readers_agree, open_with_pyiceberg
+
+
+def fill(db, commits=6, options=""):
+    db.execute(f"CREATE TABLE t (a int, b text) USING iceberg {options}")
+    for start in range(0, 100 * commits, 100):
+        db.execute(f"INSERT INTO t SELECT g, g % 3 FROM generate_series({start}, {start + 99}) g")
+
+
+def fail_after_writing(db, statements):
+    """A commit that has written its files, and then waits in vain for another table's pointer."""
+    db.execute("CREATE TABLE IF NOT EXISTS zz (a int) USING iceberg")
+    with psycopg.connect(db.info.dsn, password=db.info.password) as rival:
+        rival.execute("SELECT pglake.lock_pointer('zz'::regclass)")
+        with pytest.raises(psycopg.errors.LockNotAvailable):
+            db.execute(f"SET LOCAL lock_timeout = 50; {statements}; INSERT INTO zz VALUES (1)")
+
+
+@pytest.mark.core
+def test_vacuum_compacts_expires_and_deletes(db):
+    fill(db)
+    db.execute("DELETE FROM t WHERE a % 50 = 0")
+    before, messages = stored(location(db, "t")), []
+    db.add_notice_handler(lambda notice: messages.append(notice.message_primary))
+    db.execute("VACUUM VERBOSE t")
+    assert "compacted 12 files into 1" in messages[-1]
+    assert (row_counts(db, "t"), row_counts(db, "t", "POSITION_DELETES")) == ([588], [])
+    assert open_with_pyiceberg(db, "t").current_snapshot().summary.operation.value == "replace"
+    assert before < stored(location(db, "t"))
+
+    db.execute("SET pg_lake_iceberg.max_snapshot_age = 0")
+    db.execute("VACUUM ANALYZE t")
+    assert len(snapshot_ids(db, "t")) == 1
+    queued = set(column(db, "SELECT path FROM lake_engine.deletion_queue"))
+    assert queued == stored(location(db, "t")) - referenced(db, "t") != set()
+    assert column(db, "SELECT lake_engine.flush_deletion_queue('t')") == []
+
+    db.execute(NO_RETENTION)
+    assert set(column(db, "SELECT lake_engine.flush_deletion_queue('t')")) == queued
+    assert stored(location(db, "t")) == referenced(db, "t")
+    assert_readers_agree(db, "t")
+
+
+def test_full_follows_the_present_partitioning_and_order(db, connect):
+    fill(db, 2)
+    db.execute("DELETE FROM t WHERE a = 1")
+    db.execute("VACUUM t")
+    assert row_counts(db, "t") == [100, 100]
+    db.execute("ALTER TABLE t SET (partition_by = 'b', sort_by = 'a DESC')")
+    reader = connect(autocommit=False)
+    reader.execute("SELECT count(*) FROM t")
+    db.execute("VACUUM FULL t")
+    reader.rollback()
+    assert row_counts(db, "t") == [66, 66, 67]
+    rows = open_with_pyiceberg(db, "t").scan("b = '1'").to_arrow()["a"].to_pylist()
+    assert rows == list(range(199, 1, -3))
+
+
+def test_an_open_snapshot_keeps_its_files(db, connect):
+    fill(db)
+    reader = connect()
+    reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    db.execute(NO_RETENTION)
+    db.execute("DELETE FROM t WHERE a >= 100")
+    db.execute("VACUUM t")
+    assert column(reader, "SELECT count(DISTINCT a) FROM t") == [600]
+    reader.execute("COMMIT")
+    db.execute("VACUUM t")
+    assert stored(location(db, "t")) == referenced(db, "t")
+
+
+def test_files_of_failed_transactions_go_and_strangers_stay(db, cluster):
+    fill(db, 1)
+    folder = location(db, "t")
+    db.execute(f"CREATE TABLE nested (a int) USING iceberg WITH (location = '{folder}/data/n')")
+    strangers = stored(f"{folder}/data/n") | {f"{folder}/data/mine.parquet"}
+    Path(folder.removeprefix("file://"), "data/mine.parquet").touch()
+    unborn = f"file://{cluster.scratch_folder()}"
+    create = f"CREATE TABLE u USING iceberg WITH (location = '{unborn}') AS SELECT 1 a"
+    fail_after_writing(db, f"INSERT INTO t VALUES (-1); {create}")
+    orphans = stored(folder) - referenced(db, "t") - strangers
+    db.execute("VACUUM (ICEBERG)")
+    assert orphans and orphans < stored(folder) and stored(unborn)
+    db.execute(NO_RETENTION)
+    db.execute("VACUUM (ICEBERG)")
+    assert stored(folder) == referenced(db, "t") | strangers
+    assert not stored(unborn)
+
+
+def test_dropped_tables_go_after_retention(db, minio):
+    folder = minio.location()
+    db.execute("CREATE SCHEMA s; SET search_path = s")
+    fill(db, 2, f"WITH (location = '{folder}')")
+    db.execute(NO_RETENTION)
+    with db.transaction(force_rollback=True):
+        db.execute("DROP TABLE t")
+        assert column(db, "SELECT lake_engine.flush_deletion_queue(0)") == []
+    files = set(minio.urls(folder))
+    db.execute("DROP SCHEMA s CASCADE; RESET pg_lake_engine.orphaned_file_retention_period")
+    db.execute("VACUUM (ICEBERG)")
+    assert set(minio.urls(folder)) == files
+    db.execute(NO_RETENTION)
+    db.execute("VACUUM")
+    assert not minio.urls(folder)
+    assert column(db, "SELECT path FROM lake_engine.deletion_queue") == []
+
+
+def test_vacuum_follows_postgress_rules(db, connect):
+    fill(db)
+    db.execute("CREATE ROLE vacuum_stranger")
+    db.execute("CREATE TABLE parent (a int, b text) PARTITION BY RANGE (a)")
+    db.execute("ALTER TABLE parent ATTACH PARTITION t DEFAULT")
+    with pytest.raises(psycopg.errors.ActiveSqlTransaction), db.transaction():
+        db.execute("VACUUM (ICEBERG)")
+    stranger = connect("vacuum_stranger")
+    for statement in ("VACUUM t", "VACUUM (ICEBERG)", "VACUUM parent"):
+        stranger.execute(statement)
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        stranger.execute("SELECT lake_engine.flush_deletion_queue('t')")
+    with db.transaction(force_rollback=True):
+        db.execute("DELETE FROM t WHERE a = 1")
+        connect().execute("VACUUM (SKIP_LOCKED) t")
+    assert len(row_counts(db, "t")) == 6
+    db.execute("VACUUM parent")
+    assert row_counts(db, "t") == [600]
+
+
+@pytest.mark.parametrize("options", ["max_snapshot_age = 0", "partition_by = 'bucket(3, a)'"])
+def test_random_histories_match_heap(twins, options):
+    chance = random.Random(options)
+    twins.same_as_heap("CREATE TABLE t (a int, b int)")
+    twins.lake.execute(f"ALTER TABLE t SET ({options}); {NO_RETENTION}")
+    twins.lake.execute("SET pg_lake_iceberg.manifest_min_count_to_merge = 3")
+    for step in range(40):
+        some = f"a % {chance.choice([2, 11, 37])} = {chance.randrange(2)}"
+        insert = f"INSERT INTO t SELECT g, {step} FROM generate_series(1, 80) g"
+        statements = [insert, f"DELETE FROM t WHERE {some}", f"UPDATE t SET a = a + 1 WHERE {some}"]
+        if chance.random() < 0.2:
+            twins.same_as_heap(chance.choice(["VACUUM t", "VACUUM FULL t"]))
+        twins.same_as_heap("; ".join(chance.choices(statements, [3, 2, 2], k=2)))
+        twins.same_as_heap("SELECT * FROM t")
+    twins.lake.execute("VACUUM t")
+    assert stored(location(twins.lake, "t")) == referenced(twins.lake, "t")
+    assert_readers_agree(twins.lake, "t")
