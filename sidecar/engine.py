@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import duckdb
 import pyarrow as pa
 from pglake_sidecar import results
 from pglake_sidecar.admission import Admission
@@ -24,6 +23,7 @@ from pglake_sidecar.engine_errors import (
 from pglake_sidecar.remote_files import RemoteFiles
 from pglake_sidecar.scans import Scan, Sources
 from pglake_sidecar.settings import Settings
+from pglake_sidecar.statements import Statements
 
 from pglake.storage import Storage
 
@@ -53,37 +53,6 @@ class _Result(NamedTuple):
     batches: Iterator[pa.RecordBatch]
 
 
-class _Attempt:
-    """One run of a query, on a connection of its own."""
-
-    def __init__(self, database: duckdb.DuckDBPyConnection, talk: Conversation, held: ExitStack):
-        self.sources = Sources(talk, held)
-        self.cursor = database.cursor()
-        self._talk, self._held = talk, held
-        held.push(self._suspect_caches)
-
-    def _suspect_caches(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, ReadError):
-            self._talk.services.cache.distrust(self.sources.urls)
-            self._talk.services.native.discard(self.sources.copies)
-
-    def prepare(self, query: Query) -> str:
-        try:
-            relations = [self.sources.relation(scan, query.settings) for scan in query.scans]
-        finally:
-            # Entered last, so that DuckDB lets go of the files before they are unpinned.
-            self._held.enter_context(self.cursor)
-        self._held.callback(self._talk.on_cancel(self.cursor.interrupt))
-        for name, table in {**query.inputs, **self.sources.tables}.items():
-            self.cursor.register(name, table)
-        return query.fill(relations)
-
-    def start(self, sql: str, batch_rows: int) -> _Result:
-        """Returns once the first rows are there, by when sorts and joins have built their state."""
-        reader = self._held.enter_context(self.cursor.sql(sql).to_arrow_reader(batch_rows))
-        return _Result(reader.schema, _continued(next(reader, None), reader))
-
-
 def _continued(batch: pa.RecordBatch | None, reader: Iterator[Any]) -> Iterator[pa.RecordBatch]:
     while batch is not None:
         yield batch
@@ -97,6 +66,7 @@ class Engine:
         self.database = open_database(spill, settings.memory_limit, settings.threads)
         self.database.register_filesystem(RemoteFiles(storage))
         self._admission = Admission()
+        self._statements = Statements(self.database)
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -129,8 +99,8 @@ class Engine:
         while True:
             try:
                 with ExitStack() as resources, lake_errors():
-                    attempt = _Attempt(self.database, talk, resources)
-                    result = self._start(attempt, query, failures, may_wait=not is_fed)
+                    sources = Sources(talk, resources)
+                    result = self._start(query, sources, failures, may_wait=not is_fed)
                     held.enter_context(resources.pop_all())
                     return result
             except (ReadError, OutOfMemory, TooWide) as error:
@@ -139,13 +109,21 @@ class Engine:
                 failures.add(type(error))
 
     def _start(
-        self, attempt: _Attempt, query: Query, failures: set[type], *, may_wait: bool
+        self, query: Query, sources: Sources, failures: set[type], *, may_wait: bool
     ) -> _Result:
-        sql, sources = attempt.prepare(query), attempt.sources
+        """Returns once the first rows are there, by when sorts and joins have built their state."""
+        talk, held = sources.talk, sources.held
+        sql = query.fill([sources.relation(scan, query.settings) for scan in query.scans])
         row_size = max(sources.bytes // max(sources.rows, 1), 1)
         batch_rows = min(max(results.BATCH_BYTES // row_size, 1), _BATCH_ROWS)
         alone = OutOfMemory in failures
         is_heavy = alone or sources.bytes > _HEAVY_BYTES or sources.rows > _HEAVY_ROWS
-        turn = self._admission.admitted(sources.talk.check_cancelled, alone=alone)
-        with turn if is_heavy and may_wait else nullcontext():
-            return attempt.start(sql, 1 if TooWide in failures else batch_rows)
+        waits = is_heavy and may_wait
+        with (
+            self._admission.admitted(talk.check_cancelled, alone=alone) if waits else nullcontext()
+        ):
+            tables = {**query.inputs, **sources.tables}
+            relation = held.enter_context(self._statements.opened(sql, tables, talk))
+            reader = relation.to_arrow_reader(1 if TooWide in failures else batch_rows)
+            held.callback(reader.close)
+            return _Result(reader.schema, _continued(next(reader, None), reader))

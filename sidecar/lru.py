@@ -26,17 +26,20 @@ class Lru(Generic[Key, Value]):
 
     def put(self, key: Key, value: Value) -> Value:
         with self._lock:
-            self._discard(key)
+            self._remove(key)
             self._values[key] = value
             self._room -= self._weigh(value)
             while self._room < 0 and len(self._values) > 1:
-                self._discard(next(iter(self._values)))
+                self._remove(next(iter(self._values)))
         return value
 
-    def discard(self, key: Key) -> None:
+    def discard(self, key: Key) -> Value | None:
+        """Removes the value, and returns it."""
         with self._lock:
-            self._discard(key)
+            return self._remove(key)
 
-    def _discard(self, key: Key) -> None:
-        if key in self._values:
-            self._room += self._weigh(self._values.pop(key))
+    def _remove(self, key: Key) -> Value | None:
+        value = self._values.pop(key, None)
+        if value is not None:
+            self._room += self._weigh(value)
+        return value

@@ -21,7 +21,7 @@ from pglake.protocol import DataFile
 if TYPE_CHECKING:
     from pglake_sidecar.services import Services
 
-_THREAD_MEMORY = 256 << 20
+_LEAST_MEMORY = 256 << 20
 
 
 class BuildFailed(Exception):
@@ -64,9 +64,8 @@ def _script(state: TableState, files: list[DataFile], paths: list[str], drafts: 
 
 
 def _run(script: str, drafts: Path, services: "Services") -> None:
-    memory = max(services.settings.memory_limit // 4, _THREAD_MEMORY)
-    threads = min(services.settings.threads, memory // _THREAD_MEMORY)
-    job = {"script": script, "spill": str(drafts / "spill"), "memory": memory, "threads": threads}
+    memory = max(services.settings.memory_limit // 4, _LEAST_MEMORY)
+    job = {"script": script, "spill": str(drafts / "spill"), "memory": memory}
     command = [sys.executable, "-P", "-m", "pglake_sidecar.native_process"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdin and process.stderr

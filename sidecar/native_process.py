@@ -23,7 +23,8 @@ def main() -> None:
     job = json.loads(sys.stdin.readline())
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        with open_database(Path(job["spill"]), job["memory"], job["threads"]) as database:
+        # Several threads would leave uneven row groups, and merging those doubles time and size.
+        with open_database(Path(job["spill"]), job["memory"], threads=1) as database:
             database.execute(job["script"])
     except duckdb.Error as error:
         sys.exit(str(error).partition("\n")[0])

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar import relation_sql as sql
 from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.engine_errors import ReadError
 from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
 from pglake_sidecar.native_copies import Copy, Coverage
 from pglake_sidecar.pruning import matching_files
@@ -61,6 +62,12 @@ class Sources:
         self.copies: list[Copy] = []
         self.rows = 0
         self.bytes = 0
+        held.push(self._suspect_caches)
+
+    def _suspect_caches(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, ReadError):
+            self.talk.services.cache.distrust(self.urls)
+            self.talk.services.native.discard(self.copies)
 
     def relation(self, scan: Scan, settings: Mapping[str, str]) -> str:
         return _Relation(scan, self).sql(scan.wanted_files(settings))
