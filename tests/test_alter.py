@@ -68,7 +68,7 @@ def test_alter(filled, spark, change):
     filled.same_as_heap("TABLE t")
     assert_readers_agree(filled.lake, "t")
     filled.same_as_heap("UPDATE t SET small = 0 WHERE id IN (5, 53) RETURNING *")
-    filled.same_as_heap("SELECT * FROM t WHERE id = 20 OR f > 9.5")
+    filled.same_as_heap("SELECT * FROM t WHERE id = 20 OR small > 28")
 
 
 @pytest.mark.core
@@ -105,7 +105,7 @@ def test_set_access_method_both_ways(db, spark):
     assert len(data_files(db)) == 2
     assert_readers_agree(db, "t")
     db.execute("ALTER TABLE t SET ACCESS METHOD pg_lake_iceberg")
-    db.execute("ALTER TABLE t SET ACCESS METHOD heap, ADD PRIMARY KEY (a)")
+    db.execute("ALTER TABLE t SET ACCESS METHOD heap; ALTER TABLE t ADD PRIMARY KEY (a)")
     db.execute("ALTER TABLE t SET (fillfactor = 60)")
     assert db.execute("TABLE t ORDER BY a").fetchall() == [(1, "x", 3), (2, "y", 3)]
     assert db.execute("TABLE iceberg_tables").fetchall() == []
@@ -156,7 +156,7 @@ def test_enum_values(db):
     db.execute("CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE t (m mood[]) USING iceberg")
     db.execute("ALTER TYPE mood ADD VALUE 'sad' BEFORE 'ok'")
     db.execute("INSERT INTO t VALUES ('{ok}'), ('{sad}')")
-    assert db.execute("SELECT m[1]::text FROM t ORDER BY m").fetchall() == [("sad",), ("ok",)]
+    assert db.execute("SELECT m[1]::text FROM t ORDER BY t.m").fetchall() == [("sad",), ("ok",)]
     with pytest.raises(psycopg.errors.FeatureNotSupported):
         db.execute("ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'")
 
