@@ -1,5 +1,7 @@
 """Checks of the calling role. The backend's SQL runs as a superuser, so nothing else checks it."""
 
+import re
+
 from pglake.backend import catalog, postgres
 from pglake.backend.hooks import call
 from pglake.errors import LakeError, SqlState
@@ -12,6 +14,15 @@ def require_role(role: str, action: str, *, grant: str = "") -> None:
             f"permission denied to {action}",
             hint=f'Only roles with the privileges of "{grant or role}" may do that.',
         )
+
+
+def require_access(url: str, *, write: bool = False) -> None:
+    """For a URL, pattern or server path that the caller named, directly or inside a file."""
+    verb = "write" if write else "read"
+    if re.match(r"(?!file:)\w+://", url, re.IGNORECASE):
+        require_role(f"lake_{verb}", f"{verb} a URL")
+    else:
+        require_role(f"pg_{verb}_server_files", f"{verb} a server file")
 
 
 def _owns(relid: int) -> bool:
