@@ -15,7 +15,15 @@ from pglake.cli.cluster import Cluster
 from pglake.cli.ports import free_port
 from support.waiting import wait_until
 
-SETTINGS = {"fsync": "off", "full_page_writes": "off", "TimeZone": "UTC", "jit": "off"}
+SETTINGS = {
+    "fsync": "off",
+    "full_page_writes": "off",
+    "TimeZone": "UTC",
+    "jit": "off",
+    # pytest-timeout stops watching once a test has failed, and its teardown may still be blocked.
+    "lock_timeout": "60s",
+    "statement_timeout": "180s",
+}
 
 
 class ClusterUnderTest(Cluster):
