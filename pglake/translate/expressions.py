@@ -70,8 +70,9 @@ def aliased(scope: Scope, var: Node) -> Node | None:
     entry = scope.query.rtable[var.varno - 1]
     if var.varno in scope.sources or entry.rtekind not in (_RTE_JOIN, _RTE_GROUP):
         return None
-    aliases: list[Node] = entry.joinaliasvars if entry.rtekind == _RTE_JOIN else entry.groupexprs
-    return aliases[var.varattno - 1]
+    aliases = entry.joinaliasvars if entry.rtekind == _RTE_JOIN else entry.groupexprs
+    alias: Node = aliases[var.varattno - 1]
+    return alias
 
 
 @handles("VAR")

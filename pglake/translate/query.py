@@ -39,7 +39,11 @@ def to_sql(query: Node, environment: Environment) -> Translation:
 
 
 def _subquery(query: Node, parent: Scope) -> Relation:
-    return _select(parent.below(query), lambda value: value)
+    return _select(parent.below(query), _as_it_is)
+
+
+def _as_it_is(value: Value) -> Value:
+    return value
 
 
 def _select(scope: Scope, present: Callable[[Value], Value]) -> Relation:
@@ -51,18 +55,16 @@ def _select(scope: Scope, present: Callable[[Value], Value]) -> Relation:
         if query.get(flag):
             raise Unpushable(construct)
     ctes, targets = With(scope), query.targetList or []
-    rows = _combined(scope) if query.setOperations else _rows(scope)
+    limited = query.limitCount or query.limitOffset
+    layered = query.sortClause or limited or any(target.resjunk for target in targets)
+    if not (layered or query.setOperations or query.distinctClause):
+        rows = _rows(scope, present)
+        return rows._replace(sql=ctes.sql() + rows.sql)
+    rows = _combined(scope) if query.setOperations else _rows(scope, _as_it_is)
     if query.distinctClause:
         rows = _distinct(scope, rows)
     kept = [n for n, target in enumerate(targets) if not target.resjunk]
-    limited = query.limitCount or query.limitOffset
     origins = [rows.origins[n] for n in kept] if rows.origins and not limited else []
-    as_is = [present(value) for value in rows.columns]
-    unchanged = all(
-        a.selected("") == b.selected("") for a, b in zip(as_is, rows.columns, strict=True)
-    )
-    if unchanged and len(kept) == len(targets) and not (query.sortClause or limited):
-        return Relation(ctes.sql() + rows.sql, rows.columns, origins)
     source = rows.named(scope.context.name("t"))
     columns = [present(source.columns[n]) for n in kept]
     order = order_by(scope, query.sortClause, targets, lambda t: source.column(t.resno))
@@ -70,16 +72,16 @@ def _select(scope: Scope, present: Callable[[Value], Value]) -> Relation:
     return Relation(ctes.sql() + sql, columns, origins)
 
 
-def _rows(scope: Scope) -> Relation:
+def _rows(scope: Scope, present: Callable[[Value], Value]) -> Relation:
     """Every target, junk too, before DISTINCT, ORDER BY and LIMIT."""
     query = scope.query
     source, targets = from_where(scope), [target.expr for target in query.targetList or ()]
     if not is_grouped(query):
-        columns = [expression(scope, target) for target in targets]
+        columns = [present(expression(scope, target)) for target in targets]
         origins = [] if query.windowClause else [column_origins(scope, t)[1] for t in targets]
         return Relation(f"SELECT {select_list(columns)}{source}", columns, origins)
     grouping = Grouping(scope)
-    columns = [expression(grouping.scope, target) for target in targets]
+    columns = [present(expression(grouping.scope, target)) for target in targets]
     having = f" WHERE {condition(grouping.scope, query.havingQual)}" if query.havingQual else ""
     sql = f"SELECT {select_list(columns)} FROM ({grouping.sql(source)}){having}"
     return Relation(sql, columns, [])

@@ -4,7 +4,7 @@ from pglake.translate import comparisons, floating, forms, numerics, oids
 from pglake.translate.environment import Unpushable
 from pglake.translate.functions.rules import FLOAT, INTEGER, MOMENT, Call, rule
 from pglake.translate.functions.times import checked_interval
-from pglake.translate.sql import cast, checked, let
+from pglake.translate.sql import cast, checked, let, unless
 from pglake.translate.values import Digits, Form, Value
 
 #: No table has as many as 10^12 rows.
@@ -84,16 +84,29 @@ def _spread(call: Call, value: Value) -> Value:
         if call.name.startswith("stddev"):
             result = floating.square_root(result)
         zero = floating.pack("0", "0")
-        return f"CASE WHEN {n} <= {fewer} THEN NULL WHEN {numerator}.m = 0 THEN {zero} ELSE {result} END"
+        result = f"CASE WHEN {numerator}.m = 0 THEN {zero} ELSE {result} END"
+        return f"CASE WHEN {n} > {fewer} THEN {result} END"
 
     return numerics.quotient(let(body, cast(count.sql, "HUGEINT"), numerics.as_floating(excess)))
 
 
 # Not sum(real): Postgres adds those in single precision, and loses digits that DuckDB keeps.
 @rule("sum", "float8", fallible=True)
-@rule("avg", FLOAT, fallible=True)
 def _sum_floats(call: Call, value: Value) -> str:
-    return checked(call.fold(call.name, value.sql), lambda result: f"isinf({result})")
+    """DuckDB starts from 0, so it would never arrive at -0."""
+    total, negative = call.fold("sum", value.sql), call.fold("bool_and", f"signbit({value.sql})")
+    return let(
+        lambda s, n: unless(f"isinf({s})", f"CASE WHEN {n} THEN -abs({s}) ELSE {s} END"),
+        total,
+        f"{negative} AND {total} = 0",
+    )
+
+
+@rule("avg", FLOAT, fallible=True)
+def _average_floats(call: Call, value: Value) -> str:
+    """Postgres also adds up the squares, which may overflow."""
+    huge = call.fold("bool_or", f"abs({value.sql}) BETWEEN 1e145 AND 'inf'::DOUBLE")
+    return unless(huge, call.fold("avg", value.sql))
 
 
 @rule(_SPREADS, FLOAT, fallible=True)

@@ -85,10 +85,9 @@ def jsonb_text(document: Value, keys: Sequence[Value]) -> Value:
     def extract(text: str, kind: str) -> str:
         # DuckDB also prints 1.50 as 1.5, so the numbers are put in quotes first.
         quoted = rf"""regexp_replace('[' || {text} || ', 0]', '{_NEXT_NUMBER}', '\1"\2"', 'g')"""
-        scalar = (
-            f"CASE WHEN {kind} = 'DOUBLE' THEN json_extract_string({quoted}, {quote('$[0]' + path)})"
-            f" ELSE json_extract_string({text}, {quote('$' + path)}) END"
-        )
+        number = f"json_extract_string({quoted}, {quote('$[0]' + path)})"
+        other = f"json_extract_string({text}, {quote('$' + path)})"
+        scalar = f"CASE WHEN {kind} = 'DOUBLE' THEN {number} ELSE {other} END"
         return unless(f"{kind} IN ('OBJECT', 'ARRAY')", scalar)
 
     def body(text: str) -> str:
