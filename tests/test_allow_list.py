@@ -23,7 +23,20 @@ STAND_INS = {
 UNITS = """microseconds milliseconds second minute hour day WEEK month quarter years
            epoch dow isodow doy isoyear century""".split()  # noqa: SIM905
 REGEXES = [
-    *("a", "^a.b$", "a|B", "[^a-c]", r"\d+", r"\s", r"^\w*$", r"(a) ?b", "a{2}", r"[\d.]+", ".", "é"),
+    *(
+        "a",
+        "^a.b$",
+        "a|B",
+        "[^a-c]",
+        r"\d+",
+        r"\s",
+        r"^\w*$",
+        r"(a) ?b",
+        "a{2}",
+        r"[\d.]+",
+        ".",
+        "é",
+    ),
     *("[[:upper:]]", r"\\", r"\.", "(a)\\1", "a**", "(", "[c-a]", r"a\y", "a*?", "", "$", "a*"),
 ]
 #: For arguments that have to be constants, by the function's name and the argument's position.
@@ -140,7 +153,9 @@ def check_each_row(translator, expression, table):
     if rows is None:
         value, source = re.fullmatch(r".*? AS c1, (.*) AS c2 FROM (.*)", sql, re.S).groups()
         tried = f"SELECT t1.c1, TRY([{value}]) AS c2 FROM {source}"
-        rows = translator.run(translation, f"SELECT c1, c2[1] AS c2 FROM ({tried}) WHERE len(c2) = 1")
+        rows = translator.run(
+            translation, f"SELECT c1, c2[1] AS c2 FROM ({tried}) WHERE len(c2) = 1"
+        )
     expected = heap_results(translator.heap, expression, table)
     [(result_type,)] = translator.heap.execute(
         f"SELECT pg_typeof((SELECT {expression} FROM {table} LIMIT 0))::oid"

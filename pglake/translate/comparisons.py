@@ -24,7 +24,7 @@ def key(context: Context, value: Value, collation: int, *, ordered: bool) -> str
     """SQL that is equal, and if asked also sorts, as rows of this one value do in Postgres."""
     if value.type == oids.NUMERIC:
         value = numerics.usable(value)
-        return value.sql if value.digits else floating.key(value.sql)
+        return value.sql if value.digits else floating.split(value.sql, 38)
     if value.form is Form.LABEL:
         if not ordered:
             return value.sql
@@ -159,8 +159,8 @@ def _is_in_long_list(
         left = numerics.usable(left)
         if not left.digits:
             return None
-        wholes, _, scales = zip(*(v.digits for v in (left, *items) if v.digits), strict=True)
-        left = context.note(numerics.widen(left, Digits(max(wholes), 0, max(scales))))
+        digits = Digits.covering([value.digits for value in (left, *items) if value.digits])
+        left = context.note(numerics.widen(left, digits))
     elif left.type == oids.BPCHAR:
         left, items = trimmed(left), [item if item.null else trimmed(item) for item in items]
     elif left.type in oids.MOMENTS and left.type != items[0].type:

@@ -255,15 +255,24 @@ def _collate(scope: Scope, node: Node) -> Value:
     return expression(scope, node.arg)
 
 
-@handles("RELABELTYPE")
-def _relabel(scope: Scope, node: Node) -> Value:
+def coerced(scope: Scope, value: Value, type_oid: int) -> Value:
+    """An implicit cast that has no node, or none that calls a function."""
     catalog = scope.context.catalog
-    value, target = expression(scope, node.arg), catalog.base_type(node.resulttype)
+    target = catalog.base_type(type_oid)
     if value.type == target:
         return value
     if value.type in oids.STRINGS and target in oids.STRINGS:
-        return value._replace(type=target, width=None)
-    raise Unpushable(f"cast from {catalog.type(value.type).name} to {catalog.type(target).name}")
+        text = comparisons.trimmed(value) if value.type == oids.BPCHAR else value
+        return text._replace(type=target, width=None)
+    routine = Routine(catalog.type(target).name, [catalog.type(value.type).name])
+    if (routine.name, *routine.arguments) not in RULES:
+        raise Unpushable(f"cast from {routine.arguments[0]} to {routine.name}")
+    return scope.context.note(apply(scope, routine, [value], target, 0))
+
+
+@handles("RELABELTYPE")
+def _relabel(scope: Scope, node: Node) -> Value:
+    return coerced(scope, expression(scope, node.arg), node.resulttype)
 
 
 @handles("COERCEVIAIO")

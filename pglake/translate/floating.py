@@ -1,217 +1,233 @@
 """Postgres's numeric arithmetic where the scale depends on the values, as it does in a quotient.
 
-Every operand and result is SQL for a STRUCT(m HUGEINT, k INTEGER), which is m / 10^k shown with
-k decimals. Whatever outgrows a HUGEINT raises an error.
+A number is m / 10^k, shown with k decimals. Results are SQL for a STRUCT(m HUGEINT, k INTEGER).
+Whatever outgrows a HUGEINT raises an error. DuckDB's time to plan grows steeply with the depth
+of nested lambdas, so the bodies here repeat cheap terms rather than name them.
 """
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 from pglake.translate.sql import cast, let, unless
 
-#: The decimals that `sum` adds up, which leaves room for 10^10 rows.
+#: The decimals that a sum is added up with, which leaves room for 10^10 rows.
 SUM_SCALE = 28
 
 
-def power_of_ten(exponent: str) -> str:
-    return f"CAST(rpad('1', CAST({exponent} + 1 AS INTEGER), '0') AS HUGEINT)"
+class Parts(NamedTuple):
+    m: str
+    k: str
 
 
-def pack(mantissa: str, scale: str) -> str:
-    return let(
-        lambda m, k: (
-            f"CASE WHEN {m} IS NOT NULL "
-            f"THEN struct_pack(m := {cast(m, 'HUGEINT')}, k := {cast(k, 'INTEGER')}) END"
-        ),
-        mantissa,
-        scale,
-    )
+#: The SQL of a struct, or that of its two members.
+Number = str | Parts
 
 
-def _at_scale(number: str, scale: str) -> str:
-    """The mantissa for a scale that is not smaller than the number's own."""
-    return f"({number}.m * {power_of_ten(f'{scale} - {number}.k')})"
+def _over(body: Callable[..., str], *numbers: Number) -> str:
+    """`body` over the Parts of each number, which it may repeat."""
 
-
-def _rounded_quotient(dividend: str, divisor: str) -> str:
-    """Half away from zero, for a positive divisor."""
-    return let(lambda n, d: f"(({n} + sign({n}) * ({d} >> 1)) // {d})", dividend, divisor)
-
-
-def aligned(operator: str, left: str, right: str) -> str:
-    """Addition, subtraction or remainder."""
-
-    def body(a: str, b: str) -> str:
-        scale = f"greatest({a}.k, {b}.k)"
-        return pack(f"{_at_scale(a, scale)} {operator} {_at_scale(b, scale)}", scale)
-
-    return let(body, left, right)
-
-
-def multiply(left: str, right: str) -> str:
-    return let(lambda a, b: pack(f"{a}.m * {b}.m", f"{a}.k + {b}.k"), left, right)
-
-
-def with_mantissa(function: str, number: str) -> str:
-    return let(lambda a: pack(f"{function}({a}.m)", f"{a}.k"), number)
-
-
-def _quotient_scale(a: str, b: str, a_text: str, b_text: str) -> str:
-    """select_div_scale: 16 significant digits, judged by the leading digits in base 10,000."""
-
-    def exponent(number: str, text: str) -> str:
-        return f"CASE WHEN {number}.m = 0 THEN 0 ELSE strlen({text}) - {number}.k - 1 END"
-
-    def leading(text: str, exponent: str) -> str:
-        return f"CAST(rpad({text}, CAST(({exponent} & 3) + 1 AS INTEGER), '0') AS INTEGER)"
-
-    def body(e: str, f: str) -> str:
-        smaller = f"CAST({leading(a_text, e)} <= {leading(b_text, f)} AS INTEGER)"
-        return f"greatest(16 - 4 * (({e} >> 2) - ({f} >> 2) - {smaller}), {a}.k, {b}.k)"
-
-    return let(body, exponent(a, a_text), exponent(b, b_text))
-
-
-def _long_division(dividend: str, shift: str, divisor: str, room: str) -> str:
-    """dividend * 10^shift / divisor, rounded, in three steps of at most `room` digits."""
-
-    def step(number: int, quotient: str, rest: str) -> str:
-        if number == 3:
-            return f"({quotient} + CAST(2 * {rest} >= {divisor} AS INTEGER))"
-        return let(
-            lambda unit: let(
-                lambda q, r: step(number + 1, q, r),
-                f"{quotient} * {unit} + {rest} * {unit} // {divisor}",
-                f"{rest} * {unit} % {divisor}",
-            ),
-            power_of_ten(f"least({room}, greatest({shift} - {number} * {room}, 0))"),
+    def unpacked(*names: str) -> str:
+        name = iter(names).__next__
+        return body(
+            *(
+                Parts(name(), name())
+                if isinstance(n, Parts)
+                else Parts(f"{(s := name())}.m", f"{s}.k")
+                for n in numbers
+            )
         )
 
-    done = step(0, f"({dividend} // {divisor})", f"({dividend} % {divisor})")
-    return unless(f"{shift} > 3 * {room}", done)
+    return let(unpacked, *(sql for n in numbers for sql in (n if isinstance(n, Parts) else [n])))
 
 
-def divide(left: str, right: str, *, short_divisor: bool) -> str:
-    """A divisor of up to 15 digits is short: the scaled dividend then fits a HUGEINT."""
+def power_of_ten(exponent: str) -> str:
+    return f"rpad('1', ({exponent} + 1)::INTEGER, '0')::HUGEINT"
 
-    def unsigned(n: str, shift: str, d: str, n_digits: str, room: str) -> str:
-        direct = f"({n} * {power_of_ten(shift)} + ({d} >> 1)) // {d}"
+
+def _struct(mantissa: str, scale: str, *operands: Parts) -> str:
+    """Null if an operand is."""
+    known = " AND ".join(f"{operand.m} IS NOT NULL" for operand in operands)
+    return f"CASE WHEN {known} THEN struct_pack(m := {mantissa}, k := ({scale})::INTEGER) END"
+
+
+def pack(number: Number) -> str:
+    return number if isinstance(number, str) else _over(lambda a: _struct(*a, a), number)
+
+
+def _at_scale(a: Parts, scale: str) -> str:
+    """The mantissa for a scale that is not smaller than the number's own."""
+    return f"({a.m} * {power_of_ten(f'{scale} - {a.k}')})"
+
+
+def aligned(operator: str, left: Number, right: Number) -> str:
+    """Addition, subtraction or remainder."""
+
+    def body(a: Parts, b: Parts) -> str:
+        scale = f"greatest({a.k}, {b.k})"
+        return _struct(f"{_at_scale(a, scale)} {operator} {_at_scale(b, scale)}", scale, a, b)
+
+    return _over(body, left, right)
+
+
+def multiply(left: Number, right: Number) -> str:
+    return _over(lambda a, b: _struct(f"{a.m} * {b.m}", f"{a.k} + {b.k}", a, b), left, right)
+
+
+def with_mantissa(function: str, number: Number) -> str:
+    return _over(lambda a: _struct(f"{function}({a.m})", a.k, a), number)
+
+
+def _digits(a: Parts) -> str:
+    return f"abs({a.m})::VARCHAR"
+
+
+def with_scale(number: Parts, scale: str) -> str:
+    """The same number with zeros added or taken away."""
+
+    def body(a: Parts, b: Parts) -> str:
+        up, down = (power_of_ten(f"greatest({x.k} - {y.k}, 0)") for x, y in ((b, a), (a, b)))
+        return _struct(f"{a.m} * {up} // {down}", b.k, a)
+
+    return _over(body, number, Parts("0", scale))
+
+
+def quotient_scale(left: Number, right: Number) -> str:
+    return _over(_quotient_scale, left, right)
+
+
+def _quotient_scale(a: Parts, b: Parts) -> str:
+    """select_div_scale: 16 significant digits, judged by the leading digits in base 10,000."""
+
+    def exponent(number: Parts) -> str:
+        return f"CASE WHEN {number.m} = 0 THEN 0 ELSE strlen({_digits(number)})::INTEGER - {number.k} - 1 END"
+
+    def body(e: str, a_digits: str, f: str, b_digits: str) -> str:
+        leading = "rpad({}, ({} & 3) + 1, '0')::INTEGER"
+        smaller = f"({leading.format(a_digits, e)} <= {leading.format(b_digits, f)})::INTEGER"
+        return f"16 - 4 * (({e} >> 2) - ({f} >> 2) - {smaller})"
+
+    return f"greatest({let(body, exponent(a), _digits(a), exponent(b), _digits(b))}, {a.k}, {b.k})"
+
+
+def divide(left: Number, right: Number, *, short_divisor: bool) -> str:
+    """Rounded half away from zero.
+
+    With a divisor of up to 15 digits the scaled dividend fits a HUGEINT. A longer one may take
+    two steps of long division.
+    """
+
+    def at_scale(a: Parts, b: Parts, scale: str) -> str:
+        shift, half = f"{scale} + {b.k} - {a.k}", f"sign({a.m}) * (abs({b.m}) >> 1)"
         if short_divisor:
-            return f"({direct})"
-        long = _long_division(n, shift, d, room)
-        return f"CASE WHEN {n_digits} + {shift} <= 38 THEN {direct} ELSE {long} END"
+            return f"({a.m} * {power_of_ten(shift)} + {half}) // {b.m}"
+        later = f"greatest({shift} + strlen({_digits(a)}) - 38, 0)"
+        return let(
+            lambda n, unit, d, h: (
+                f"CASE WHEN {unit} = 1 THEN ({n} + {h}) // {d} "
+                f"ELSE {n} // {d} * {unit} + ({n} % {d} * {unit} + {h}) // {d} END"
+            ),
+            f"{a.m} * {power_of_ten(f'{shift} - {later}')}",
+            power_of_ten(later),
+            b.m,
+            half,
+        )
 
-    def with_texts(a: str, b: str, a_text: str, b_text: str) -> str:
-        def with_scale(k: str) -> str:
-            operands = f"abs({a}.m)", f"{k} + {b}.k - {a}.k", f"abs({b}.m)"
-            quotient = let(unsigned, *operands, f"strlen({a_text})", f"38 - strlen({b_text})")
-            return pack(f"{quotient} * sign({a}.m) * sign({b}.m)", k)
+    def body(a: Parts, b: Parts) -> str:
+        return let(lambda k: _struct(at_scale(a, b, k), k, a, b), _quotient_scale(a, b))
 
-        return let(with_scale, _quotient_scale(a, b, a_text, b_text))
-
-    def body(a: str, b: str) -> str:
-        texts = cast(f"abs({a}.m)", "VARCHAR"), cast(f"abs({b}.m)", "VARCHAR")
-        return let(lambda s, t: with_texts(a, b, s, t), *texts)
-
-    return let(body, left, right)
+    return _over(body, left, right)
 
 
-def square_root(number: str) -> str:
+def square_root(number: Number) -> str:
     """Rounded to the number's own scale: one step of Newton's from the root in floating point."""
 
-    def refine(a: str, guess: str, unit: str) -> str:
-        # m * 10^k - guess^2, in an order that keeps every term small.
-        high, low = f"({guess} // {unit})", f"({guess} % {unit})"
-        top = f"{a}.m * {power_of_ten(f'({a}.k & 1)')} - {high} * {high}"
-        residue = f"(({top}) * {unit} - 2 * {high} * {low}) * {unit} - {low} * {low}"
-        return let(lambda r: let(lambda d: finish(guess, r, d), f"{r} // (2 * {guess})"), residue)
+    def guess(a: Parts) -> str:
+        root = f"sqrt({a.m}::DOUBLE * pow(10, {a.k}))::HUGEINT"
+        top = f"{a.m} * {power_of_ten(f'({a.k} & 1)')}"
+        return f"[{root}, {power_of_ten(f'({a.k} >> 1)')}, {top}, {a.k}]"
 
-    def finish(guess: str, residue: str, step: str) -> str:
-        def nearest(root: str, rest: str) -> str:
-            fix = f"CAST({rest} > {root} AS INTEGER) - CAST({rest} <= -{root} AS INTEGER)"
-            return unless(f"abs({rest}) > 2.9 * CAST({root} AS DOUBLE)", f"{root} + {fix}")
+    def residue(s: str) -> str:
+        # m * 10^k - root^2, in an order that keeps every term small.
+        high, low, unit = f"({s}[1] // {s}[2])", f"({s}[1] % {s}[2])", f"{s}[2]"
+        rest = (
+            f"(({s}[3] - {high} * {high}) * {unit} - 2 * {high} * {low}) * {unit} - {low} * {low}"
+        )
+        return f"[{s}[1], {rest}, {s}[4]]"
 
-        return let(nearest, f"{guess} + {step}", f"{residue} - {step} * (2 * {guess} + {step})")
+    def improve(s: str) -> str:
+        step = f"({s}[2] // greatest(2 * {s}[1], 1))"
+        return f"[{s}[1] + {step}, {s}[2] - {step} * (2 * {s}[1] + {step}), {s}[3]]"
 
-    def body(a: str) -> str:
-        guess = cast(f"sqrt({cast(f'{a}.m', 'DOUBLE')} * pow(10, {a}.k))", "HUGEINT")
-        root = let(lambda g, unit: refine(a, g, unit), guess, power_of_ten(f"({a}.k >> 1)"))
-        return pack(f"CASE WHEN {a}.m = 0 THEN 0 ELSE {root} END", f"{a}.k")
+    def nearest(s: str) -> str:
+        root, rest = f"{s}[1]", f"{s}[2]"
+        fix = f"({rest} > {root})::INTEGER - ({rest} < 0 AND {rest} <= -{root})::INTEGER"
+        exact = unless(f"abs({rest}) > 2.9 * {root}::DOUBLE", f"{root} + {fix}")
+        return _struct(exact, f"{s}[3]", Parts(root, ""))
 
-    return let(body, number)
+    return let(nearest, let(improve, let(residue, _over(guess, number))))
 
 
-def rescale(number: str, scale: int, direction: str) -> str:
+def rescale(number: Number, scale: int, direction: str) -> str:
     """The mantissa at another scale. The direction is "round", "trunc", "floor" or "ceil"."""
 
-    def shrink(mantissa: str, unit: str) -> str:
-        if direction == "round":
-            return _rounded_quotient(mantissa, unit)
-        rest = f"{mantissa} % {unit}"
-        fix = {
-            "floor": f" - CAST({rest} < 0 AS INTEGER)",
-            "ceil": f" + CAST({rest} > 0 AS INTEGER)",
-        }
-        return f"({mantissa} // {unit}{fix.get(direction, '')})"
+    def body(a: Parts) -> str:
+        unit = power_of_ten(f"{a.k} - ({scale})")
+        nudge = {
+            "round": f"sign({a.m}) * ({unit} >> 1)",
+            "trunc": "0",
+            "floor": f"CASE WHEN {a.m} < 0 THEN 1 - {unit} ELSE 0 END",
+            "ceil": f"CASE WHEN {a.m} > 0 THEN {unit} - 1 ELSE 0 END",
+        }[direction]
+        smaller = f"({a.m} + {nudge}) // {unit}"
+        return f"CASE WHEN {a.k} > {scale} THEN {smaller} ELSE {_at_scale(a, str(scale))} END"
 
-    def body(a: str) -> str:
-        smaller = let(shrink, f"{a}.m", power_of_ten(f"{a}.k - ({scale})"))
-        return f"CASE WHEN {a}.k > {scale} THEN {smaller} ELSE {_at_scale(a, str(scale))} END"
-
-    return let(body, number)
+    return _over(body, number)
 
 
-def whole_part(number: str) -> str:
-    return let(lambda a: f"({a}.m // {power_of_ten(f'{a}.k')})", number)
+def split(number: Number, scale: int) -> str:
+    """A struct of the whole part `w`, and the rest times 10^scale, `f`. It sorts as the number."""
 
+    def body(a: Parts) -> str:
+        unit = power_of_ten(a.k)
+        rest = unless(f"{a.k} > {scale}", f"{a.m} % {unit} * {power_of_ten(f'{scale} - {a.k}')}")
+        return (
+            f"CASE WHEN {a.m} IS NOT NULL THEN struct_pack(w := {a.m} // {unit}, f := {rest}) END"
+        )
 
-def fraction(number: str, scale: int) -> str:
-    """The part after the point, with the number's sign, times 10^scale."""
-
-    def body(a: str) -> str:
-        digits = f"{a}.m % {power_of_ten(f'{a}.k')} * {power_of_ten(f'{scale} - {a}.k')}"
-        return unless(f"{a}.k > {scale}", digits)
-
-    return let(body, number)
+    return _over(body, number)
 
 
 def from_sums(wholes: str, fractions: str, scale: str) -> str:
-    """The sum of some numbers, from those of their `whole_part` and `fraction` at `SUM_SCALE`."""
-    return let(
-        lambda w, f, k: pack(
-            f"{w} * {power_of_ten(k)} + {f} // {power_of_ten(f'{SUM_SCALE} - {k}')}", k
-        ),
-        wholes,
-        fractions,
-        scale,
-    )
+    """The sum of some numbers, from the sums of their `split` at `SUM_SCALE`."""
+
+    def body(w: str, f: str, k: str) -> str:
+        mantissa = f"{w} * {power_of_ten(k)} + {f} // {power_of_ten(f'{SUM_SCALE} - {k}')}"
+        return _struct(mantissa, k, Parts(w, k))
+
+    return let(body, wholes, fractions, scale)
 
 
-def key(number: str) -> str:
-    """What sorts and compares as the number does, whatever its scale."""
-    return let(
-        lambda a: (
-            f"CASE WHEN {a} IS NOT NULL "
-            f"THEN struct_pack(w := {whole_part(a)}, f := {fraction(a, 38)}) END"
-        ),
-        number,
-    )
+def to_text(number: Number) -> str:
+    def body(a: Parts) -> str:
+        padded = f"repeat('0', {a.k} + 1 - strlen({_digits(a)})) || {_digits(a)}"
+        point = f"left({padded}, -{a.k}) || '.' || right({padded}, {a.k})"
+        unsigned = f"CASE WHEN {a.k} = 0 THEN {_digits(a)} ELSE {point} END"
+        return f"(CASE WHEN {a.m} < 0 THEN '-' ELSE '' END || {unsigned})"
 
-
-def to_text(number: str) -> str:
-    def with_digits(a: str, digits: str) -> str:
-        padded = f"repeat('0', {a}.k + 1 - strlen({digits})) || {digits}"
-        point = f"left({padded}, -{a}.k) || '.' || right({padded}, {a}.k)"
-        unsigned = f"CASE WHEN {a}.k = 0 THEN {digits} ELSE {point} END"
-        return f"(CASE WHEN {a}.m < 0 THEN '-' ELSE '' END || {unsigned})"
-
-    return let(lambda a: let(lambda d: with_digits(a, d), cast(f"abs({a}.m)", "VARCHAR")), number)
+    return _over(body, number)
 
 
 def decimals_in(text: str) -> str:
-    return f"CAST(strlen(split_part({text}, '.', 2)) AS INTEGER)"
+    return f"strlen(split_part({text}, '.', 2))::INTEGER"
+
+
+def without_point(text: str) -> str:
+    return f"replace({text}, '.', '')::HUGEINT"
 
 
 def from_text(text: str) -> str:
     """For digits with at most a sign and a point."""
-    return let(lambda t: pack(f"replace({t}, '.', '')", decimals_in(t)), text)
+    return let(lambda t: _struct(without_point(t), decimals_in(t), Parts(t, "")), text)
 
 
 def from_float(number: str, digits: int) -> str:
@@ -219,11 +235,8 @@ def from_float(number: str, digits: int) -> str:
 
     def body(text: str) -> str:
         significand = f"rtrim(split_part({text}, 'e', 1), '0')"
-        exponent = f"CAST(split_part({text}, 'e', 2) AS INTEGER)"
-        return let(
-            lambda m, k: pack(f"{m} * {power_of_ten(f'greatest(-{k}, 0)')}", f"greatest({k}, 0)"),
-            f"CAST(replace({significand}, '.', '') AS HUGEINT)",
-            f"{decimals_in(significand)} - {exponent}",
-        )
+        scale = f"({decimals_in(significand)} - split_part({text}, 'e', 2)::INTEGER)"
+        mantissa = f"{without_point(significand)} * {power_of_ten(f'greatest(-{scale}, 0)')}"
+        return _struct(mantissa, f"greatest({scale}, 0)", Parts(text, ""))
 
     return let(body, f"printf('%.{digits - 1}e', {cast(number, 'DOUBLE')})")

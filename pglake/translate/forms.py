@@ -61,12 +61,8 @@ def in_common(values: Sequence[Value]) -> list[Value]:
     if any((v.form, _shape(v.field)) != (first.form, _shape(first.field)) for v in present):
         raise Unpushable("choice between values that are stored differently")
     bounds = [value.digits for value in present if value.digits]
-    digits = None
-    if len(bounds) == len(present):
-        wholes, leasts, scales = zip(*bounds, strict=True)
-        digits = Digits(max(wholes), min(leasts), max(scales))
     common = first._replace(
-        digits=digits,
+        digits=Digits.covering(bounds) if len(bounds) == len(present) else None,
         width=first.width if all(value.width == first.width for value in present) else None,
         infinite=any(value.infinite for value in present),
     )

@@ -6,10 +6,11 @@ differ. A quotient has no such bound, and is `floating`.
 
 from collections.abc import Sequence
 from decimal import Decimal
+from fractions import Fraction
 
 from pglake.translate import floating, oids
 from pglake.translate.environment import Unpushable
-from pglake.translate.sql import cast, let
+from pglake.translate.sql import cast, checked, let
 from pglake.translate.values import Digits, Form, Value
 from pglake.types import MAX_DECIMAL_PRECISION as WIDEST
 
@@ -33,7 +34,7 @@ def decimal(sql: str, digits: Digits, shown: str | None = None) -> Value:
         sql,
         oids.NUMERIC,
         digits=digits._replace(whole=min(digits.whole, room)),
-        shown=shown if digits.least < digits.scale else None,
+        shown=shown if digits.ragged else None,
         fallible=digits.whole > room,
     )
 
@@ -76,18 +77,22 @@ def shown(value: Value) -> str:
     return value.shown or str(value.digits.scale)
 
 
-def as_floating(value: Value) -> str:
+def as_floating(value: Value) -> floating.Number:
     value = usable(value)
     if not value.digits:
         return value.sql
-    whole, _, scale = value.digits
+    whole, scale = value.digits.whole, value.digits.scale
+    if value.constant is not None:
+        mantissa = f"'{value.constant:f}'::HUGEINT".replace(".", "")
+    elif scale == 0:
+        mantissa = cast(value.sql, "HUGEINT")
+    elif whole + 2 * scale < _NARROW:
+        mantissa = f"({value.sql} * {10**scale})::BIGINT::HUGEINT"
+    else:
+        mantissa = floating.without_point(cast(value.sql, "VARCHAR"))
     if value.shown:
-        return floating.from_text(to_text(value))
-    if scale == 0:
-        return floating.pack(value.sql, "0")
-    if whole + 2 * scale < _NARROW:
-        return floating.pack(cast(f"{value.sql} * {10**scale}", "BIGINT"), str(scale))
-    return floating.pack(f"replace({cast(value.sql, 'VARCHAR')}, '.', '')", str(scale))
+        return floating.with_scale(floating.Parts(mantissa, str(scale)), value.shown)
+    return floating.Parts(mantissa, shown(value))
 
 
 def from_mantissa(mantissa: str, scale: int) -> Value:
@@ -106,15 +111,17 @@ def to_text(value: Value) -> str:
     if not value.digits:
         return floating.to_text(value.sql)
     # DuckDB writes no zero before the point when the type has no digit there.
-    whole, _, scale = value.digits
+    whole, scale = value.digits.whole, value.digits.scale
     if scale == WIDEST:
         raise Unpushable(f"text of a numeric with {WIDEST} decimals")
     text = cast(cast(value.sql, decimal_type(Digits(max(whole, 1), 0, scale))), "VARCHAR")
     if not value.shown:
         return text
-    return let(
-        lambda t, k: f"rtrim(left({t}, strlen({t}) - {scale} + {k}), '.')", text, value.shown
+    point = "" if scale else " || '.'"
+    template = (
+        f"rtrim(rpad({{0}}{point}, (strlen({{0}}) + {{1}} - ({scale or -1}))::INTEGER, '0'), '.')"
     )
+    return let(template.format, text, value.shown)
 
 
 def in_common(values: Sequence[Value]) -> list[Value]:
@@ -122,11 +129,10 @@ def in_common(values: Sequence[Value]) -> list[Value]:
     values = [usable(value) for value in values]
     bounds = [value.digits for value in values if value.digits and not value.null]
     if any(value.form is Form.FLOATING for value in values):
-        return [quotient(as_floating(value)) for value in values]
+        return [quotient(floating.pack(as_floating(value))) for value in values]
     if not bounds:
         return values
-    wholes, leasts, scales = zip(*bounds, strict=True)
-    common = Digits(max(wholes), min(leasts), max(scales))
+    common = Digits.covering(bounds)
     return [widen(value, common) for value in values]
 
 
@@ -144,6 +150,7 @@ def aligned(operator: str, left: Value, right: Value) -> Value:
     if not (a := left.digits) or not (b := right.digits):
         return quotient(floating.aligned(operator, as_floating(left), as_floating(right)))
     digits = Digits(max(a.whole, b.whole) + 1, max(a.least, b.least), max(a.scale, b.scale))
+    digits = digits._replace(padded=a.padded or b.padded)
     decimals = f"greatest({shown(left)}, {shown(right)})"
     if operator == "%" or digits.whole + digits.scale > WIDEST:
         left, right = widen(left, digits), widen(right, digits)
@@ -155,7 +162,7 @@ def multiply(left: Value, right: Value) -> Value:
     left, right = usable(left), usable(right)
     if not (a := left.digits) or not (b := right.digits):
         return quotient(floating.multiply(as_floating(left), as_floating(right)))
-    digits = Digits(a.whole + b.whole, a.least + b.least, a.scale + b.scale)
+    digits = Digits(a.whole + b.whole, a.least + b.least, a.scale + b.scale, a.padded or b.padded)
     exceeds = digits.whole + digits.scale > _NARROW
     narrow = max(a.whole + a.scale, b.whole + b.scale) <= _NARROW
     widened = exceeds and digits.scale > _NARROW - _ROOMY
@@ -168,9 +175,38 @@ def multiply(left: Value, right: Value) -> Value:
     return result
 
 
-def divide(left: Value, right: Value, *, short_divisor: bool = False) -> Value:
-    digits = usable(right).digits
-    short = short_divisor or (digits is not None and digits.whole + digits.scale <= 15)
+def _by_reciprocal(left: Value, right: Value) -> Value | None:
+    """A division by a constant such as 2 or 100 is exact, and so as cheap as a product.
+
+    Only the zeros shown after it take Postgres's rule, and only if they are shown at all.
+    """
+    if not left.digits or not right.constant:
+        return None
+    ratio = 1 / Fraction(right.constant)
+    places = next((n for n in range(7) if (ratio * 10**n).denominator == 1), None)
+    if places is None or (scale := left.digits.scale + places) > 12:
+        return None
+    # Postgres keeps 4 decimals fewer for each 4 digits more, and at some size would round.
+    limit = 4 * ((16 - scale) // 4 + right.constant.adjusted() // 4 + 1)
+    if left.digits.whole > limit:
+        if limit < 16:
+            return None
+        small = checked(left.sql, lambda number: f"abs({number}) >= {10**limit}::HUGEINT")
+        left = left.at(small, left.shown)
+    product = multiply(left, literal(Decimal(f"{ratio * 10**places}e-{places}")))
+    assert product.digits and left.digits
+    decimals = floating.quotient_scale(as_floating(left), as_floating(right))
+    fallible = product.fallible or left.digits.whole > limit
+    digits = product.digits._replace(padded=True)
+    return product._replace(digits=digits, shown=decimals, fallible=fallible)
+
+
+def divide(left: Value, right: Value) -> Value:
+    left, right = usable(left), usable(right)
+    if exact := _by_reciprocal(left, right):
+        return exact
+    short = right.digits is not None and right.digits.whole + right.digits.scale <= 15
+    short = short and not (right.digits and right.digits.padded)
     return quotient(floating.divide(as_floating(left), as_floating(right), short_divisor=short))
 
 
@@ -186,7 +222,9 @@ def rounded(value: Value, scale: int, direction: str) -> Value:
         # Not round(), which keeps the width even where 9.99 becomes 10.0.
         return widen(value, Digits(digits.whole + 1, scale, scale))
     mantissa = floating.rescale(as_floating(value), scale, direction)
-    return from_mantissa(mantissa if scale >= 0 else f"{mantissa} * {10**-scale}", max(scale, 0))
+    return from_mantissa(
+        mantissa if scale >= 0 else f"{mantissa} * {10**-scale}::HUGEINT", max(scale, 0)
+    )
 
 
 def to_float(value: Value, duckdb_type: str) -> str:

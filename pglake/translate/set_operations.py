@@ -2,6 +2,7 @@
 
 from pglake.translate import forms, numerics
 from pglake.translate.environment import Unpushable
+from pglake.translate.expressions import coerced
 from pglake.translate.nodes import Node, text_of, walk
 from pglake.translate.ordering import equality_key
 from pglake.translate.scope import Relation, Scope, Subquery, select_list
@@ -9,14 +10,17 @@ from pglake.translate.sources import relation_of
 from pglake.translate.values import Value
 from pglake.types import MAX_DECIMAL_PRECISION
 
-_OPERATORS = {1: "UNION", 2: "INTERSECT", 3: "EXCEPT"}
+_UNION = 1
+_OPERATORS = {_UNION: "UNION", 2: "INTERSECT", 3: "EXCEPT"}
 _MATERIALIZED = {0: "", 1: "MATERIALIZED ", 2: "NOT MATERIALIZED "}
 
 
 def _arms(node: Node) -> list[Node]:
     """The operands, with those of a chain of UNION ALL side by side, however long it is."""
     arms, left = [node.rarg], node.larg
-    while node.op == 1 and node.all and left.get("op") == 1 and left.all:
+    if node.op != _UNION:
+        return [left, node.rarg]
+    while (left.get("op"), left.get("all"), left.get("colTypes")) == (_UNION, True, node.colTypes):
         arms.append(left.rarg)
         left = left.larg
     return [left, *reversed(arms)]
@@ -32,8 +36,12 @@ def _keys(scope: Scope, node: Node, columns: list[Value]) -> list[str] | None:
     return None if plain else keys
 
 
-def _operand(scope: Scope, node: Node) -> Subquery:
-    return set_operation(scope, node).named(scope.context.name("t"))
+def _operand(scope: Scope, node: Node, types: list[int] | None) -> Subquery:
+    """Postgres leaves the casts to the common types for its planner to add."""
+    arm = set_operation(scope, node).named(scope.context.name("t"))
+    columns = [coerced(scope, *pair) for pair in zip(arm.columns, types or (), strict=True)]
+    origins = [arm.origins(n) * (arm.column(n) is value) for n, value in enumerate(columns, 1)]
+    return Subquery(arm.sql, columns, origins)
 
 
 def _aligned(scope: Scope, node: Node, arms: list[Subquery]) -> list[list[Value]]:
@@ -55,13 +63,11 @@ def _combined(operator: str, arms: list[Subquery], columns: list[list[Value]]) -
 def set_operation(scope: Scope, node: Node) -> Relation:
     if node.tag == "RANGETBLREF":
         return relation_of(scope, scope.query.rtable[node.rtindex - 1])
-    arms = [_operand(scope, arm) for arm in _arms(node)]
+    arms = [_operand(scope, arm, node.colTypes) for arm in _arms(node)]
     columns = _aligned(scope, node, arms)
     operator = _OPERATORS[node.op]
     origins = [
-        [origin for arm in arms for origin in arm.origins(n)]
-        if node.op == 1 and all(arm.column(n).type == columns[0][n - 1].type for arm in arms)
-        else []
+        [origin for arm in arms for origin in arm.origins(n)] if node.op == _UNION else []
         for n in range(1, len(columns[0]) + 1)
     ]
     if not _keys(scope, node, columns[0]):
@@ -116,10 +122,10 @@ class With:
             raise Unpushable("recursive query below LIMIT or EXISTS")
         self._recursive = True
         scope = self._scope.below(query)
-        start = _operand(scope, node.larg)
+        start = _operand(scope, node.larg, node.colTypes)
         columns = [scope.context.note(_roomy(value)) for value in start.columns]
         self._references[text_of(cte.ctename)] = Relation(f"FROM {name}", columns, [])
-        arms = [start._replace(columns=columns), _operand(scope, node.rarg)]
+        arms = [start._replace(columns=columns), _operand(scope, node.rarg, node.colTypes)]
         aligned = _aligned(scope, node, arms)
         if _keys(scope, node, aligned[0]) or [*map(_form, aligned[0])] != [*map(_form, columns)]:
             raise Unpushable("recursive query whose columns change their scale or form")

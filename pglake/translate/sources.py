@@ -6,7 +6,7 @@ from pglake.translate import forms, oids
 from pglake.translate.environment import HOLE, Unpushable
 from pglake.translate.expressions import expression
 from pglake.translate.functions import containers
-from pglake.translate.nodes import Node, text_of
+from pglake.translate.nodes import Node, text_of, walk
 from pglake.translate.pruning import restrict
 from pglake.translate.quantifiers import condition
 from pglake.translate.scope import Relation, ScanSource, Scope, select_list
@@ -52,6 +52,10 @@ def _item(scope: Scope, node: Node) -> _Item:
         raise Unpushable("join that the planner has rewritten")
     keyword, keeps_left, keeps_right = _JOINS[node.jointype]
     left, right = _item(scope, node.larg), _item(scope, node.rarg)
+    if any(scope.query.rtable[index - 1].lateral for index in right.nullable) and any(
+        part.tag == "SUBLINK" for part in walk(node.quals)
+    ):
+        raise Unpushable("subquery in the condition of a LATERAL join")
     on = condition(scope, node.quals) if node.quals else "true"
     if node.quals:
         filtered = ({} if keeps_left else left.nullable) | ({} if keeps_right else right.nullable)

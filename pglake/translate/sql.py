@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from contextvars import ContextVar
 
-_ATOM = re.compile(r"[\w.]+(::\w+)?|'[^']{0,40}'(::\w+(\(\d+,\d+\))?)?")
+_LITERAL = re.compile(r"(\d+|'[^']{0,40}')(::\w+(\(\d+,\d+\))?)?")
+_NAME = re.compile(r"[\w.]+")
 _depth = ContextVar("depth", default=0)
 
 
@@ -21,16 +22,17 @@ def let(body: Callable[..., str], *operands: str) -> str:
 
     DuckDB allows no subquery, aggregate or window in the body: pass whatever may hold one.
     """
-    if all(_ATOM.fullmatch(operand) for operand in operands):
+    varying = [operand for operand in dict.fromkeys(operands) if not _LITERAL.fullmatch(operand)]
+    if all(_NAME.fullmatch(operand) for operand in varying):
         return body(*operands)
     depth = _depth.get()
-    bound = {f"{chr(ord('h') + i)}_{depth}": operand for i, operand in enumerate(operands)}
+    names = {operand: f"{chr(ord('h') + i)}_{depth}" for i, operand in enumerate(varying)}
     token = _depth.set(depth + 1)
     try:
-        inner = body(*bound)
+        inner = body(*(names.get(operand, operand) for operand in operands))
     finally:
         _depth.reset(token)
-    return f"invoke(lambda {', '.join(bound)}: {inner}, {', '.join(operands)})"
+    return f"invoke(lambda {', '.join(names.values())}: {inner}, {', '.join(varying)})"
 
 
 def unless(trouble: str, sql: str) -> str:

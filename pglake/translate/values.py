@@ -1,5 +1,6 @@
 """A translated expression, and how its DuckDB value stands for the Postgres one."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -27,6 +28,17 @@ class Digits(NamedTuple):
     whole: int
     least: int
     scale: int
+    #: Whether zeros may be shown beyond the scale.
+    padded: bool = False
+
+    @property
+    def ragged(self) -> bool:
+        return self.least < self.scale or self.padded
+
+    @staticmethod
+    def covering(bounds: Sequence["Digits"]) -> "Digits":
+        wholes, leasts, scales, padded = zip(*bounds, strict=True)
+        return Digits(max(wholes), min(leasts), max(scales), any(padded))
 
 
 class Value(NamedTuple):
@@ -35,7 +47,7 @@ class Value(NamedTuple):
     type: int
     form: Form = Form.NATIVE
     digits: Digits | None = None
-    #: For a DECIMAL whose rows show fewer decimals than its scale: SQL for how many.
+    #: For a DECIMAL whose rows do not all show as many decimals as its scale: SQL for how many.
     shown: str | None = None
     #: The length to which every row of a char(n) is padded.
     width: int | None = None

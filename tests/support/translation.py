@@ -10,8 +10,10 @@ import duckdb
 from psycopg.sql import SQL, Literal
 from support.twins import outcome
 
+from pglake import predicates
 from pglake.translate import nodes
 from pglake.translate.query import to_sql
+from pglake.translate.sql import quote
 
 DATA_ERRORS = (duckdb.DataError, duckdb.InvalidInputException)
 
@@ -66,11 +68,19 @@ class Translator:
     def translate(self, query):
         with self.heap.transaction(force_rollback=True):
             self.heap.execute(f"CREATE FUNCTION analysed() RETURNS void BEGIN ATOMIC {query}; END")
-            [(body,)] = self.heap.execute("SELECT prosqlbody FROM pg_proc WHERE proname = 'analysed'")
+            [(body,)] = self.heap.execute(
+                "SELECT prosqlbody FROM pg_proc WHERE proname = 'analysed'"
+            )
         return to_sql(next(nodes.walk(nodes.parse(body))), self)
 
     def sql(self, translation):
-        return translation.fill([f"r{scan.entry.relid}" for scan in translation.scans])
+        """Every row that a scan's predicate rules out is left out, as if it had its own file."""
+        relations = []
+        for entry, attnums, predicate in translation.scans:
+            test = _predicate_sql(predicate, {f["attnum"]: f for f in self.fields(entry)})
+            columns = ", ".join(f"c{attnum}" for attnum in attnums) or "1"
+            relations.append(f"(SELECT {columns} FROM r{entry.relid} WHERE {test})")
+        return translation.fill(relations)
 
     def run(self, translation, sql=None):
         """The rows as DuckDB prints them, or None after an error that was announced."""
@@ -122,3 +132,34 @@ def _as_text(name, duckdb_type):
         element = f"""coalesce('"' || {escaped} || '"', 'NULL')"""
         return f"'{{' || array_to_string(list_transform({name}, lambda e: {element}), ',') || '}}'"
     return f"{name}::VARCHAR"
+
+
+_BOUNDS = {
+    "decimal": "replace({}::VARCHAR, '.', '')::HUGEINT",
+    "date": "({} - DATE '1970-01-01')",
+    "float": "{}::DOUBLE",
+    "uuid": "replace({}::VARCHAR, '-', '')",
+    "bytea": "lower(hex({}))",
+    **dict.fromkeys(("time", "timestamp", "timestamptz"), "epoch_us({})"),
+}
+
+
+def _predicate_sql(predicate, fields):
+    if isinstance(predicate, predicates.And | predicates.Or):
+        joiner, empty = (
+            (" AND ", "true") if type(predicate) is predicates.And else (" OR ", "false")
+        )
+        return f"({joiner.join(_predicate_sql(term, fields) for term in predicate.terms) or empty})"
+    column = _BOUNDS.get(fields[predicate.attnum]["kind"], "{}").format(f"c{predicate.attnum}")
+
+    def bound(value):
+        return str(value) if type(value) is int else quote(str(value))
+
+    match predicate:
+        case predicates.Compare(_, operator, value):
+            return f"{column} {operator} {bound(value)}"
+        case predicates.In(_, values):
+            return f"{column} IN ({', '.join(map(bound, values))})"
+        case predicates.StartsWith(_, prefix):
+            return f"starts_with({column}, {quote(prefix)})"
+    return f"{column} IS {'NOT ' * isinstance(predicate, predicates.NotNull)}NULL"

@@ -44,8 +44,8 @@ def _sum_exact(call: Call, value: Value) -> Value:
         digits = value.digits._replace(whole=value.digits.whole + _ROW_DIGITS)
         return call.context.note(numerics.decimal(call.fold("sum", value.sql), digits, shown))
     _every_row(call)
-    wholes = call.fold("sum", floating.whole_part(value.sql))
-    fractions = call.fold("sum", floating.fraction(value.sql, floating.SUM_SCALE))
+    parts = floating.split(value.sql, floating.SUM_SCALE)
+    wholes, fractions = (call.fold("sum", f"({parts}).{part}") for part in "wf")
     return value.at(floating.from_sums(wholes, fractions, call.fold("max", f"({value.sql}).k")))
 
 
@@ -77,17 +77,16 @@ def _spread(call: Call, value: Value) -> Value:
         "-", numerics.multiply(count, squares), numerics.multiply(total, total)
     )
     fewer = 0 if call.name.endswith("pop") else 1
-
-    def body(n: str, numerator: str) -> str:
-        pairs = floating.pack(f"{n} * ({n} - {fewer})", "0")
-        result = floating.divide(numerator, pairs, short_divisor=False)
-        if call.name.startswith("stddev"):
-            result = floating.square_root(result)
-        zero = floating.pack("0", "0")
-        result = f"CASE WHEN {numerator}.m = 0 THEN {zero} ELSE {result} END"
-        return f"CASE WHEN {n} > {fewer} THEN {result} END"
-
-    return numerics.quotient(let(body, cast(count.sql, "HUGEINT"), numerics.as_floating(excess)))
+    pairs = floating.Parts(
+        f"nullif({count.sql}::HUGEINT * ({count.sql}::HUGEINT - {fewer}), 0)", "0"
+    )
+    result = floating.divide(numerics.as_floating(excess), pairs, short_divisor=False)
+    if call.name.startswith("stddev"):
+        result = floating.square_root(result)
+    zero = floating.pack(floating.Parts("0::HUGEINT", "0"))
+    return numerics.quotient(
+        f"CASE WHEN {count.sql} > {fewer} AND {excess.sql} = 0 THEN {zero} ELSE {result} END"
+    )
 
 
 # Not sum(real): Postgres adds those in single precision, and loses digits that DuckDB keeps.

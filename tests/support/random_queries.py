@@ -1,0 +1,260 @@
+"""Random queries with exactly one right answer, over three small tables."""
+
+from itertools import count
+from random import Random
+
+#: By the kind of value that they give to expressions.
+COLUMNS = {
+    "int": {"i": "int", "j": "smallint", "k": "bigint"},
+    "num": {"n": "numeric(9,2)", "m": "numeric(6,3)", "u": "numeric"},
+    "float": {"f": "float8"},
+    "text": {"s": "text", "v": "varchar(4)"},
+    "char": {"c": "char(2)", "e": "char(4)"},
+    "date": {"d": "date"},
+    "stamp": {"t": "timestamp", "z": "timestamptz"},
+    "bool": {"b": "bool"},
+}
+VALUES = {
+    "int": ["0", "1", "2", "3", "-1", "5", "12"],
+    "num": ["0", "1", "1.0", "1.5", "2.25", "-0.125", "3", "12.00", "0.01"],
+    "float": ["0", "1", "0.5", "-2.5", "3", "NaN"],
+    "text": ["", "a", "a ", "B", "ab", "é", "b%"],
+    "char": ["", "a", "B", "ab", "a\t"],
+    "date": ["2020-01-31", "2020-02-29", "2020-11-01", "1999-12-31"],
+    "stamp": ["2020-01-31", "2020-02-29 12:00", "2020-11-01 01:30", "1999-12-31 23:59:59.5"],
+    "bool": ["true", "false"],
+}
+TYPES = {kind: next(iter(columns.values())).split("(")[0] for kind, columns in COLUMNS.items()}
+TYPES["char"] = "bpchar"
+COMPARISONS = ["=", "=", "<>", "<", "<=", ">", ">="]
+#: Each <kind> is replaced by an expression of that kind.
+FORMS = {
+    "int": [
+        *("(<int> + <int>)", "(<int> - <int>)", "(<int> * <int>)", "(<int> / nullif(<int>, 0))"),
+        *("(<int> % 3)", "abs(<int>)", "length(<text>)", "(<num>)::int", "(<date> - <date>)"),
+    ],
+    "num": [
+        *("(<num> + <num>)", "(<num> - <int>)", "(<num> * <num>)", "(<num> / nullif(<num>, 0))"),
+        *(
+            "(<num> / 2)",
+            "(<int> / -0.25)",
+            "(<num> / 100.0)",
+            "round(<num>, 1)",
+            "floor(<num>)",
+            "(- <num>)",
+            "(<int>)::numeric",
+            "(<num> % 2)",
+        ),
+        *("extract(month from <date>)", "extract(second from <stamp>)", "(<num>)::numeric(12,1)"),
+    ],
+    "float": ["(<float> + <float>)", "(<float> * 2)", "(<int>)::float8", "abs(<float>)"],
+    "text": [
+        *("(<text> || <text>)", "upper(<text>)", "substr(<text>, (<int>)::int, 2)"),
+        *("(<char>)::text", "(<num>)::text", "concat(<char>, <int>)", "btrim(<text>)"),
+    ],
+    "char": ["(<text>)::char(3)"],
+    "date": ["(<date> + (<int>)::int)", "(<stamp>)::date"],
+    "stamp": ["(<stamp> + interval '1 month 1 hour')", "date_trunc('day', <stamp>)"],
+    "bool": [
+        *("(<bool> AND <bool>)", "(<bool> AND <bool>)", "(<bool> OR <bool>)", "(NOT <bool>)"),
+        *(
+            "(<bool> IS NOT TRUE)",
+            "(<text> LIKE 'a%')",
+            "(<char> LIKE 'a_')",
+            "(<text> ILIKE 'b%')",
+        ),
+        *("(<int> < <num>)", "(<date> <= <stamp>)", "(<text> ~ '^a|é')", "(<char> = <text>)"),
+        "((<int>, <text>) < (<int>, <text>))",
+    ],
+}
+#: Makes values that are equal also look the same, for when any one of them may be chosen.
+CANONICAL = {"num": "round({}, 3)", "char": "({})::char(4)", "float": "({} + 0)"}
+PEER_FRAMES = [
+    *("", "RANGE BETWEEN 1 PRECEDING AND 2 FOLLOWING", "GROUPS 1 PRECEDING EXCLUDE TIES"),
+    "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING EXCLUDE GROUP",
+]
+
+
+def tables():
+    """A script that creates and fills p, q and r."""
+    random, script = Random(0), []
+    kinds = [kind for kind, columns in COLUMNS.items() for _ in columns]
+    listed = ", ".join(f"{n} {t}" for columns in COLUMNS.values() for n, t in columns.items())
+    for name, size in (("p", 14), ("q", 9), ("r", 4)):
+        rows = (
+            ", ".join(
+                "NULL" if random.random() < 0.2 else f"'{random.choice(VALUES[k])}'" for k in kinds
+            )
+            for _ in range(size)
+        )
+        script.append(
+            f"CREATE TABLE {name} ({listed}); INSERT INTO {name} VALUES ({'), ('.join(rows)})"
+        )
+    return ";".join(script)
+
+
+class Generator:
+    """A scope is a list of (kind, SQL) that an expression may use."""
+
+    def __init__(self, seed):
+        self.random, self.names, self.ctes = Random(seed), count(), []
+        self.pick = self.random.choice
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def kinds(self, least, most):
+        return self.random.choices([*TYPES, "int", "num"], k=self.random.randint(least, most))
+
+    def constant(self, kind):
+        text = "NULL" if self.chance(0.05) else f"'{self.pick(VALUES[kind])}'"
+        return f"{text}::{TYPES[kind]}"
+
+    def column(self, kind, scope):
+        columns = [sql for its_kind, sql in scope if its_kind == kind]
+        return self.pick(columns) if columns else self.constant(kind)
+
+    def canonical(self, kind, sql):
+        return CANONICAL.get(kind, "{}").format(sql)
+
+    def expression(self, kind, scope, depth):
+        if depth <= 0 or (kind != "bool" and self.chance(0.4)):
+            return self.constant(kind) if self.chance(0.15) else self.column(kind, scope)
+        if self.chance(0.08):
+            return f"({self.query([kind], scope, depth - 1, one_row=True)})"
+        if kind == "bool" and self.chance(0.55):
+            return self.test(scope, depth)
+        shared = "CASE WHEN <bool> THEN <?> ELSE <?> END|coalesce(<?>, <?>)|nullif(<?>, <?>)|greatest(<?>, <?>)|CASE <int> WHEN 1 THEN <?> WHEN 2 THEN <?> END"
+        form = self.pick(shared.split("|") if self.chance(0.3) else FORMS[kind]).replace("?", kind)
+        for inner in TYPES:
+            first, *rest = form.split(f"<{inner}>")
+            form = first + "".join(self.expression(inner, scope, depth - 1) + r for r in rest)
+        return form
+
+    def test(self, scope, depth):
+        (kind,), operator = self.kinds(1, 1), self.pick(COMPARISONS)
+        left, no = self.expression(kind, scope, depth - 1), self.pick(["", "NOT "])
+        match self.random.randrange(12):
+            case 0:
+                return f"({left} IS {no}NULL)"
+            case 1:
+                return f"({left} {no}IN ({self.constant(kind)}, {self.expression(kind, scope, 0)}, {self.constant(kind)}))"
+            case 2:
+                return f"({left} IS {no}DISTINCT FROM {self.expression(kind, scope, depth - 1)})"
+            case 3:
+                return f"({no}EXISTS ({self.query(self.kinds(1, 1), scope, depth - 1)}))"
+            case 4:
+                quantifier = self.pick([f"{no}IN", f"{operator} ANY", f"{operator} ALL"])
+                return f"({left} {quantifier} ({self.query([kind], scope, depth - 1)}))"
+            case 5 if self.chance(0.4):
+                rows = self.query([kind, "int"], scope, depth - 1)
+                return f"(({left}, {self.column('int', scope)}) {no}IN ({rows}))"
+            case 6 | 7 | 8:
+                return f"({self.column(kind, scope)} {operator} {self.constant(kind)})"
+        return f"({left} {operator} {self.expression(kind, scope, depth - 1)})"
+
+    def source(self, outer, depth):
+        """An item of a FROM clause, and its columns."""
+        alias = f"t{next(self.names)}"
+        if depth > 0 and self.chance(0.35):
+            (left, ours), join = (
+                self.source(outer, depth - 1),
+                self.pick(["", "LEFT", "RIGHT", "FULL"]),
+            )
+            lateral = join in ("", "LEFT") and self.chance(0.3)
+            right, theirs = self.source(outer + ours * lateral, depth - 1)
+            kind = self.pick(["int", "int", "num", "text", "char"])
+            on = f"{self.column(kind, ours)} = {self.column(kind, theirs)}"
+            if self.chance(0.5):
+                on += f" AND {self.expression('bool', ours + theirs, 1)}"
+            return f"({left} {join} JOIN {right} ON {on})", ours + theirs
+        if depth > 0 and self.chance(0.4):
+            kinds = self.kinds(2, 4)
+            body = f"LATERAL ({self.query(kinds, outer, depth - 1)})"
+            if self.chance(0.3):
+                kinds, body = self.cte(kinds, depth - 1)
+            return f"{body} {alias}", [(kind, f"{alias}.x{n}") for n, kind in enumerate(kinds)]
+        columns = [(kind, f"{alias}.{name}") for kind, names in COLUMNS.items() for name in names]
+        return f"{self.pick('pqr')} {alias}", columns
+
+    def cte(self, kinds, depth):
+        if not self.ctes or self.chance(0.5):
+            body = self.query(kinds, [], depth)
+            self.ctes.append((kinds, f"w{len(self.ctes)}", body))
+        return self.pick(self.ctes)[:2]
+
+    def aggregate(self, kind, scope, over=""):
+        argument = self.expression(kind, scope, 1)
+        if not any(sql in argument for _, sql in scope):
+            return self.constant(kind)
+        names = {"int": ["count", "sum"], "num": ["sum", "avg", "sum"], "bool": ["bool_or"]}
+        name = self.pick(names.get(kind, []) + ["min", "max"] * (kind != "bool"))
+        distinct = "DISTINCT " * (not over and self.chance(0.2))
+        if distinct or name in ("min", "max"):
+            argument = self.canonical(kind, argument)
+        only = f" FILTER (WHERE {self.expression('bool', scope, 1)})" * self.chance(0.2)
+        call = f"{name}({distinct}{argument}){only}{over}"
+        return f"({call})::bigint" if kind == "int" else call
+
+    def window(self, kind, scope):
+        """Over peers only, so that the order within them does not matter."""
+        order = self.column(self.pick(["int", "num"]), scope) + self.pick(["", " DESC"])
+        partition = f"PARTITION BY {self.column(self.kinds(1, 1)[0], scope)}" * self.chance(0.6)
+        over = f" OVER ({partition} ORDER BY {order} {self.pick(PEER_FRAMES)})"
+        if kind == "int" and self.chance(0.5):
+            return f"{self.pick(['rank', 'dense_rank'])}(){over}"
+        return self.aggregate(kind, scope, over)
+
+    def select(self, kinds, outer, depth, one_row):
+        source, own = self.source(outer, depth)
+        scope, group = own * 3 + outer, ""
+        where = f" WHERE {self.expression('bool', scope, depth + 1)}" * self.chance(0.6)
+        if one_row or self.chance(0.35):
+            keys = [] if one_row else self.kinds(0, 2)
+            keys = [(k, self.canonical(k, self.column(k, own))) for k in keys if k in dict(own)]
+            if listed := ", ".join(sql for _, sql in keys):
+                group = " GROUP BY " + self.pick(["{}", "{}", "ROLLUP ({})", "CUBE ({})"]).format(
+                    listed
+                )
+            results = [(kind, self.aggregate(kind, own)) for kind in [*kinds, "num"]]
+            # A sublink would take an aggregate for its own, or not see a key that is an expression.
+            scope, depth = keys * 2 + results, 0
+            group += f" HAVING {self.column('num', results)} > 1" * self.chance(0.2)
+            group = group or " GROUP BY ()"
+        targets = [
+            self.window(k, scope)
+            if not group and self.chance(0.12)
+            else self.expression(k, scope, depth + (not group))
+            for k in kinds
+        ]
+        if distinct := self.chance(0.15):
+            targets = list(map(self.canonical, kinds, targets))
+        listed = ", ".join(f"{target} AS x{n}" for n, target in enumerate(targets))
+        return f"SELECT {'DISTINCT ' * distinct}{listed} FROM {source}{where}{group}"
+
+    def same_looking(self, kinds, query):
+        listed = ", ".join(f"{self.canonical(k, f'x{n}')} AS x{n}" for n, k in enumerate(kinds))
+        return f"SELECT {listed} FROM ({query}) t{next(self.names)}"
+
+    def query(self, kinds, outer, depth, *, one_row=False):
+        if not one_row and depth > 0 and self.chance(0.15):
+            operator = self.pick(["UNION", "UNION", "INTERSECT", "EXCEPT"]) + self.pick(
+                ["", " ALL"]
+            )
+            arms = [self.query(kinds, outer, depth - 1) for _ in range(2)]
+            arms = arms if operator == "UNION ALL" else [self.same_looking(kinds, a) for a in arms]
+            return f"({arms[0]}) {operator} ({arms[1]})"
+        query = self.select(kinds, outer, depth, one_row)
+        if self.chance(0.12):
+            ways = ["", " DESC", " NULLS FIRST", " DESC NULLS LAST"]
+            order = ", ".join(f"{n + 1}{self.pick(ways)}" for n in range(len(kinds)))
+            limit = self.pick(["LIMIT 3", "LIMIT 2 OFFSET 1", "FETCH FIRST 2 ROWS WITH TIES"])
+            return f"{self.same_looking(kinds, query)} ORDER BY {order} {limit}"
+        return query
+
+
+def random_query(seed):
+    generator = Generator(seed)
+    query = generator.query(generator.kinds(1, 3), [], generator.pick([1, 1, 2]))
+    ctes = ", ".join(f"{name} AS ({body})" for _, name, body in generator.ctes)
+    return f"WITH {ctes} SELECT * FROM ({query}) whole" if ctes else query
