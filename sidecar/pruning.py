@@ -105,7 +105,8 @@ def _may_equal(ranges: _Ranges, values: Sequence[Value]) -> Mask:
     if len(wanted) > 1:
         nearest = wanted[np.searchsorted(wanted, ranges.lower[within])]
         within[within] = nearest <= ranges.upper[within]
-    return np.logical_or(nans, ranges.values & (within | ranges.unbounded))
+    found: Mask = nans | ranges.values & (within | ranges.unbounded)
+    return found
 
 
 def _may_compare(ranges: _Ranges, sign: str, value: Any) -> Mask:

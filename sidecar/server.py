@@ -96,11 +96,10 @@ class Server:
         while True:
             try:
                 connection, _ = listener.accept()
-            except OSError as error:
+                threading.Thread(target=self._converse, args=(connection,), daemon=True).start()
+            except (OSError, RuntimeError) as error:
                 _log.warning("could not accept a connection: %s", error)
                 time.sleep(0.1)
-            else:
-                threading.Thread(target=self._converse, args=(connection,), daemon=True).start()
 
     def _converse(self, connection: socket.socket) -> None:
         # Room for a whole batch lets both sides work at once.

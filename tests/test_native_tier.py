@@ -99,8 +99,16 @@ def test_damage_costs_time_only(lake, table, damage, restart):
 
 
 def test_a_copy_goes_when_its_file_is_deleted(lake, table):
+    heat(lake, table)
     lake.services.forget([table.files.data[0]["path"]])
     assert copies(lake) == []
+    links = [os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")]
+    assert not [link for link in links if link.startswith(str(lake.folder))]
+
+
+def test_a_file_that_comes_back_with_other_row_ids_is_not_read_from_the_copy(lake, table):
+    moved = state(NUMBER, [table.files.data[0] | {"first_row": 1_000_000}])
+    assert lake.rows("SELECT min(row_id), count(*) FROM {}", moved) == [(1_000_000, 300_000)]
 
 
 def test_copies_keep_to_the_size_limit(lake, table):
