@@ -122,7 +122,9 @@ def _may_compare(ranges: _Ranges, sign: str, value: Any) -> Mask:
         within = (ranges.lower != value) | (ranges.upper != value)
     else:
         within = _ORDER[sign](ranges.lower if sign[0] == "<" else ranges.upper, value)
-    return ranges.values & (within | ranges.unbounded) | ranges.nans & (sign in (">", ">=", "<>"))
+    return np.asarray(
+        ranges.values & (within | ranges.unbounded) | ranges.nans & (sign in (">", ">=", "<>"))
+    )
 
 
 def _may_match(ranges: _Ranges, test: ColumnTest) -> Mask:
