@@ -118,4 +118,7 @@ def publish(request: Request, talk: Conversation) -> Published:
         version.change(request["changes"], request["replace"], request["same_rows"])
         if version.settings.snapshot_age == 0:
             version.expire()
-        return version.publish()
+        published = version.publish()
+        if published["added"]:
+            talk.services.streams.uploads(request["transaction"]).hand_over(uploads)
+        return published

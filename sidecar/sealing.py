@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,9 @@ from pglake_sidecar.uploads import Uploads
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.schemas import schema_fields
 from pglake.protocol import PENDING_ROWS, Changes, DataFile, Request, Stream, TableRef
+
+#: Larger uploads would keep the pointer locked for longer than the metadata does.
+_SMALL_COMMIT = 256 << 10
 
 
 class _Deletion(NamedTuple):
@@ -79,6 +82,8 @@ def seal(request: Request, talk: Conversation) -> Changes:
                 _adopt_segments(writer, pending["rows"], deleted_rows, talk),
             )
         )
+        if sum(file["size"] for file in writer.added) < _SMALL_COMMIT:
+            uploads.hand_over(talk.services.streams.uploads(request["transaction"]))
     return Changes(added=writer.added, removed=removed)
 
 
@@ -127,8 +132,7 @@ def _adopt_segments(
 
 def _live_rows(segment: Segment, ranges: list[list[int]], deleted: Ids) -> Iterator[pa.RecordBatch]:
     start = segment.first
-    in_memory = segment.table is not None
-    for batch in segment.table.to_batches() if in_memory else read_batches(str(segment.path)):
+    for batch in read_batches(segment.path) if segment.path else cast(pa.Table, segment.table).to_batches():
         rows = batch.num_rows
         is_live = in_ranges(np.arange(start, start + rows), ranges) & is_kept(start, rows, deleted)
         yield batch if is_live.all() else batch.filter(is_live)

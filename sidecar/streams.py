@@ -13,6 +13,7 @@ from pglake_sidecar import batches
 from pglake_sidecar.file_cache import FileCache
 from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
 from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
+from pglake_sidecar.uploads import Uploads
 from pglake_sidecar.write_settings import WriteSettings
 
 from pglake import protocol
@@ -56,6 +57,7 @@ class _Transaction:
     streams: list[str] = field(default_factory=list)
     locations: set[str] = field(default_factory=set)
     buffered: int = 0
+    uploads: Uploads = field(default_factory=Uploads)
 
 
 class IdStream:
@@ -207,6 +209,10 @@ class Streams:
         if definition and isinstance(stream, RowStream):
             stream.define(definition, WriteSettings(request, definition))
         return stream
+
+    def uploads(self, transaction: str) -> Uploads:
+        """Those of small sealed files, which finish while the metadata is being written."""
+        return self._transaction(transaction).uploads
 
     def get(self, stream_id: str) -> RowStream:
         stream = self._streams.get(stream_id)

@@ -23,6 +23,11 @@ class Uploads:
         if len(self._running) > _IN_FLIGHT:
             self._running.popleft().result()
 
+    def hand_over(self, other: "Uploads") -> None:
+        """Leave the waiting to `other`."""
+        other._running += self._running
+        self._running.clear()
+
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         wait(self._running)
         if failure is None:

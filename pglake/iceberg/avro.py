@@ -140,7 +140,7 @@ def write(schema: Any, records: Iterable[Json], metadata: dict[str, str]) -> byt
 
 def read(data: bytes) -> Iterator[Json]:
     """Logical types are left as stored: Python's dates end at year 1."""
-    blocks = fastavro.block_reader(io.BytesIO(data))
+    blocks: Any = fastavro.block_reader(io.BytesIO(data))
     schema = _physical_schema(blocks.metadata["avro.schema"])
     for block in blocks:
         for _ in range(block.num_records):

@@ -99,7 +99,7 @@ class _Draft:
     """Replaces the lists and maps that it changes, so the base shares all the rest."""
 
     def __init__(self, base: Json) -> None:
-        self.metadata = base | {"last-updated-ms": max(now_ms(), base["last-updated-ms"])}
+        self.metadata: Json = base | {"last-updated-ms": max(now_ms(), base["last-updated-ms"])}
         self.last_added: dict[str, int] = {}
 
     def raise_to(self, key: str, numbers: list[int]) -> None:
