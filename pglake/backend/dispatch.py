@@ -16,6 +16,7 @@ MODULES = [
     "facts",
     "inputs",
     "commit",
+    "bulk_copy",
     "ddl",
     "caches",
     "vacuum",

@@ -185,6 +185,8 @@ process(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityConte
 
 	if (ready && IsA(plan->utilityStmt, VacuumStmt) && run_vacuum(plan, text, context))
 		return;
+	if (ready && IsA(plan->utilityStmt, CopyStmt) && run_bulk_copy((CopyStmt *) plan->utilityStmt, completion))
+		return;
 	if (!ready || changes_no_table(plan->utilityStmt))
 	{
 		run(plan, text, read_only, context, parameters, environment, receiver, completion);

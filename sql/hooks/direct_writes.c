@@ -85,15 +85,12 @@ delete_old_rows(Write *write, BatchReader *reader, StringInfo ids, TupleTableSlo
 	}
 }
 
-/* The sidecar waits for this, so that it never has rows that the stream's length leaves out. */
 static void
 reserve_rows(Write *write, Channel *channel, int64 rows)
 {
-	stream_add_run(write->stream, rows, write->command);
-	write->stream->sent = write->stream->length;
+	stream_reserve(write->stream, channel, rows, write->command);
 	write->rows += rows;
 	pgstat_count_heap_insert(write->table, rows);
-	channel_send(channel, FRAME_BATCH, "", 0);
 }
 
 static void
@@ -148,15 +145,12 @@ write_directly(PlanState *scan, QueryDesc *statement)
 	write.query->targetList = (List *) use_first_entry((Node *) new_row(table, scan->plan->targetlist, updated), NULL);
 	write.query->jointree->quals = use_first_entry((Node *) scan->plan->qual, NULL);
 	write.stream = open_rows(table);
-	stream_flush(write.stream);
 	start_request(&request, "write", scan_field(scan->plan, SCAN_TABLES), scan->state->es_snapshot);
 	appendStringInfo(&request, ",\"shape\":%s,\"parameters\":[", shape_text(lift_parameters(write.query, &parameters)));
 	foreach(cell, parameters)
 		appendStringInfo(&request, "%s%s", foreach_current_index(cell) ? "," : "",
 						 parameter_value(lfirst(cell), scan->ps_ExprContext));
-	appendStringInfo(&request, "],\"into\":{%s,", request_context(true));
-	appendStringInfo(&request, "\"stream\":\"%s.%d\",\"start\":" INT64_FORMAT ",\"definition\":%s}}",
-					 sidecar_transaction(), write.stream->id, write.stream->sent, write.stream->definition);
+	appendStringInfo(&request, "],\"into\":{%s}}", stream_destination(write.stream));
 	write.request = request.data;
 	if (!attempt(converse, &write))
 		return false;

@@ -56,6 +56,16 @@ stream_close(Stream *stream)
 	stream->writer = NULL;
 }
 
+static char *
+destination(Stream *stream, bool with_definition)
+{
+	char	   *context = request_context(true);
+
+	return psprintf("%s,\"stream\":\"%s.%d\",\"start\":" INT64_FORMAT "%s%s", context, sidecar_transaction(),
+					stream->id, stream->sent, with_definition ? ",\"definition\":" : "",
+					with_definition ? stream->definition : "");
+}
+
 /* The buffer is cleared last: after an error the same rows are sent again, and skipped there. */
 void
 stream_flush(Stream *stream)
@@ -65,12 +75,8 @@ stream_flush(Stream *stream)
 
 	MemoryContext scratch = AllocSetContextCreate(CurTransactionContext, "pglake flush", ALLOCSET_SMALL_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(scratch);
-	char	   *context = request_context(true);
 	Channel    *channel = channel_open(
-		psprintf("{\"op\":\"stage\",%s,\"stream\":\"%s.%d\",\"start\":" INT64_FORMAT "%s%s}",
-				 context, sidecar_transaction(), stream->id, stream->sent,
-				 stream->definition_sent ? "" : ",\"definition\":",
-				 stream->definition_sent ? "" : stream->definition), NULL);
+		psprintf("{\"op\":\"stage\",%s}", destination(stream, !stream->definition_sent)), NULL);
 
 	writer_send(stream->writer, channel);
 	channel_reply(channel);
@@ -81,7 +87,7 @@ stream_flush(Stream *stream)
 	MemoryContextDelete(scratch);
 }
 
-void
+static void
 stream_add_run(Stream *stream, int64 rows, CommandId command)
 {
 	Run			run = {stream->length, stream->length + rows, command, GetCurrentSubTransactionId()};
@@ -112,6 +118,23 @@ stream_append(Stream *stream, const Datum *values, const bool *nulls, CommandId 
 	writer_append(stream->writer, values, nulls);
 	stream_add_run(stream, 1, command);
 	return stream->length - 1;
+}
+
+/* The JSON members with which the sidecar adds rows of its own making to the stream. */
+char *
+stream_destination(Stream *stream)
+{
+	stream_flush(stream);
+	return destination(stream, true);
+}
+
+/* The sidecar waits for this, so that it never has rows that the stream's length leaves out. */
+void
+stream_reserve(Stream *stream, Channel *channel, int64 rows, CommandId command)
+{
+	stream_add_run(stream, rows, command);
+	stream->sent = stream->length;
+	channel_send(channel, FRAME_BATCH, "", 0);
 }
 
 /* The protocol's Stream, with the rows of the commands before `before`. */

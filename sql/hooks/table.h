@@ -71,7 +71,8 @@ extern void forget_pending(void);
 /* streams.c */
 extern void stream_open(Stream *stream, TupleDesc descriptor, const char *spec, const char *definition);
 extern int64 stream_append(Stream *stream, const Datum *values, const bool *nulls, CommandId command);
-extern void stream_add_run(Stream *stream, int64 rows, CommandId command);
+extern char *stream_destination(Stream *stream);
+extern void stream_reserve(Stream *stream, Channel *channel, int64 rows, CommandId command);
 extern void stream_flush(Stream *stream);
 extern void stream_close(Stream *stream);
 extern char *stream_json(Stream *stream, CommandId before);
@@ -91,6 +92,9 @@ extern TableScanDesc begin_table_scan(Relation relation, Snapshot snapshot, cons
 extern bool next_table_row(TableScanDesc scan, ScanDirection direction, TupleTableSlot *slot);
 extern void narrow_table_scan(TableScanDesc scan, const char *narrowing);
 extern void end_table_scan(TableScanDesc scan);
+
+/* copy_input.c: true if it ran the statement; otherwise Postgres runs it. */
+extern bool run_bulk_copy(CopyStmt *statement, QueryCompletion *completion);
 
 /* sizes.c: committed rows and bytes. */
 extern void table_size(Oid relid, double *rows, int64 *bytes);
