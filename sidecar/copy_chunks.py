@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pglake_sidecar.copy_values import Unsure, parsed_type, stored_values
+from pglake_sidecar.server import Conversation, handler
 from pyarrow import csv
 
 from pglake.protocol import Field, Frame, Request
-from pglake_sidecar.copy_values import Unsure, parsed_type, stored_values
-from pglake_sidecar.server import Conversation, handler
 
 Positions = NDArray[np.intp]
+_NOWHERE: Positions = np.empty(0, np.intp)
 _NEWLINE, _RETURN, _BACKSLASH = b"\n\r\\"
 
 
@@ -35,7 +36,7 @@ class Chunk:
         self._bytes = np.frombuffer(raw, np.uint8)
         self.size = len(raw)
         self._newlines, self._backslashes = self._find(_NEWLINE), self._find(_BACKSLASH)
-        self._quotes = self._find(ord(dialect.quote)) if dialect.quote else np.empty(0, np.intp)
+        self._quotes = self._find(ord(dialect.quote)) if dialect.quote else _NOWHERE
         self._ends = self._newlines[np.searchsorted(self._quotes, self._newlines) % 2 == 0]
         self.size = 0
         if len(self._ends) and not self._has_marker():
@@ -48,7 +49,7 @@ class Chunk:
 
     def _find(self, byte: int) -> Positions:
         if self._raw.find(byte, 0, self.size) < 0:
-            return np.empty(0, np.intp)
+            return _NOWHERE
         return np.flatnonzero(self._bytes[: self.size] == byte)
 
     def _at(self, positions: Positions) -> NDArray[np.uint8]:
@@ -66,7 +67,7 @@ class Chunk:
 
     def _is_regular(self, crlf: bool) -> bool:
         """One kind of line ending, no empty line, and quotes around whole fields only."""
-        expected_returns = self._newlines - 1 if crlf else []
+        expected_returns = self._newlines - 1 if crlf else _NOWHERE
         if not np.array_equal(self._find(_RETURN), expected_returns):
             return False
         if self._raw.startswith(b"\xef\xbb\xbf") or len(self._find(0)):

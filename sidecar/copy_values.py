@@ -2,13 +2,14 @@
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pglake_sidecar.batches import arrow_field
 
 from pglake.protocol import Field
 from pglake.types import KINDS
-from pglake_sidecar.batches import arrow_field
 
 _INT2, _INT8 = 21, 20
 _FIRST_DAY = -719_162  # Arrow has a year 0
+_MOST_PADDED_BYTES = 1 << 28
 _TIMESTAMP = r"[1-9]\d{3}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?"
 #: Kinds that are read as text, matched and then cast.
 _PATTERNS = {
@@ -59,11 +60,11 @@ def stored_values(values: pa.ChunkedArray, field: Field) -> pa.ChunkedArray:
 
 
 def _fitted(values: pa.ChunkedArray, width: int, *, padded: bool) -> pa.ChunkedArray:
-    # Characters are counted only where bytes do not settle it.
-    needs_count = padded or (pc.max(pc.binary_length(values)).as_py() or 0) > width
-    lengths = pc.min_max(pc.utf8_length(values)).as_py() if needs_count else {"max": None}
-    if lengths["max"] is None:
+    if values.null_count == len(values):
         return values
-    if lengths["max"] > width or (padded and width * len(values) > 1 << 28):
+    if not padded and pc.max(pc.binary_length(values)).as_py() <= width:
+        return values  # bytes are quicker to count than characters
+    lengths = pc.min_max(pc.utf8_length(values)).as_py()
+    if lengths["max"] > width or (padded and width * len(values) > _MOST_PADDED_BYTES):
         raise Unsure
     return pc.utf8_rpad(values, width) if padded and lengths["min"] < width else values

@@ -78,7 +78,10 @@ def test_odd_values(shared, seed):
 @pytest.mark.parametrize("last", ["1;1;x", "1;x;x", "\\.", "1;1;x\r", ""])
 def test_options_and_line_numbers_over_several_chunks(shared, ending, last):
     rows = [f"{n};{'-' if n % 2 else 1};'{'y' * 5000}''{ending}'" for n in range(2 * LINES)]
-    statement = "COPY t (i8, i2, t) FROM STDIN (FORMAT csv, HEADER MATCH, DELIMITER ';', QUOTE '''', NULL '-')"
+    statement = (
+        "COPY t (i8, i2, t) FROM STDIN (FORMAT csv, HEADER MATCH, DELIMITER ';',"
+        " QUOTE '''', NULL '-')"
+    )
     assert_loads_as_on_heap(shared, statement, ["i8;i2;t", *rows, last, "2;2;z"], ending)
 
 

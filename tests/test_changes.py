@@ -14,11 +14,13 @@ def filled(twins):
     )
     for start in (0, 100, 200):
         twins.same_as_heap(
-            f"INSERT INTO t SELECT i, nullif(i % 7, 0), 'n' || i FROM generate_series({start}, {start + 99}) i"
+            f"INSERT INTO t SELECT i, nullif(i % 7, 0), 'n' || i FROM generate_series({start},"
+            f" {start + 99}) i"
         )
     twins.same_as_heap("DELETE FROM t WHERE id = 150")
     twins.same_as_heap(
-        "CREATE TABLE s USING heap AS SELECT i * 20 AS id, i % 4 AS grp FROM generate_series(1, 20) i"
+        "CREATE TABLE s USING heap AS SELECT i * 20 AS id, i % 4 AS grp FROM generate_series(1,"
+        " 20) i"
     )
     return twins
 
@@ -38,8 +40,10 @@ CHANGES = [
     "DELETE FROM t WHERE grp NOT IN (SELECT grp FROM s)",
     "DELETE FROM t USING s WHERE s.grp = t.grp",
     "DELETE FROM t WHERE ctid NOT IN (SELECT min(ctid) FROM t WHERE id < 9 GROUP BY id)",
-    "WITH gone AS (DELETE FROM t WHERE grp = 2 RETURNING id) INSERT INTO t (id) SELECT -id FROM gone",
-    "WITH a AS (UPDATE t SET note = 'a' WHERE id < 9 RETURNING id) SELECT * FROM t JOIN a USING (id)",
+    "WITH gone AS (DELETE FROM t WHERE grp = 2 RETURNING id) INSERT INTO t (id) SELECT -id"
+    " FROM gone",
+    "WITH a AS (UPDATE t SET note = 'a' WHERE id < 9 RETURNING id) SELECT *"
+    " FROM t JOIN a USING (id)",
     """MERGE INTO t USING s ON t.id = s.id
        WHEN MATCHED AND s.grp = 0 THEN DELETE
        WHEN MATCHED THEN UPDATE SET grp = s.grp + t.grp
@@ -94,8 +98,10 @@ def test_triggers(filled):
             INSERT INTO log SELECT count(*) FROM t;
             RETURN NULL;
         END $$;
-        CREATE TRIGGER a BEFORE INSERT OR UPDATE OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION row_log();
-        CREATE TRIGGER b AFTER INSERT OR UPDATE OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION row_log();
+        CREATE TRIGGER a BEFORE INSERT OR UPDATE OR DELETE ON t
+            FOR EACH ROW EXECUTE FUNCTION row_log();
+        CREATE TRIGGER b AFTER INSERT OR UPDATE OR DELETE ON t
+            FOR EACH ROW EXECUTE FUNCTION row_log();
         CREATE CONSTRAINT TRIGGER c AFTER INSERT OR UPDATE OR DELETE ON t INITIALLY DEFERRED
             FOR EACH ROW EXECUTE FUNCTION row_log();
         CREATE TRIGGER d AFTER UPDATE ON t REFERENCING OLD TABLE olds NEW TABLE news
@@ -119,7 +125,8 @@ def test_triggers(filled):
 def test_a_trigger_that_changes_a_row_still_to_come(filled):
     filled.same_as_heap(
         """CREATE FUNCTION ahead() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            IF pg_trigger_depth() = 1 THEN DELETE FROM t WHERE id IN (1, 2) AND id <> OLD.id; END IF;
+            IF pg_trigger_depth() = 1 THEN DELETE FROM t WHERE id IN (1,
+                2) AND id <> OLD.id; END IF;
             RETURN OLD;
         END $$;
         CREATE TRIGGER ahead BEFORE DELETE ON t FOR EACH ROW EXECUTE FUNCTION ahead()"""
@@ -172,7 +179,8 @@ def test_heap_and_iceberg_partitions_of_one_table(twins):
         "UPDATE t SET day = 200 - day WHERE day % 10 = 3 RETURNING *",
         "DELETE FROM t WHERE day % 2 = 0",
         "ALTER TABLE t ADD extra int DEFAULT 5",
-        "MERGE INTO t USING (VALUES (51), (52), (149)) s (d) ON day = d WHEN MATCHED THEN UPDATE SET extra = 0 "
+        "MERGE INTO t USING (VALUES (51), (52), (149)) s (d) ON day = d WHEN MATCHED"
+        " THEN UPDATE SET extra = 0 "
         "WHEN NOT MATCHED THEN INSERT VALUES (d)",
         "SELECT tableoid::regclass, * FROM t",
         "SELECT day / 20, count(*), max(v) FROM t GROUP BY 1",

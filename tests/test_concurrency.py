@@ -53,7 +53,8 @@ def totals(db):
         ("DELETE FROM t WHERE id = 1", "WITH u AS (UPDATE t SET v = 1) SELECT", (99, 99)),
         ("SELECT FROM t WHERE id = 1 FOR UPDATE", "UPDATE t SET v = 1 WHERE id = 1", (100, 1)),
         (
-            "MERGE INTO t USING (SELECT 0 AS k) s ON id = k WHEN NOT MATCHED THEN INSERT VALUES (0, 1)",
+            "MERGE INTO t USING (SELECT 0 AS k) s ON id = k WHEN NOT MATCHED THEN"
+            " INSERT VALUES (0, 1)",
             "MERGE INTO t USING (SELECT 0 AS k) s ON id = k WHEN MATCHED THEN UPDATE SET v = v + 1",
             (101, 2),
         ),

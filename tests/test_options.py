@@ -55,7 +55,8 @@ def test_changing_options(db):
     ]
     db.execute("ALTER TABLE t RESET (autovacuum_enabled, sort_by)")
     db.execute(
-        "ALTER TABLE t OPTIONS (ADD partition_by 'b', SET max_snapshot_age '6', DROP out_of_range_values)"
+        "ALTER TABLE t OPTIONS (ADD partition_by 'b', SET max_snapshot_age '6',"
+        " DROP out_of_range_values)"
     )
     assert options(db) == ["max_snapshot_age=6", "partition_by=b"]
     db.execute("BEGIN; ALTER TABLE t RESET (partition_by); ROLLBACK")

@@ -36,7 +36,7 @@ def test_restore_into_the_lake(cluster, open_database):
            ALTER ROLE restorer SET default_table_access_method = iceberg"""
     )
     source.execute("DROP EXTENSION pglake; DROP EXTENSION plpython3u")
-    options = "--section=pre-data --section=data --no-table-access-method --no-owner".split()
+    options = ["--section=pre-data", "--section=data", "--no-table-access-method", "--no-owner"]
     target = connect("restorer")
     cluster.psql(target, script=cluster.pg_dump(source, *options), role="restorer")
 

@@ -47,7 +47,8 @@ def test_defaults_sequences_and_generated_columns(twins):
         "SELECT * INTO t FROM source",
         "PREPARE p AS SELECT * FROM source; CREATE TABLE t AS EXECUTE p",
         "CREATE TABLE t (extra int) INHERITS (source); INSERT INTO t VALUES (1, 'a', 2)",
-        "CREATE TYPE pair AS (a int, b text); CREATE TABLE t OF pair; INSERT INTO t VALUES (1, 'a')",
+        "CREATE TYPE pair AS (a int, b text); CREATE TABLE t OF pair; INSERT INTO t VALUES (1,"
+        " 'a')",
         "CREATE TABLE t (); DO $$ BEGIN ALTER TABLE t ADD a int; INSERT INTO t VALUES (1); END $$",
     ],
 )

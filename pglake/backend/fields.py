@@ -23,7 +23,8 @@ SELECT attnum, attname, atttypid::int8, atttypmod, atthasmissing,
 FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
 _TYPE = """
-SELECT typtype, typbasetype::int8, typtypmod, typrelid::int8, relkind, format_type(t.oid, NULL) AS name,
+SELECT typtype, typbasetype::int8, typtypmod, typrelid::int8, relkind, format_type(t.oid,
+    NULL) AS name,
        (SELECT e.oid::int8 FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid) AS element
 FROM pg_type t LEFT JOIN pg_class c ON c.oid = typrelid WHERE t.oid = $1::oid
 """
