@@ -99,7 +99,7 @@ class PartitionValue(PartitionField):
 
 
 class DataFile(TypedDict):
-    """A data or position-delete file. `["files", relid]` is answered with a list of them."""
+    """A data or position-delete file. The question "files" is answered with a list of them."""
 
     path: str
     #: 0 for data, 1 for position deletes.

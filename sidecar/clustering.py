@@ -36,7 +36,8 @@ class Clustering:
         self._index = {field["id"]: i for i, field in enumerate(definition["fields"])}
         self._types = {field["id"]: field["type"] for field in definition["fields"]}
         self._directions = ["ASC"] * len(definition["partition"]) + [
-            f"{'DESC' if key['descending'] else 'ASC'} NULLS {'FIRST' if key['nulls_first'] else 'LAST'}"
+            ("DESC" if key["descending"] else "ASC")
+            + (" NULLS FIRST" if key["nulls_first"] else " NULLS LAST")
             for key in definition["sort"]
         ]
 

@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 from pglake_sidecar.file_rows import rows_of
+from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.publishing import NextVersion
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.table_writer import TableWriter
-from pglake_sidecar.tables import TableState
+from pglake_sidecar.tables import TableState, listed_files
 from pglake_sidecar.uploads import Uploads
 
+from pglake.iceberg.metadata import by_id
+from pglake.iceberg.schemas import Json, primitive_types
 from pglake.protocol import Changes, DataFile, Request
 
 #: As shares of the target file size, and of a file's rows.
@@ -73,7 +76,10 @@ def _one_round(groups: Iterator[list[DataFile]], target_size: int) -> list[DataF
 @handler("compact")
 def compact(request: Request, talk: Conversation) -> Changes:
     """One round, under the removal lock. Nothing is removed once there is no more to do."""
-    state = talk.services.tables.resolve(request["table"], talk)
+    table, no_stats = request["table"], {"columns": {}}
+    # Statistics are most of a list of files, and the queries' cache has better uses.
+    files = FileSet(cast(DataFile, file | no_stats) for file in listed_files(table["relid"], talk))
+    state = TableState(talk.services.tables.definition(table, talk), files)
     with Uploads() as uploads:
         writer = TableWriter(request, state.definition, uploads, talk)
         target_size = writer.settings.file_size
@@ -84,8 +90,23 @@ def compact(request: Request, talk: Conversation) -> Changes:
             for file, its_deletes in zip(chosen, deletes, strict=True)
             for batch in rows_of(file, talk.services.deletes.positions(its_deletes, talk), talk)
         )
-    removed = [file["path"] for files in (chosen, *deletes) for file in files]
+    removed = [file["path"] for group in (chosen, *deletes) for file in group]
     return Changes(added=writer.added, removed=removed)
+
+
+def _unusable_specs(metadata: Json, talk: Conversation) -> list[int]:
+    """Those of a dropped column that no snapshot needs. Older engines cannot load them."""
+    columns = primitive_types(
+        [by_id(metadata["schemas"], "schema-id", metadata["current-schema-id"])]
+    )
+    specs = {
+        spec["spec-id"]
+        for spec in metadata["partition-specs"]
+        if any(field["source-id"] not in columns for field in spec["fields"])
+    }
+    for snapshot in metadata["snapshots"] if specs else ():
+        specs -= {m["partition_spec_id"] for m in talk.services.metadata.manifests(snapshot)}
+    return sorted(specs)
 
 
 @handler("expire")
@@ -98,5 +119,7 @@ def expire(request: Request, talk: Conversation) -> dict[str, Any]:
         if merged:
             version.apply(writer.finish(same_rows=True))
         expired = version.expire()
-        published = version.publish() if merged or expired else None
+        unusable = _unusable_specs(version.metadata, talk)
+        version.apply([{"action": "remove-partition-specs", "spec-ids": unusable}])
+        published = version.publish() if merged or expired or unusable else None
     return {"published": published, "manifests": merged, "snapshots": expired}

@@ -132,7 +132,9 @@ def _adopt_segments(
 
 def _live_rows(segment: Segment, ranges: list[list[int]], deleted: Ids) -> Iterator[pa.RecordBatch]:
     start = segment.first
-    for batch in read_batches(segment.path) if segment.path else cast(pa.Table, segment.table).to_batches():
+    for batch in (
+        read_batches(segment.path) if segment.path else cast(pa.Table, segment.table).to_batches()
+    ):
         rows = batch.num_rows
         is_live = in_ranges(np.arange(start, start + rows), ranges) & is_kept(start, rows, deleted)
         yield batch if is_live.all() else batch.filter(is_live)

@@ -1,8 +1,9 @@
 """The requests of a transaction that is still writing."""
 
-from pglake.protocol import Request
 from pglake_sidecar import batches
 from pglake_sidecar.server import Conversation, handler
+
+from pglake.protocol import Request
 
 
 @handler("hold")

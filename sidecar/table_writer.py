@@ -57,7 +57,9 @@ class TableWriter:
     def _write_partition(self, runs: Iterator[Run]) -> None:
         partition, first = next(runs)
         on_file = partial(self.add_file, partition)
-        writer = RollingWriter(self.definition["fields"], self.settings, self._cache.temp_path, on_file)
+        writer = RollingWriter(
+            self.definition["fields"], self.settings, self._cache.temp_path, on_file
+        )
         buffer = RowBuffer()
         try:
             for batch in chain([first], (more for _, more in runs)):

@@ -1,6 +1,6 @@
 """What a table holds for one reader: its definition, its files, and its transaction's changes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from pglake_sidecar.streams import Segment
 from pglake.protocol import ColumnStats, DataFile, Definition, Field, Published, TableRef
 
 _CACHED_DEFINITIONS = 2_000
+_PAGE = 2_000
 _CACHED_FILES = 400_000
 
 # Digit counts for no values at all, and for values that no decimal is known to hold.
@@ -89,6 +90,15 @@ class TableState:
         return None if before == _UNKNOWN else (before, min(int(counts[:, 1].min()), most), most)
 
 
+def listed_files(relid: int, talk: Conversation) -> Iterator[DataFile]:
+    """As the backend's snapshot sees them."""
+    page: list[DataFile] = talk.ask("files", relid, "", _PAGE)
+    yield from page
+    while len(page) == _PAGE:
+        page = talk.ask("files", relid, page[-1]["path"], _PAGE)
+        yield from page
+
+
 class Tables:
     """Asks a backend for each definition and each version's files once."""
 
@@ -130,5 +140,5 @@ class Tables:
             return FileSet()
         key = table["relid"], table["version"]
         return self._versions.get(key) or self._versions.put(
-            key, FileSet(talk.ask("files", table["relid"]))
+            key, FileSet(listed_files(table["relid"], talk))
         )

@@ -30,8 +30,8 @@ def test_a_large_load_rolls_over_and_leaves_out_what_was_undone(twins, cluster):
     load = "INSERT INTO t SELECT g, md5(g::text), ROW(g, ARRAY[g, NULL])::pair FROM generate_series"
     twins.lake.execute("CREATE TYPE public.pair AS (x int, y int[])")
     twins.same_as_heap("CREATE TABLE t (a int, b text, p pair)")
-    twins.same_as_heap(f"""BEGIN; {load}(1, 90000) g; SAVEPOINT s; {load}(1, 30000) g; ROLLBACK TO s;
-        {load}(90001, 100000) g; DELETE FROM t WHERE a = 7; COMMIT""")
+    twins.same_as_heap(f"""BEGIN; {load}(1, 90000) g; SAVEPOINT s; {load}(1, 30000) g;
+        ROLLBACK TO s; {load}(90001, 100000) g; DELETE FROM t WHERE a = 7; COMMIT""")
     assert len(row_counts(twins.lake, "t")) > 2
     assert not row_counts(twins.lake, "t", "POSITION_DELETES")
     twins.same_as_heap(f"""BEGIN; {load}(1, 30000) g; ALTER TABLE t DROP b, ALTER a TYPE bigint;

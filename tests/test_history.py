@@ -122,8 +122,9 @@ def test_a_tagged_snapshot_never_expires(db, versions):
 
 
 def test_a_dropped_table_comes_back(db, cluster):
-    db.execute(f"""CREATE TABLE "T 1" (gone int, a int NOT NULL, b varchar(5) COLLATE "POSIX", n numeric)
-                   USING iceberg WITH (partition_by = 'b', location = '{cluster.scratch_folder()}')""")
+    folder = cluster.scratch_folder()
+    db.execute(f"""CREATE TABLE "T 1" (gone int, a int NOT NULL, b varchar(5) COLLATE "POSIX",
+                   n numeric) USING iceberg WITH (partition_by = 'b', location = '{folder}')""")
     db.execute('INSERT INTO "T 1" SELECT 0, g, g % 2, g / 4.0 FROM generate_series(1, 40) g')
     db.execute('ALTER TABLE "T 1" DROP gone; DELETE FROM "T 1" WHERE a = 1')
     before, history = db.execute('TABLE "T 1" ORDER BY a').fetchall(), snapshot_ids(db, '"T 1"')

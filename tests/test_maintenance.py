@@ -1,6 +1,7 @@
 """VACUUM: it changes no row, and deletes exactly the files that nothing can need."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
@@ -158,3 +159,27 @@ def test_random_histories_match_heap(twins, options):
     twins.lake.execute("VACUUM t")
     assert stored(location(twins.lake, "t")) == referenced(twins.lake, "t")
     assert_readers_agree(twins.lake, "t")
+
+
+def test_vacuum_races_writers_and_readers(db, connect):
+    """Each transaction keeps the sum at 0, and no row may be lost or come back."""
+    db.execute("CREATE TABLE t USING iceberg AS SELECT generate_series(1, 50) id, 0 n")
+    users = [connect() for _ in range(4)]
+
+    def repeat(user, statement):
+        user.execute(NO_RETENTION)
+        for turn in range(1, 26):
+            user.execute(statement.format(turn))
+            assert column(user, "SELECT sum(n) FROM t") == [0]
+
+    statements = [
+        "INSERT INTO t VALUES (100 + {0}, 1), (100 + {0}, -1)",
+        "UPDATE t SET n = n + sign(id - 25.5) WHERE id IN (1, 26)",
+        "DELETE FROM t WHERE id = 25 + {0} AND id > 26",
+        "VACUUM FULL t",
+    ]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(repeat, users, statements))
+    assert db.execute("SELECT count(*), max(n) FROM t").fetchone() == (50 + 50 - 24, 25)
+    users[0].execute("VACUUM t")
+    assert stored(location(db, "t")) == referenced(db, "t")

@@ -47,7 +47,8 @@ def test_awkward_partition_values(twins, spark, type_):
 def test_transforms_prune_without_column_statistics(db, spark):
     db.execute("""CREATE TABLE t USING iceberg
                   WITH (partition_by = 'month("1 däy"), bucket(8, id)', column_stats_mode = none) AS
-                  SELECT g id, date '2024-01-01' + g % 91 "1 däy" FROM generate_series(1, 2000) g""")
+                  SELECT g id, date '2024-01-01' + g % 91 "1 däy"
+                  FROM generate_series(1, 2000) g""")
     assert len(row_counts(db, "t")) == 24
     assert files_scanned(db, "SELECT * FROM t WHERE id = 5") == 3
     assert files_scanned(db, """SELECT * FROM t WHERE "1 däy" >= '2024-03-01'""") == 8
@@ -71,6 +72,9 @@ def test_partition_columns_can_be_widened_renamed_and_dropped(db, spark):
         db.execute(statement)
         assert_readers_agree(db, "t", spark=True)
     assert row_counts(db, "t") == [38]
+    db.execute("ALTER TABLE t SET (max_snapshot_age = 0); INSERT INTO t VALUES (1)")
+    db.execute("VACUUM t")
+    assert [spec.fields for spec in open_with_pyiceberg(db, "t").specs().values()] == [()]
 
 
 def test_scattered_rows_make_one_file_a_partition(db):

@@ -114,6 +114,9 @@ def definition(relid: int) -> Json:
 
 
 @question
-def files(relid: int) -> Json:
-    sql = "SELECT string_agg(file::text, ',') FROM pglake.files WHERE relid = $1::oid"
-    return Json(f"[{postgres.value(sql, relid) or ''}]")
+def files(relid: int, after: str, limit: int) -> Json:
+    """The next ones by path. In pages, so that a backend's memory does not grow with the table."""
+    sql = """SELECT string_agg(file::text, ',' ORDER BY path)
+             FROM (SELECT path, file FROM pglake.files WHERE relid = $1::oid AND path > $2
+                   ORDER BY path LIMIT $3::int) page"""
+    return Json(f"[{postgres.value(sql, relid, after, limit) or ''}]")

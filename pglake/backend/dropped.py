@@ -12,7 +12,8 @@ _TAKE = """
 DELETE FROM pglake.dropped_tables WHERE uuid = (
     SELECT uuid FROM pglake.dropped_tables
     WHERE pg_has_role($1::oid, owner, 'USAGE')
-          AND (uuid::text = $2 OR table_name = $4::name AND schema_name = coalesce($3::name, schema_name))
+          AND (uuid::text = $2
+               OR table_name = $4::name AND schema_name = coalesce($3::name, schema_name))
     ORDER BY dropped_at DESC LIMIT 1)
 RETURNING schema_name, table_name, columns::text, definition::text, version,
           coalesce((SELECT oid FROM pg_roles WHERE oid = owner), $1::oid)::regrole::text AS owner
@@ -20,9 +21,11 @@ RETURNING schema_name, table_name, columns::text, definition::text, version,
 
 _COLUMNS = """
 SELECT name, t.oid IS NOT NULL AS exists,
-       format('%I %s', name, format_type(t.oid, typmod)) || coalesce(' COLLATE ' || c.oid::regcollation, '')
+       format('%I %s', name, format_type(t.oid, typmod))
+       || coalesce(' COLLATE ' || c.oid::regcollation, '')
        || CASE WHEN required THEN ' NOT NULL' ELSE '' END AS declaration
-FROM json_to_recordset($1::json) AS x (attnum int, name text, type oid, typmod int, "collation" oid, required bool)
+FROM json_to_recordset($1::json)
+     AS x (attnum int, name text, type oid, typmod int, "collation" oid, required bool)
 LEFT JOIN pg_type t ON t.oid = x.type
 LEFT JOIN pg_collation c ON c.oid = x.collation AND c.oid <> t.typcollation
 ORDER BY attnum

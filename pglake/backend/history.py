@@ -6,13 +6,15 @@ from pglake.errors import LakeError, SqlState
 
 #: Conditions that every row must meet. One that is NULL is met.
 _CONSTRAINTS = """
-SELECT format('constraint "%s"', conname) AS name, pg_get_expr(conbin, conrelid) AS condition, '23514' AS state
+SELECT format('constraint "%s"', conname) AS name,
+       pg_get_expr(conbin, conrelid) AS condition, '23514' AS state
 FROM pg_constraint WHERE conrelid = $1::oid AND contype = 'c' AND convalidated
 UNION ALL
 SELECT 'the partition constraint', condition, '23514'
 FROM pg_get_partition_constraintdef($1::oid) condition WHERE condition IS NOT NULL
 UNION ALL
-SELECT format('the not-null constraint of column "%s"', attname), format('%I IS DISTINCT FROM NULL', attname), '23502'
+SELECT format('the not-null constraint of column "%s"', attname),
+       format('%I IS DISTINCT FROM NULL', attname), '23502'
 FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND attnotnull AND NOT attisdropped
 """
 
@@ -34,9 +36,7 @@ def _version_of(relid: int) -> str:
 def _checked_url(url: str) -> str:
     sql = "SELECT relid FROM pglake.pointers WHERE $1 IN (version, previous_version)"
     if not any(privileges.sees_every_row(int(row["relid"])) for row in postgres.rows(sql, url)):
-        is_local = url.startswith(("/", "file:"))
-        role = "pg_read_server_files" if is_local else "lake_read"
-        privileges.require_role(role, "read a server file" if is_local else "read a URL")
+        privileges.require_access(url)
     return url
 
 

@@ -1,6 +1,8 @@
 /* The launcher, which visits each database in turn through a worker of its own. */
 #include "vacuum.h"
 
+#include <signal.h>
+
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -8,6 +10,7 @@
 #include "postmaster/interrupt.h"
 #include "storage/ipc.h"
 #include "storage/latch.h"
+#include "storage/proc.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
@@ -109,6 +112,20 @@ visit(Oid database)
 				errhint("You might need to increase max_worker_processes."));
 	else if (WaitForBackgroundWorkerShutdown(handle) == BGWH_POSTMASTER_DIED)
 		proc_exit(1);
+}
+
+/* As with Postgres's own workers, DROP DATABASE need not wait for ours. */
+void
+stop_autovacuum_in(Oid database)
+{
+	for (PGPROC *process = ProcGlobal->allProcs; process < ProcGlobal->allProcs + MaxBackends; process++)
+	{
+		int			pid = process->pid;
+		const char *type = pid && process->databaseId == database ? GetBackgroundWorkerTypeByPid(pid) : NULL;
+
+		if (type && strcmp(type, WORKER) == 0)
+			kill(pid, SIGTERM);
+	}
 }
 
 static void

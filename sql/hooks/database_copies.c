@@ -129,12 +129,14 @@ note_template(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilit
 		(plan, text, read_only, context, parameters, environment, receiver, completion);
 }
 
-/* By now the template is locked and nobody else is in it, and nothing has been copied yet. */
+/* When a database is created, its template is by now locked and empty of other sessions. */
 static void
-on_new_database(ObjectAccessType access, Oid class, Oid object, int part, void *argument)
+on_database(ObjectAccessType access, Oid class, Oid object, int part, void *argument)
 {
 	if (next_access)
 		next_access(access, class, object, part, argument);
+	if (access == OAT_DROP && class == DatabaseRelationId)
+		stop_autovacuum_in(object);
 	if (access != OAT_POST_CREATE || class != DatabaseRelationId)
 		return;
 
@@ -159,5 +161,5 @@ init_database_copies(void)
 	next_utility = ProcessUtility_hook;
 	ProcessUtility_hook = note_template;
 	next_access = object_access_hook;
-	object_access_hook = on_new_database;
+	object_access_hook = on_database;
 }
