@@ -14,14 +14,16 @@ from pglake.protocol import Definition
 
 _REMEMBER_DROPPED = """
 INSERT INTO pglake.dropped_tables
-SELECT (t.definition ->> 'uuid')::uuid, c.oid, nspname, relname, relowner, columns, t.definition, version
+SELECT (t.definition ->> 'uuid')::uuid, c.oid, nspname, relname, relowner,
+       columns, t.definition, version
 FROM pglake.tables t
 JOIN pglake.pointers USING (relid)
 JOIN pg_class c ON c.oid = relid
 JOIN pg_namespace n ON n.oid = relnamespace,
 LATERAL (SELECT coalesce(json_agg(json_build_object(
                     'attnum', attnum, 'name', field -> 'name', 'required', field -> 'required',
-                    'type', atttypid, 'typmod', atttypmod, 'collation', attcollation)), '[]') AS columns
+                    'type', atttypid, 'typmod', atttypmod, 'collation', attcollation)),
+                '[]') AS columns
          FROM json_array_elements(t.definition -> 'fields') field
          JOIN pg_attribute ON attrelid = c.oid AND attnum = (field ->> 'attnum')::int) described
 WHERE relid = $1::oid AND version IS NOT NULL
