@@ -158,10 +158,11 @@ def test_a_heap_update_that_is_rechecked_against_its_iceberg_row(db, pair, block
     assert db.execute("SELECT total FROM h").fetchone() == (107,)
 
 
-def test_an_old_snapshot_never_reads_a_rewritten_table_wrongly(pair):
+@pytest.mark.parametrize("column", ["w int DEFAULT 5", "w serial"])
+def test_an_old_snapshot_never_reads_a_rewritten_table_wrongly(pair, column):
     a, b = pair
     a.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-    b.execute("ALTER TABLE t ADD w int DEFAULT 5")
+    b.execute(f"ALTER TABLE t ADD {column}")
     with pytest.raises(psycopg.errors.SerializationFailure):
         a.execute("SELECT w FROM t")
 

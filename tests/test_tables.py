@@ -215,4 +215,6 @@ def test_files_hold_utf8_whatever_the_database_does(cluster, encoding):
         query = "SELECT é, length(é), upper(é) FROM {} WHERE é LIKE 'caf%' OR é = 'café'"
         assert db.execute(query.format("t")).fetchall() == db.execute(query.format("h")).fetchall()
         assert read_with_pyiceberg(db, "t").to_pydict() == {"é": ["café", "z"]}
+        db.execute("VACUUM t")
+        db.execute("DROP TABLE t")
     cluster.execute(f"DROP DATABASE {name} WITH (FORCE)")

@@ -132,11 +132,11 @@ def only_widened(relid: str, *retyped: str) -> list[bool]:
 
 
 @hook
-def define(relid_text: str) -> list[bool]:
+def define(relid_text: str, rewritten: str = "") -> list[bool]:
     """Store the table's definition; a result says that it has changed."""
     relid = int(relid_text)
     old = _stored(relid)
-    new, outdates_files = _evolve(relid, old)
+    new = _evolve(relid, old).definition
     if new["token"] == old["token"]:
         return []
     stored_options = options.read(relid)
@@ -146,8 +146,8 @@ def define(relid_text: str) -> list[bool]:
         """UPDATE pglake.tables SET definition = $2::json, epoch = epoch + $3::bool::int
            WHERE relid = $1::oid""",
         relid,
-        json.dumps(new),
-        outdates_files,
+        json.dumps(new, ensure_ascii=False),  # only a UTF-8 database can take escapes apart
+        bool(rewritten),
     )
     catalog.forget(relid)
     _mention_text_numerics(old, new)

@@ -234,10 +234,9 @@ publish_pending(void)
 		return;
 	hash_seq_init(&status, all_contents);
 	while ((contents = hash_seq_search(&status)))
-	{
 		relids = lappend_oid(lappend_oid(relids, contents->relid), contents->rewrites);
-		close_kept_rows(contents->pending);
-	}
+	foreach(cell, all_pending)
+		close_kept_rows(lfirst(cell));
 	list_sort(relids, list_oid_cmp);
 	list_deduplicate_oid(relids);
 	foreach(cell, relids)

@@ -201,7 +201,8 @@ settle(Change *change)
 		store_options(change);
 		if (change->contents == contents_of(change->relid) && python_read("needs_rewrite", table, NULL))
 			rewrite(change->relid);
-		if (python_write("define", table))
+		if (python_write("define", list_make2(linitial(table),
+											  change->contents == contents_of(change->relid) ? "" : "rewritten")))
 		{
 			contents_of(change->relid)->redefined = true;
 			CacheInvalidateRelcacheByRelid(change->relid);
