@@ -116,11 +116,11 @@ def review_databases(request: Request, talk: Conversation) -> int:
     """Take over the entries that came with a copied cluster, and clear dropped databases."""
     ledger, writer = talk.services.ledger, Origin.parse(request["writer"])
     instance = instance_of(writer.owner)
-    existing = {f"{instance}_{database}" for database in request["databases"]}
+    existing = {f"{instance}-{database}" for database in request["databases"]}
     dropped = []
     for entry in ledger.entries():
         if instance_of(entry.owner) != instance:
-            heir = Origin(f"{instance}_{entry.owner.partition('_')[2]}", writer.xid)
+            heir = Origin(f"{instance}-{entry.owner.partition('-')[2]}", writer.xid)
             try:
                 ledger.enter(heir, entry.uuid, entry.location)
                 ledger.remove(entry)
@@ -135,8 +135,8 @@ def review_databases(request: Request, talk: Conversation) -> int:
 def copy_database(request: Request, talk: Conversation) -> None:
     ledger, writer = talk.services.ledger, Origin.parse(request["writer"])
     instance = instance_of(writer.owner)
-    copy = Origin(f"{instance}_{request['copy']}", writer.xid)
-    for entry in ledger.entries(f"*_{request['template']}"):
+    copy = Origin(f"{instance}-{request['copy']}", writer.xid)
+    for entry in ledger.entries(f"*-{request['template']}"):
         talk.check_cancelled()
         ledger.enter(copy, entry.uuid, entry.location)
 

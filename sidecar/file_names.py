@@ -6,16 +6,19 @@ from typing import NamedTuple
 
 from pglake.protocol import Definition
 
+#: Trino takes only hex digits and hyphens in the name of a metadata file.
+STEM = r"(?P<table>[0-9a-f]{8})-(?P<owner>[0-9a-f]{12}-\d+)-(?P<xid>\d+)"
 _NAME = re.compile(
-    r"(?:data|metadata)/(?:snap-|\d{5,}-)?(?P<table>[0-9a-f]{8})-(?P<owner>\w+)-(?P<xid>\d+)"
-    r"-[0-9a-f]{12}(?:-deletes)?\.(?:parquet|avro|metadata\.json)(?:\.\w+\.tmp)?"
+    r"(?:data|metadata)/(?:snap-|\d{5,}-)?"
+    + STEM
+    + r"-[0-9a-f]{12}(?:-deletes)?\.(?:parquet|avro|metadata\.json)(?:\.\w+\.tmp)?"
 )
 
 
 class Origin(NamedTuple):
     """A request's "writer"."""
 
-    #: "<instance>_<database OID>". A copy of a cluster is another instance.
+    #: "<instance>-<database OID>". A copy of a cluster is another instance.
     owner: str
     xid: int
 
@@ -26,7 +29,7 @@ class Origin(NamedTuple):
 
 
 def instance_of(owner: str) -> str:
-    return owner.partition("_")[0]
+    return owner.partition("-")[0]
 
 
 class FileNames:

@@ -101,6 +101,8 @@ _VIEWS: dict[str, Callable[[str, MetadataStore, Conversation], Rows]] = {
 def inspect(request: Request, talk: Conversation) -> list[str]:
     """Row after row. Nothing is remembered, as a file that a user names may yet change."""
     url = request["url"]
+    if request["view"] not in _VIEWS:
+        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, f'unknown view "{request["view"]}"')
     store = MetadataStore(_Confined(talk.services.storage, url))
     try:
         return [str(value) for row in _VIEWS[request["view"]](url, store, talk) for value in row]

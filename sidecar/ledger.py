@@ -13,12 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pglake_sidecar.file_names import FileNames, Origin, instance_of, origin
+from pglake_sidecar.file_names import STEM, FileNames, Origin, instance_of, origin
 
 from pglake.protocol import Definition, Request
 from pglake.storage import Storage
 
-_HOLD = re.compile(r"(?P<table>[0-9a-f]{8})-(?P<owner>\w+)-(?P<xid>\d+)")
+_HOLD = re.compile(STEM)
 
 
 class Entry(NamedTuple):
@@ -72,7 +72,7 @@ class Ledger:
             self._swept.pop((entry.owner, entry.uuid), None)
 
     def entries(self, owner: str = "*") -> Iterator[Entry]:
-        for path in sorted(self._folder.glob(f"{owner}-*.json")):
+        for path in sorted(self._folder.glob(f"{owner}.*.json")):
             with suppress(FileNotFoundError):
                 yield self._read(path)
 
@@ -101,7 +101,7 @@ class Ledger:
         return lambda url: (xid := own_transaction(entry, url)) is not None and xid >= held_before
 
     def _path(self, owner: str, uuid: str) -> Path:
-        return self._folder / f"{owner}-{uuid}.json"
+        return self._folder / f"{owner}.{uuid}.json"
 
     @staticmethod
     def _read(path: Path) -> Entry:

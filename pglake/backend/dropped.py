@@ -86,7 +86,7 @@ def restore_table(wanted: str | None, new_name: str | None) -> list[int]:
     if not found:
         raise LakeError(
             SqlState.UNDEFINED_OBJECT,
-            f'there is no dropped table "{wanted}" to restore',
+            f'there is no dropped table "{wanted or ""}" to restore',
             hint="lake_iceberg.dropped_tables lists those that you may.",
         )
     (dropped,) = found

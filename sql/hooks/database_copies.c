@@ -34,7 +34,7 @@ writer_name(void)
 	uint64		history[] = {GetSystemIdentifier(), GetWALInsertionTimeLine()};
 	uint64		instance = hash_bytes_extended((unsigned char *) history, sizeof(history), place);
 
-	return psprintf("%012llx_%u-" UINT64_FORMAT, (unsigned long long) (instance >> 16), MyDatabaseId, xid);
+	return psprintf("%012llx-%u-" UINT64_FORMAT, (unsigned long long) (instance >> 16), MyDatabaseId, xid);
 }
 
 /* Whether a database, or with "*" any, has written files. One that has not needs no sidecar. */
@@ -42,7 +42,7 @@ static bool
 is_in_ledger(const char *database)
 {
 	glob_t		found;
-	bool		any = glob(psprintf("pglake_ledger/*_%s-*.json", database), GLOB_NOSORT, NULL, &found) == 0;
+	bool		any = glob(psprintf("pglake_ledger/*-%s.*.json", database), GLOB_NOSORT, NULL, &found) == 0;
 
 	globfree(&found);
 	return any;

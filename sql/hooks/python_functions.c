@@ -55,7 +55,7 @@ call_python(PG_FUNCTION_ARGS)
 	ReturnSetInfo *set = (ReturnSetInfo *) fcinfo->resultinfo;
 	AttInMetadata *columns = TupleDescGetAttInMetadata(set->setDesc);
 
-	for (int i = 0; i < list_length(reply); i += set->setDesc->natts)
+	for (int i = 0; i + set->setDesc->natts <= list_length(reply); i += set->setDesc->natts)
 		tuplestore_puttuple(set->setResult,
 							BuildTupleFromCStrings(columns, (char **) list_nth_cell(reply, i)));
 	return 0;
