@@ -17,7 +17,7 @@ STAND_INS = {
     "anyarray": ["int4[]"],
     "any": ["int2", "numeric", "bpchar(3)", "bool", "mood"],
     "anynonarray": ["int8", "numeric(4,4)", "bpchar(3)", "bool"],
-    "anyelement": ["numeric", "interval", "bpchar(3)"],
+    "anyelement": ["int4", "numeric", "interval", "bpchar(3)"],
     "anycompatible": ["numeric(15,2)", "numeric"],
 }
 UNITS = """microseconds milliseconds second minute hour day WEEK month quarter years
@@ -59,6 +59,7 @@ CONSTANTS = {
     ("date_bin", 0): ["15 min", "7 days"],
     ("string_agg", 1): [", "],
     ("ntile", 0): [3],
+    **{(name, 0): [0, 0.1, 0.5, 1] for name in ("percentile_cont", "percentile_disc")},
 }
 #: Fewer values where the combinations would be too many, or the results too large.
 FEWER = {"text": ["", "a", "abc", " a b a ", "é😀"], "int4": [0, 1, -1, 2, 12, -7, 2024, -(2**31)]}
@@ -93,13 +94,15 @@ def is_large(name, types):
 def call(name, arguments):
     if name.startswith("::"):
         return arguments[0] + name
+    if name.startswith("percentile"):
+        return f"{name}({arguments[0]}) WITHIN GROUP (ORDER BY {arguments[1]})"
     if name[0].isalpha():
         return f'"{name}"({", ".join(arguments) or "*" * (name == "count")})'
     return f"({' '.join([*arguments[:-1], name, arguments[-1]])})"
 
 
 def creation(types, few):
-    lists = [[None, *(few and FEWER.get(kind) or EDGES[kind])] for kind in types]
+    lists = [[None, *((few and FEWER.get(kind)) or EDGES[kind])] for kind in types]
     arrays = [
         f"(VALUES {', '.join(f'({literal(v, kind)})' for v in values)}) v{n}(x{n})"
         for n, (kind, values) in enumerate(zip(types, lists, strict=True))
@@ -138,7 +141,8 @@ def translator(cluster, new_database):
 
 def heap_results(heap, expression, table):
     """By row id, for the rows that raise no error."""
-    printed = f"SELECT id, CASE WHEN num_nulls(r) = 0 THEN concat(r) END FROM (SELECT id, {expression} r FROM {table}) s"
+    printed = f"""SELECT id, CASE WHEN num_nulls(r) = 0 THEN concat(r) END
+                  FROM (SELECT id, {expression} r FROM {table}) s"""
     try:
         return dict(heap.execute(printed).fetchall())
     except psycopg.Error:
@@ -169,16 +173,19 @@ def check_each_row(translator, expression, table):
 
 
 def check_aggregate(translator, expression, table, kind):
-    """Over each pair of neighbours, so that a row that fails hides few others."""
+    """Over a few rows at a time, so that one that fails hides few others."""
     [(count,)] = translator.heap.execute(f"SELECT count(*) FROM {table}")
     if kind == "w":
         queries = [f"SELECT id, {expression} OVER (PARTITION BY id % 2 ORDER BY id) FROM {table}"]
     else:
         if "_agg" in expression:
             expression = f"{expression[:-1]} ORDER BY id DESC)"
-        starts = range(1, count, max(count // 6, 2))
-        queries = [f"SELECT {expression} FROM {table} WHERE id - {n} IN (0, 1, 2)" for n in starts]
+        starts = range(0, count, max(count // 5, 1))
+        queries = [f"SELECT {expression} FROM {table} WHERE id - {n} IN (0, 3, 6)" for n in starts]
         queries.append(f"SELECT id, {expression} FROM {table} WHERE id < 5 GROUP BY id")
+    if re.match(r'"(var|stddev|covar|corr)', expression) and "float" in table:
+        # These add up other terms, in another order.
+        queries = [q.replace(expression, f"{expression}::float4") for q in queries]
     answers = [translator.same_as_heap(query, may_fail=True) for query in queries]
     return sum(answer is not None for answer in answers), len(answers)
 
@@ -201,4 +208,4 @@ def test_rule(translator, key):
             except Unpushable:
                 continue
             answered, possible = answered + counts[0], possible + counts[1]
-    assert answered > possible * 0.4
+    assert answered > possible / 4

@@ -34,6 +34,7 @@ _DEFAULT_COLLATION = """
            coalesce(to_jsonb(d) ->> 'datlocale', to_jsonb(d) ->> 'daticulocale') AS locale
     FROM pg_database d WHERE datname = current_database()
 """
+_OFFSET = "LATERAL (SELECT date_part('epoch', timezone($1, to_timestamp(t)))::int8 - t) o (east)"
 
 
 def _row(sql: str, oid: int) -> list[Any]:
@@ -75,3 +76,19 @@ def collation_facts(oid: int) -> list[Any]:
 @question
 def database_encoding() -> str:
     return postgres.setting("server_encoding")
+
+
+@question
+def zone_offsets(name: str, first: int, last: int) -> str | None:
+    """[second, offset] pairs in JSON: weekly, and in the quarter hours around each change."""
+    sql = f"""
+        WITH days AS (SELECT t, east, lag(east) OVER (ORDER BY t) <> east AS changed
+                      FROM generate_series($2::int8, $3::int8, 86400) t, {_OFFSET}),
+        quarters AS (SELECT t, east, lag(east) OVER w <> lead(east) OVER w AS near
+                     FROM (SELECT generate_series(t - 87300, t + 900, 900) AS t
+                           FROM days WHERE changed) q, {_OFFSET} WINDOW w AS (ORDER BY t))
+        SELECT json_agg(ARRAY[t, east])::text
+        FROM (SELECT t, east FROM days WHERE t % (7 * 86400) = 0
+              UNION ALL SELECT t, east FROM quarters WHERE near) samples"""
+    known = "SELECT true FROM pg_timezone_names WHERE lower(name) = lower($1)"
+    return postgres.value(sql, name, first, last) if postgres.value(known, name) else None

@@ -25,4 +25,4 @@ class Context:
 
     @property
     def zone(self) -> Zone:
-        return zone_named(self.environment.time_zone)
+        return zone_named(self.environment, self.environment.time_zone)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pglake.translate import comparisons, constants, forms, numerics, oids
 from pglake.translate.catalog import Routine
 from pglake.translate.environment import Unpushable
-from pglake.translate.functions import RULES, Call, containers, find_rule
+from pglake.translate.functions import Call, containers, find_rule, is_allowed
 from pglake.translate.nodes import Node, write
 from pglake.translate.scope import Scope
 from pglake.translate.values import Form, Value
@@ -31,7 +31,7 @@ _TRUTH_TESTS = ("TRUE", "NOT TRUE", "FALSE", "NOT FALSE", "NULL", "NOT NULL")
 
 
 def handles(*tags: str) -> Callable[[Handler], Handler]:
-    """A handler that returns SQL has translated a boolean."""
+    """By tag, or by an operator that looks into its operands. Plain SQL is a boolean."""
 
     def register(handler: Handler) -> Handler:
         _HANDLERS.update(dict.fromkeys(tags, handler))
@@ -91,16 +91,7 @@ def _var(scope: Scope, node: Node) -> Value:
     # Not grouped by, so it depends on a primary key that is.
     if scope.query.groupingSets:
         raise Unpushable("column that depends on a key in grouping sets")
-    return first_in_group(scope, value)
-
-
-def first_in_group(scope: Scope, value: Value) -> Value:
-    assert scope.groups
-    sql, shown = (
-        part and scope.groups.aggregate(scope.context, f"first({part})")
-        for part in (value.sql, value.shown)
-    )
-    return value.at(str(sql), shown)
+    return scope.groups.first(value)
 
 
 @handles("CONST")
@@ -128,7 +119,7 @@ def apply(
 
 
 def _arguments(scope: Scope, routine: Routine, nodes: list[Node] | None) -> list[Value]:
-    if (routine.name, *routine.arguments) not in RULES:
+    if not is_allowed(routine):
         return []  # so that the routine is what gets refused, and not some argument
     return [expression(scope, node) for node in nodes or ()]
 
@@ -143,14 +134,15 @@ def _function(scope: Scope, node: Node) -> Value:
 
 
 @handles("OPEXPR")
-def _operator(scope: Scope, node: Node) -> Value:
+def _operator(scope: Scope, node: Node) -> Value | str:
     routine = scope.context.catalog.operator(node.opno)
-    if str(routine) == "->>(jsonb, text)":
-        return _jsonb_text(scope, node)
+    if special := _HANDLERS.get(str(routine)):
+        return special(scope, node)
     values = _arguments(scope, routine, node.args)
     return apply(scope, routine, values, node.opresulttype, node.inputcollid)
 
 
+@handles("->>(jsonb, text)")
 def _jsonb_text(scope: Scope, node: Node) -> Value:
     catalog = scope.context.catalog
     catalog.require_utf8()
@@ -166,7 +158,7 @@ def _jsonb_text(scope: Scope, node: Node) -> Value:
 def comparison_name(scope: Scope, operator: int) -> str:
     """The name of an operator that has to be one of the allowed comparisons."""
     routine = scope.context.catalog.operator(operator)
-    if routine.name not in comparisons.MIRRORED or (routine.name, *routine.arguments) not in RULES:
+    if routine.name not in comparisons.MIRRORED or not is_allowed(routine):
         raise Unpushable(f"operator {routine}")
     return routine.name
 
@@ -265,7 +257,7 @@ def coerced(scope: Scope, value: Value, type_oid: int) -> Value:
         text = comparisons.trimmed(value) if value.type == oids.BPCHAR else value
         return text._replace(type=target, width=None)
     routine = Routine(catalog.type(target).name, [catalog.type(value.type).name])
-    if (routine.name, *routine.arguments) not in RULES:
+    if not is_allowed(routine):
         raise Unpushable(f"cast from {routine.arguments[0]} to {routine.name}")
     return scope.context.note(apply(scope, routine, [value], target, 0))
 
@@ -280,7 +272,7 @@ def _cast_through_text(scope: Scope, node: Node) -> Value:
     catalog, value = scope.context.catalog, expression(scope, node.arg)
     source = "anyenum" if value.form is Form.LABEL else catalog.type(value.type).name
     routine = Routine(f"::{catalog.type(node.resulttype).name}", [source])
-    if (routine.name, source) not in RULES:
+    if not is_allowed(routine):
         raise Unpushable(f"cast from {catalog.type(value.type).name} to {routine.name[2:]}")
     return apply(scope, routine, [value], node.resulttype, 0)
 

@@ -99,7 +99,8 @@ def _quotient_scale(a: Parts, b: Parts) -> str:
     """select_div_scale: 16 significant digits, judged by the leading digits in base 10,000."""
 
     def exponent(number: Parts) -> str:
-        return f"CASE WHEN {number.m} = 0 THEN 0 ELSE strlen({_digits(number)})::INTEGER - {number.k} - 1 END"
+        length = f"strlen({_digits(number)})::INTEGER"
+        return f"CASE WHEN {number.m} = 0 THEN 0 ELSE {length} - {number.k} - 1 END"
 
     def body(e: str, a_digits: str, f: str, b_digits: str) -> str:
         leading = "rpad({}, ({} & 3) + 1, '0')::INTEGER"

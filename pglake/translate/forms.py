@@ -37,7 +37,8 @@ def stored(sql: str, field: Field, digits: Sequence[int] | None = None) -> Value
         members = (f"struct_extract_at({sql}, {position})" for position in (1, 2, 3))
         return Value(interval(*members), type_oid)
     if kind in _FORM_OF_KIND:
-        return Value(sql, type_oid, _FORM_OF_KIND[kind], Digits(*digits) if digits else None)
+        bounds = Digits(digits[0], digits[1], digits[2]) if digits else None
+        return Value(sql, type_oid, _FORM_OF_KIND[kind], bounds)
     if type_oid not in oids.DUCKDB_TYPES:
         return Value(sql, type_oid, Form.STORED, field=field)
     padded = kind == "bpchar" and field["typmod"] > 4

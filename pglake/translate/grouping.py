@@ -10,11 +10,10 @@ from pglake.translate.expressions import (
     aliased,
     collation_of,
     expression,
-    first_in_group,
     handles,
     signature,
 )
-from pglake.translate.functions import Call, find_rule
+from pglake.translate.functions import Call, find_rule, is_allowed
 from pglake.translate.nodes import Node, walk
 from pglake.translate.ordering import equality_key, order_by, target_of
 from pglake.translate.quantifiers import condition
@@ -41,11 +40,15 @@ def _sets(node: Node) -> list[list[int]]:
     return [list(chain(*chosen)) for size in sizes for chosen in combinations(units, size)]
 
 
+def _aliased(names: dict[str, str]) -> str:
+    return ", ".join(f"{sql} AS {name}" for sql, name in names.items())
+
+
 class Grouping:
     """Gives `scope` for what follows the grouping, and in the end the query that groups."""
 
     def __init__(self, rows: Scope) -> None:
-        self._groups = Groups()
+        self._groups = Groups(rows.context)
         self._keys: dict[str, str] = {}
         self.scope = replace(rows, groups=self._groups)
         for clause in rows.query.groupClause or ():
@@ -57,6 +60,7 @@ class Grouping:
             node = alias
         value = numerics.usable(expression(rows, node))
         key = equality_key(rows, clause, value, collation_of(node))
+        plain, key = key == value.sql, self._groups.input(key)
         if rows.query.groupingSets:
             has_columns = any(part.tag == "VAR" and not part.varlevelsup for part in walk(node))
             if not has_columns or key in self._keys:
@@ -65,19 +69,20 @@ class Grouping:
         self._groups.names[clause.tleSortGroupRef] = name
         if not value.varies:
             return
-        if key == value.sql:
-            shown = value.shown and self._groups.aggregate(rows.context, f"first({value.shown})")
-            value = value.at(name, shown)
+        if plain:
+            value = value.at(name, value.shown and self._groups.first(value).shown)
         else:
-            value = first_in_group(self.scope, value)
-            value = value.at(f"CASE WHEN {name} IS NOT NULL THEN {value.sql} END")
+            # Grouping sets make the key null, but not the rows that it came from.
+            first = self._groups.first(value).sql
+            value = value.at(f"CASE WHEN {name} IS NOT NULL THEN {first} END")
         self._groups.keys[signature(node)] = value
         self._groups.key_tags.add(node.tag)
 
     def sql(self, source: str) -> str:
         """`source` is the FROM and WHERE clauses."""
-        items = [f"{sql} AS {name}" for sql, name in (self._keys | self._groups.aggregates).items()]
-        select = f"SELECT {', '.join(items) or 'count(*)'}{source}"
+        if self._groups.inputs:
+            source = f" FROM (SELECT {_aliased(self._groups.inputs)}{source})"
+        select = f"SELECT {_aliased(self._keys | self._groups.aggregates) or 'count(*)'}{source}"
         query = self.scope.query
         if not query.groupingSets:
             return f"{select} GROUP BY {', '.join(self._keys.values())}" if self._keys else select
@@ -106,6 +111,13 @@ class FilteredRows:
         return self.finish(f"{sql} FILTER (WHERE {tests})" if tests else sql)
 
 
+def filtered(value: Value, only: str | None) -> Value:
+    """DuckDB evaluates an argument for all rows, and FILTER may be there to avoid an error."""
+    if not only or not value.varies:
+        return value
+    return value.through(lambda sql: f"CASE WHEN {only} THEN {sql} END" if "(" in sql else sql)
+
+
 def _groups_of(scope: Scope, node: Node) -> Groups:
     if node.agglevelsup or not scope.groups:
         raise Unpushable("aggregate that belongs to an outer query")
@@ -116,9 +128,15 @@ def _groups_of(scope: Scope, node: Node) -> Groups:
 def _aggregate(scope: Scope, node: Node) -> Value:
     context, groups, rows = scope.context, _groups_of(scope, node), replace(scope, groups=None)
     routine, targets = context.catalog.function(node.aggfnoid), node.args or []
-    if node.aggkind != "n":
-        raise Unpushable(f"function {routine} WITHIN GROUP")
-    values = {target.resno: expression(rows, target.expr) for target in targets}
+    if not is_allowed(routine):
+        raise Unpushable(f"function {routine}")
+    only = node.aggfilter and condition(rows, node.aggfilter)
+
+    def as_input(value: Value) -> Value:
+        value = filtered(value, only)
+        return value.through(groups.input) if value.varies else value
+
+    values = {target.resno: as_input(expression(rows, target.expr)) for target in targets}
 
     def order() -> str:
         clauses = node.aggdistinct or node.aggorder
@@ -127,12 +145,10 @@ def _aggregate(scope: Scope, node: Node) -> Value:
         return order_by(scope, clauses, targets, lambda target: values[target.resno])
 
     group = FilteredRows(
-        bool(node.aggdistinct),
-        node.aggfilter and condition(rows, node.aggfilter),
-        order,
-        lambda sql: groups.aggregate(context, sql),
+        bool(node.aggdistinct), only and groups.input(only), order, groups.aggregate
     )
-    arguments = [values[target.resno] for target in targets if not target.resjunk]
+    arguments = [expression(scope, direct) for direct in node.aggdirectargs or ()]
+    arguments += [values[target.resno] for target in targets if not target.resjunk]
     result = context.catalog.base_type(node.aggtype)
     call = Call(context, routine.name, arguments, result, node.inputcollid, group)
     return find_rule(routine, call).apply(call)
@@ -144,4 +160,4 @@ def _grouping_bits(scope: Scope, node: Node) -> Value:
     if not scope.query.groupingSets:
         return Value("0::INTEGER", oids.INT4)
     bits = f"grouping({', '.join(groups.names[ref] for ref in node.refs)})"
-    return Value(cast(groups.aggregate(scope.context, bits), "INTEGER"), oids.INT4)
+    return Value(cast(groups.aggregate(bits), "INTEGER"), oids.INT4)

@@ -16,6 +16,8 @@ _MOST_TERMS = 200
 
 def listed(scope: Scope, array: Node) -> list[Value] | None:
     """The elements of an array that is written out, or constant and not null."""
+    if array.tag not in ("CONST", "PARAM"):
+        return _elements(scope, array)
     if id(array) not in scope.lists:
         scope.lists[id(array)] = _elements(scope, array)
     return scope.lists[id(array)]
@@ -56,6 +58,24 @@ def _array_test(scope: Scope, node: Node) -> str:
         raise Unpushable(f"operator {routine} with more than {_MOST_TERMS} values")
     tests = [context.note(apply(scope, routine, [left, i], oids.BOOL, collation)) for i in items]
     return f"({(' OR ' if node.useOr else ' AND ').join(test.sql for test in tests)})"
+
+
+@handles(*(f"{name}(anyarray, anyarray)" for name in ("@>", "<@", "&&")))
+def _containment(scope: Scope, node: Node) -> str:
+    """Of listed values in a stored array. Nulls are in no array."""
+    context, name = scope.context, scope.context.catalog.operator(node.opno).name
+    whole, part = reversed(node.args) if name == "<@" else node.args
+    items = listed(scope, part)
+    if items is None or len(items) > _MOST_TERMS:
+        raise Unpushable(f"operator {name} between arrays that are not a column and a short list")
+    array = expression(scope, whole)
+    found = (
+        containers.quantified(context, "=", item, array, node.inputcollid, every=False)
+        for item in items
+    )
+    tests = [f"({test} IS TRUE)" for test in found]
+    result = " OR ".join(["false", *tests]) if name == "&&" else " AND ".join(["true", *tests])
+    return f"CASE WHEN {array.sql} IS NOT NULL THEN {result} END"
 
 
 @handles("SUBLINK")

@@ -84,18 +84,25 @@ def select_list(columns: list[Value]) -> str:
 class Groups:
     """The select list of a GROUP BY. All that follows reads it as a subquery."""
 
+    context: Context
     #: By the text that `expressions.signature` gives for them.
     keys: dict[str, Value] = field(default_factory=dict)
     key_tags: set[str] = field(default_factory=set)
     #: The names of what is grouped by, by sort group reference.
     names: dict[int, str] = field(default_factory=dict)
-    #: The name of each aggregate.
+    #: The name of each value worked out for a row before grouping, and of each aggregate.
+    inputs: dict[str, str] = field(default_factory=dict)
     aggregates: dict[str, str] = field(default_factory=dict)
 
-    def aggregate(self, context: Context, sql: str) -> str:
-        if sql not in self.aggregates:
-            self.aggregates[sql] = context.name("a")
-        return self.aggregates[sql]
+    def input(self, sql: str) -> str:
+        return self.inputs.get(sql) or self.inputs.setdefault(sql, self.context.name("p"))
+
+    def aggregate(self, sql: str) -> str:
+        return self.aggregates.get(sql) or self.aggregates.setdefault(sql, self.context.name("a"))
+
+    def first(self, value: Value) -> Value:
+        """A value of the group's first row."""
+        return value.through(lambda sql: self.aggregate(f"first({self.input(sql)})"))
 
 
 @dataclass
@@ -115,7 +122,7 @@ class Scope:
     #: What a CaseTestExpr stands for, and the Params of the sublink being tested.
     tested: Value | None = None
     sublink_columns: list[Value] = field(default_factory=list)
-    #: The elements of array expressions, by the node's identity: pruning needs them again.
+    #: The elements of constant arrays, by the node's identity: pruning needs them again.
     lists: dict[int, list[Value] | None] = field(default_factory=dict)
 
     def up(self, levels: int) -> "Scope":

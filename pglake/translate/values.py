@@ -1,6 +1,6 @@
 """A translated expression, and how its DuckDB value stands for the Postgres one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -65,6 +65,10 @@ class Value(NamedTuple):
         """Another expression of the same type and form. `shown` counts only where it varies."""
         shown = shown if self.shown else None
         return self._replace(sql=sql, shown=shown, constant=None, null=False, assumed=False)
+
+    def through(self, change: Callable[[str], str]) -> "Value":
+        """With the same change to its SQL and to that of its scale."""
+        return self.at(change(self.sql), self.shown and change(self.shown))
 
     def column(self, name: str) -> "Value":
         """This value as a query above sees it, once `selected` has given it that name."""

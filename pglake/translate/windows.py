@@ -5,7 +5,7 @@ from pglake.translate.datums import DAY
 from pglake.translate.environment import Unpushable
 from pglake.translate.expressions import expression, handles
 from pglake.translate.functions import Call, find_rule
-from pglake.translate.grouping import FilteredRows
+from pglake.translate.grouping import FilteredRows, filtered
 from pglake.translate.nodes import Node
 from pglake.translate.ordering import direction, equality_keys, order_by, target_of
 from pglake.translate.quantifiers import condition
@@ -86,7 +86,7 @@ def _window_function(scope: Scope, node: Node) -> Value:
     window = _window(scope, next(c for c in scope.query.windowClause if c.winref == node.winref))
     only = node.aggfilter and condition(scope, node.aggfilter)
     frame = FilteredRows(False, only, str, lambda sql: f"({sql} OVER ({window}))")
-    arguments = [expression(scope, argument) for argument in node.args or ()]
+    arguments = [filtered(expression(scope, argument), only) for argument in node.args or ()]
     result = context.catalog.base_type(node.wintype)
     call = Call(context, routine.name, arguments, result, node.inputcollid, frame)
     return find_rule(routine, call).apply(call)

@@ -67,6 +67,11 @@ FORMS = {
         "((<int>, <text>) < (<int>, <text>))",
     ],
 }
+#: Forms for any kind.
+CHOICES = [
+    *("coalesce(<?>, <?>)", "nullif(<?>, <?>)", "greatest(<?>, <?>)"),
+    *("CASE WHEN <bool> THEN <?> ELSE <?> END", "CASE <int> WHEN 1 THEN <?> WHEN 2 THEN <?> END"),
+]
 #: Makes values that are equal also look the same, for when any one of them may be chosen.
 CANONICAL = {"num": "round({}, 3)", "char": "({})::char(4)", "float": "({} + 0)"}
 PEER_FRAMES = [
@@ -124,8 +129,7 @@ class Generator:
             return f"({self.query([kind], scope, depth - 1, one_row=True)})"
         if kind == "bool" and self.chance(0.55):
             return self.test(scope, depth)
-        shared = "CASE WHEN <bool> THEN <?> ELSE <?> END|coalesce(<?>, <?>)|nullif(<?>, <?>)|greatest(<?>, <?>)|CASE <int> WHEN 1 THEN <?> WHEN 2 THEN <?> END"
-        form = self.pick(shared.split("|") if self.chance(0.3) else FORMS[kind]).replace("?", kind)
+        form = self.pick(CHOICES if self.chance(0.3) else FORMS[kind]).replace("?", kind)
         for inner in TYPES:
             first, *rest = form.split(f"<{inner}>")
             form = first + "".join(self.expression(inner, scope, depth - 1) + r for r in rest)
@@ -138,7 +142,8 @@ class Generator:
             case 0:
                 return f"({left} IS {no}NULL)"
             case 1:
-                return f"({left} {no}IN ({self.constant(kind)}, {self.expression(kind, scope, 0)}, {self.constant(kind)}))"
+                items = self.constant(kind), self.expression(kind, scope, 0), self.constant(kind)
+                return f"({left} {no}IN ({', '.join(items)}))"
             case 2:
                 return f"({left} IS {no}DISTINCT FROM {self.expression(kind, scope, depth - 1)})"
             case 3:

@@ -8,12 +8,13 @@ from urllib.parse import urlparse
 
 import duckdb
 from psycopg.sql import SQL, Literal
-from support.twins import outcome
 
 from pglake import predicates
 from pglake.translate import nodes
+from pglake.translate.oids import FIRST_USER_OID, TEXT
 from pglake.translate.query import to_sql
 from pglake.translate.sql import quote
+from support.twins import outcome
 
 DATA_ERRORS = (duckdb.DataError, duckdb.InvalidInputException)
 
@@ -40,9 +41,9 @@ class Translator:
 
     def _load(self, relid, fields, files):
         self._fields[relid] = fields
-        columns = ", ".join(f'"{field["name"]}" AS c{field["attnum"]}' for field in fields)
+        columns = ", ".join(f"c{field['attnum']}" for field in fields)
         paths = [urlparse(file["path"]).path for file in files]
-        sql = f"CREATE TABLE r{relid} AS SELECT {columns} FROM read_parquet(?)"
+        sql = f"CREATE TABLE r{relid} AS FROM read_parquet(?) files({columns})"
         self.duckdb.execute(sql, [paths])
         for field in fields:
             stats = files[0]["columns"].get(str(field["id"]), {})
@@ -95,8 +96,9 @@ class Translator:
 
     def printed(self, rows, type_oids):
         """DuckDB's rows as Postgres prints them, taken as those types."""
-        if not rows:
-            return []
+        if not rows or not type_oids:
+            return [()] * len(rows)
+        type_oids = [oid if oid < FIRST_USER_OID else TEXT for oid in type_oids]  # enums
         names = self.heap.execute("SELECT format_type(unnest(%s::oid[]), -1)", [type_oids])
         casts = ", ".join(f"x{n}::{name}" for n, (name,) in enumerate(names))
         arrays = SQL(", ").join(

@@ -1,15 +1,15 @@
 """The allow-list: the functions, operators and aggregates that DuckDB can stand in for."""
 
 from pglake.translate.functions import aggregates, containers, numbers, patterns, strings, times
-from pglake.translate.functions.rules import RULES, Call, Rule, find_rule
+from pglake.translate.functions.rules import RULES, Call, find_rule, is_allowed
 
 __all__ = [
     "RULES",
     "Call",
-    "Rule",
     "aggregates",
     "containers",
     "find_rule",
+    "is_allowed",
     "numbers",
     "patterns",
     "strings",

@@ -104,7 +104,7 @@ def _sum_floats(call: Call, value: Value) -> str:
 @rule("avg", FLOAT, fallible=True)
 def _average_floats(call: Call, value: Value) -> str:
     """Postgres also adds up the squares, which may overflow."""
-    huge = call.fold("bool_or", f"abs({value.sql}) BETWEEN 1e145 AND 'inf'::DOUBLE")
+    huge = call.fold("bool_or", f"abs({value.sql}::DOUBLE) BETWEEN 1e145 AND 'inf'::DOUBLE")
     return unless(huge, call.fold("avg", value.sql))
 
 
@@ -112,7 +112,8 @@ def _average_floats(call: Call, value: Value) -> str:
 @rule("covar_pop covar_samp corr", "float8 float8", fallible=True)
 def _statistic(call: Call, *values: Value) -> str:
     result = call.fold(call.name, *(value.sql for value in values))
-    return checked(result, lambda number: f"NOT isfinite({number})")
+    huge = call.fold("bool_or", " OR ".join(f"abs({value.sql}::DOUBLE) > 1e70" for value in values))
+    return unless(f"{huge} OR isnan({result})", result)
 
 
 @rule("sum", "interval", fallible=True)
@@ -153,6 +154,35 @@ def _array_agg(call: Call, value: Value) -> Value:
     ):
         _every_row(call)
     return Value(call.fold("list", forms.output(value), ordered=True), call.type, Form.STORED)
+
+
+def _sorted_values(call: Call, value: Value) -> tuple[str, str]:
+    """The fraction that a percentile asks for, and the values in the order of WITHIN GROUP."""
+    if not 0 <= call.constant(0) <= 1:
+        raise Unpushable("percentile that is not between 0 and 1")
+    if value.shown or not value.varies:
+        raise Unpushable("percentile of a constant, or of numerics that differ in scale")
+    values = call.fold("list", value.sql, only=f"{value.sql} IS NOT NULL", ordered=True)
+    return call.arguments[0].sql, values
+
+
+@rule("percentile_disc", "float8 anyelement")
+def _discrete_percentile(call: Call, _: Value, value: Value) -> Value:
+    template = "{1}[greatest(ceil({0} * len({1})), 1)::BIGINT]"
+    return value.at(let(template.format, *_sorted_values(call, value)))
+
+
+@rule("percentile_cont", "float8 float8")
+def _continuous_percentile(call: Call, _: Value, value: Value) -> str:
+    """Not DuckDB's quantile_cont, which rounds differently."""
+
+    def body(fraction: str, values: str) -> str:
+        position = f"({fraction} * (len({values}) - 1))"
+        low, high = (f"{values}[{way}({position})::BIGINT + 1]" for way in ("floor", "ceil"))
+        between = f"{low} + ({position} - floor({position})) * ({high} - {low})"
+        return f"CASE WHEN {position} = floor({position}) THEN {low} ELSE {between} END"
+
+    return let(body, *_sorted_values(call, value))
 
 
 @rule("row_number rank dense_rank percent_rank cume_dist", "")

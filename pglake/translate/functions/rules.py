@@ -90,6 +90,10 @@ def row(names: str, arguments: str, template: str, *, fallible: bool = False) ->
     rule(names, arguments, fallible=fallible)(build)
 
 
+def is_allowed(routine: Routine) -> bool:
+    return (routine.name, *routine.arguments) in RULES
+
+
 def find_rule(routine: Routine, call: Call) -> Rule:
     found = RULES.get((routine.name, *routine.arguments))
     if found is None:

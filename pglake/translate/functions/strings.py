@@ -10,7 +10,7 @@ from pglake.translate.values import Form, Value
 
 #: Characters whose case every locale but a few, and every recent Unicode, maps alike: Latin and
 #: Cyrillic letters without special rules, and scripts and symbols that have no case.
-_PLAIN_CASE = (
+PLAIN_CASE = (
     r"[\x{0}-\x{b4}\x{b6}-\x{de}\x{e0}-\x{12f}\x{132}-\x{148}\x{14a}-\x{17e}\x{400}-\x{45f}"
     r"\x{590}-\x{fff}\x{1ea0}-\x{1ef9}\x{2000}-\x{20bf}\x{2500}-\x{27bf}\x{3000}-\x{9fff}"
     r"\x{ac00}-\x{d7a3}\x{1f300}-\x{1faff}]*"
@@ -32,7 +32,7 @@ def change_case(call: Call, function: str, sql: str) -> str:
         if collation.ascii_only:
             other = f"translate({text}, '{old}', '{new}')"
         else:
-            other = unless(f"NOT regexp_full_match({text}, '{_PLAIN_CASE}')", f"{function}({text})")
+            other = unless(f"NOT regexp_full_match({text}, '{PLAIN_CASE}')", f"{function}({text})")
         return f"CASE WHEN strlen({text}) = length({text}) THEN {function}({text}) ELSE {other} END"
 
     return let(body, sql)

@@ -61,7 +61,7 @@ def _demote(call: Call, value: Value) -> str:
 
 @rule("timezone", "text timestamp|timestamptz", fallible=True)
 def _at_time_zone(call: Call, _: Value, value: Value) -> str:
-    zone = zone_named(call.constant(0, "UTC"))
+    zone = zone_named(call.context.environment, call.constant(0, "UTC"))
     return zone.local(value.sql) if value.type == oids.TIMESTAMPTZ else zone.instant(value.sql)
 
 
