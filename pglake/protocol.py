@@ -48,6 +48,10 @@ class Field(TypedDict):
     #: With domains resolved.
     pg_type: int
     typmod: int
+    #: Others' tables: what files hold instead: "map", "list of lists" or an Iceberg primitive.
+    stored: NotRequired[str]
+    #: Others' tables: the value in files that lack the field.
+    default: NotRequired["Bound"]
 
 
 class PartitionField(TypedDict):
@@ -98,19 +102,31 @@ class PartitionValue(PartitionField):
     value: Bound
 
 
+#: By field id, in decimal: the name in a file that has no ids, and those of the members.
+Names = dict[str, tuple[str, "Names"]]
+
+
 class DataFile(TypedDict):
-    """A data or position-delete file. The question "files" is answered with a list of them."""
+    """A data or delete file. The question "files" is answered with a list of them."""
 
     path: str
-    #: 0 for data, 1 for position deletes.
+    #: 0 for data, 1 for position deletes, 2 for equality deletes.
     content: int
     rows: int
     size: int
     partition: list[PartitionValue]
     #: By field id, in decimal.
     columns: dict[str, ColumnStats]
-    #: Position deletes: the path of the one data file that they apply to.
+    #: The one data file that deletes apply to. Without it they are shared by a partition's files.
     target: NotRequired[str]
+    #: Only others write these. A deletion vector's [start, end) in its file:
+    span: NotRequired[list[int]]
+    #: The columns that equality deletes compare.
+    key_ids: NotRequired[list[int]]
+    keys: NotRequired[list[Field]]
+    names: NotRequired[Names]
+    #: By field id: type and value of the identity partition columns that the file may lack.
+    constants: NotRequired[dict[str, tuple[str, Bound]]]
     #: These three are given when the file is published.
     spec_id: NotRequired[int]
     sequence: NotRequired[int]

@@ -73,6 +73,20 @@ def _one_round(groups: Iterator[list[DataFile]], target_size: int) -> list[DataF
     return chosen
 
 
+def _split_shared_deletes(files: FileSet, writer: TableWriter, talk: Conversation) -> list[str]:
+    """Give each data file its own deletes for those that others wrote, and name what that frees."""
+    live = {file["path"] for file in files.data}
+    stranded = (group for target, group in files.deletes.items() if target not in live)
+    replaced = files.shared + [file for group in stranded for file in group]
+    for file in files.data if files.shared else ():
+        own = files.own_deletes(file)
+        if len(own) < len(files.deletes.get(file["path"], ())):
+            replaced += own
+            if len(positions := talk.services.deletes.positions(files, file, talk)):
+                writer.add_deletes(file, positions)
+    return [file["path"] for file in replaced]
+
+
 @handler("compact")
 def compact(request: Request, talk: Conversation) -> Changes:
     """One round, under the removal lock. Nothing is removed once there is no more to do."""
@@ -82,13 +96,15 @@ def compact(request: Request, talk: Conversation) -> Changes:
     state = TableState(talk.services.tables.definition(table, talk), files)
     with Uploads() as uploads:
         writer = TableWriter(request, state.definition, uploads, talk)
+        if replaced := _split_shared_deletes(files, writer, talk):
+            return Changes(added=writer.added, removed=replaced)
         target_size = writer.settings.file_size
         chosen = _one_round(_candidates(state, target_size, request), target_size)
-        deletes = [state.files.deletes.get(file["path"], []) for file in chosen]
+        deletes = [files.own_deletes(file) for file in chosen]
         writer.add_rows(
             batch
-            for file, its_deletes in zip(chosen, deletes, strict=True)
-            for batch in rows_of(file, talk.services.deletes.positions(its_deletes, talk), talk)
+            for file in chosen
+            for batch in rows_of(file, talk.services.deletes.positions(files, file, talk), talk)
         )
     removed = [file["path"] for group in (chosen, *deletes) for file in group]
     return Changes(added=writer.added, removed=removed)

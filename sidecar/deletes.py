@@ -1,17 +1,23 @@
-"""The rows that position-delete files remove."""
+"""The rows that delete files remove. Every kind comes down to positions in one data file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pglake_sidecar import relation_sql as sql
 from pglake_sidecar.conversation import Cancellable
+from pglake_sidecar.engine_errors import lake_errors
 from pglake_sidecar.file_sets import NO_IDS, FileSet, Ids
 from pglake_sidecar.lru import Lru
+from pglake_sidecar.remote_files import remote_path
 
 from pglake.errors import LakeError, SqlState
-from pglake.protocol import DataFile
+from pglake.iceberg import vectors
+from pglake.protocol import DataFile, Field
 from pglake.storage.local import file_error
 
 if TYPE_CHECKING:
@@ -19,44 +25,112 @@ if TYPE_CHECKING:
 
 _CACHED_BYTES = 128 << 20
 
+#: By the path of the data file.
+_Positions = dict[str, Ids]
+
 
 class Deletes:
     def __init__(self, services: "Services") -> None:
         self._services = services
-        self._positions: Lru[str, Ids] = Lru(_CACHED_BYTES, lambda ids: ids.nbytes + 512)
+        self._known: Lru[tuple[str, ...], _Positions] = Lru(
+            _CACHED_BYTES, lambda found: 512 + sum(ids.nbytes + 512 for ids in found.values())
+        )
 
-    def positions(self, delete_files: Sequence[DataFile], talk: Cancellable) -> Ids:
-        """What the delete files of one data file remove from it, sorted and each once."""
-        return _union(self._load(delete_files, talk))
+    def positions(self, files: FileSet, data: DataFile, talk: Cancellable) -> Ids:
+        """What is deleted from a data file, sorted and each once."""
+        return self.row_ids(files, [data], talk) - data["first_row"]
 
     def row_ids(self, files: FileSet, data_files: Sequence[DataFile], talk: Cancellable) -> Ids:
         """The ids of the deleted rows of these data files."""
         groups = [(f, files.deletes[f["path"]]) for f in data_files if f["path"] in files.deletes]
-        loaded = iter(self._load([file for _, group in groups for file in group], talk))
-        ids = [_union([next(loaded) for _ in group]) + data["first_row"] for data, group in groups]
-        return np.concatenate(ids) if ids else NO_IDS
+        listed = self._load([f for _, group in groups for f in group if "keys" not in f], talk)
+        ids = [NO_IDS]
+        for data, group in groups:
+            parts = [listed[_key(f)].get(data["path"], NO_IDS) for f in group if "keys" not in f]
+            positions = _union(parts + self._matching(data, group, talk))
+            # A position beyond its file must not reach the next file's rows.
+            start, end = np.searchsorted(positions, [0, data["rows"]])
+            ids.append(positions[start:end] + data["first_row"])
+        return np.concatenate(ids)
 
-    def _load(self, files: Sequence[DataFile], talk: Cancellable) -> list[Ids]:
-        found = {file["path"]: self._positions.get(file["path"]) for file in files}
-        known = {url: positions for url, positions in found.items() if positions is not None}
-        missing = [(file["path"], file["size"]) for file in files if file["path"] not in known]
-        with self._services.cache.pinned(missing, talk.check_cancelled) as paths:
-            for (url, _), path in zip(missing, paths, strict=True):
+    def _load(self, files: list[DataFile], talk: Cancellable) -> dict[tuple[str, ...], _Positions]:
+        wanted = {_key(file): file for file in files}
+        known = {key: found for key in wanted if (found := self._known.get(key)) is not None}
+        missing = [file for key, file in wanted.items() if key not in known]
+        extents = [(file["path"], file["size"]) for file in missing]
+        with self._services.cache.pinned(extents, talk.check_cancelled) as paths:
+            for file, path in zip(missing, paths, strict=True):
                 talk.check_cancelled()
-                known[url] = self._positions.put(url, self._read(url, path))
-        return [known[file["path"]] for file in files]
+                known[_key(file)] = self._known.put(_key(file), self._read(file, path))
+        return known
 
-    def _read(self, url: str, path: str | None) -> Ids:
-        try:
-            source = pa.OSFile(path) if path else pa.BufferReader(self._services.storage.get(url))
-            with source:
-                column = pq.ParquetFile(source).read(["pos"], use_threads=False)["pos"]
-        except OSError as error:
-            raise file_error("read", url, error) from error
-        except (pa.ArrowInvalid, KeyError) as error:
-            message = f'delete file "{url}" is damaged'
-            raise LakeError(SqlState.DATA_CORRUPTED, message, detail=str(error)) from error
-        return _ascending(column.to_numpy())
+    def _read(self, file: DataFile, path: str | None) -> _Positions:
+        url, storage = file["path"], self._services.storage
+        with _reading(url):
+            if "span" in file:
+                blob = storage.get_range(path or url, *file["span"])
+                return {file["target"]: vectors.positions(blob)}
+            with pa.OSFile(path) if path else pa.BufferReader(storage.get(url)) as source:
+                if "target" in file:
+                    column = pq.ParquetFile(source).read(["pos"], use_threads=False)["pos"]
+                    return {file["target"]: _ascending(column.to_numpy())}
+                reader = pq.ParquetFile(source, read_dictionary=["file_path"])
+                return _by_path(reader.read(["file_path", "pos"], use_threads=False))
+
+    def _matching(self, data: DataFile, deletes: list[DataFile], talk: Cancellable) -> list[Ids]:
+        """For each set of columns that equality deletes compare."""
+        groups: dict[str, list[DataFile]] = {}
+        for file in deletes:
+            if "keys" in file:
+                groups.setdefault(repr(file["keys"]), []).append(file)
+        found = []
+        for group in groups.values():
+            key = data["path"], *(file["path"] for file in group)
+            known = self._known.get(key) or self._known.put(key, self._compare(data, group, talk))
+            found.append(known[data["path"]])
+        return found
+
+    def _compare(self, data: DataFile, deletes: list[DataFile], talk: Cancellable) -> _Positions:
+        talk.check_cancelled()
+        keys, services = deletes[0]["keys"], self._services
+        extents = [(file["path"], file["size"]) for file in (data, *deletes)]
+        equal = (f"data.{name} IS NOT DISTINCT FROM gone.{name}" for name in _leaves(keys))
+        with services.cache.pinned(extents, talk.check_cancelled) as cached:
+            paths = [path or remote_path(*file) for path, file in zip(cached, extents, strict=True)]
+            columns = ["file_row_number", *(f"f{key['id']}" for key in keys)]
+            rows = sql.select(columns, sql.read_files([data], paths[:1], keys))
+            query = f"""SELECT data.file_row_number FROM ({rows}) data
+                        SEMI JOIN {sql.read_parquet(paths[1:], keys)} gone ON {" AND ".join(equal)}"""
+            with lake_errors(), services.engine.database.cursor() as cursor:
+                positions = cursor.sql(query).to_arrow_table().column(0).to_numpy()
+        return {data["path"]: np.sort(positions)}
+
+
+def _key(file: DataFile) -> tuple[str, ...]:
+    return file["path"], str(file.get("span"))
+
+
+def _leaves(fields: list[Field], within: str = "") -> Iterator[str]:
+    for field in fields:
+        name = f"{within}f{field['id']}"
+        yield from _leaves(field["children"], f"{name}.") if field["children"] else [name]
+
+
+@contextmanager
+def _reading(url: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise file_error("read", url, error) from error
+    except (ValueError, KeyError) as error:
+        message = f'delete file "{url}" is damaged'
+        raise LakeError(SqlState.DATA_CORRUPTED, message, detail=str(error)) from error
+
+
+def _by_path(rows: pa.Table) -> _Positions:
+    rows = rows.unify_dictionaries().group_by("file_path", False).aggregate([("pos", "list")])
+    paths = pc.cast(rows["file_path"], pa.string()).to_pylist()
+    return {p: _ascending(ids.values.to_numpy()) for p, ids in zip(paths, rows["pos_list"], strict=True)}
 
 
 def _ascending(ids: Ids) -> Ids:

@@ -10,14 +10,16 @@ from pglake_sidecar.file_sets import Ids, Mask
 from pglake_sidecar.server import Conversation
 
 from pglake.errors import LakeError, SqlState
-from pglake.protocol import DataFile
+from pglake.iceberg.columns import repeated
+from pglake.iceberg.name_mapping import FIELD_ID, members_of
+from pglake.protocol import DataFile, Names
 
 _BATCH_SIZE = 8 << 20
 _DOWNLOAD_CHUNK = 16 << 20
 
 
 def read_batches(path: str) -> Iterator[pa.RecordBatch]:
-    with pq.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False) as file:
+    with pq.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False, coerce_int96_timestamp_unit="us") as file:
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
             rows = max(group.num_rows * _BATCH_SIZE // max(group.total_byte_size, 1), 1)
@@ -30,13 +32,41 @@ def rows_of(file: DataFile, deleted: Ids, talk: Conversation) -> Iterator[pa.Rec
         start = 0
         try:
             for batch in read_batches(path):
-                yield batch.filter(is_kept(start, batch.num_rows, deleted))
+                yield _completed(batch, file).filter(is_kept(start, batch.num_rows, deleted))
                 start += batch.num_rows
         except (pa.ArrowInvalid, OSError) as error:
             message = f'could not read data file "{file["path"]}"'
             raise LakeError(SqlState.DATA_CORRUPTED, message, detail=str(error)) from error
     if start != file["rows"]:
         raise LakeError(SqlState.DATA_CORRUPTED, f'data file "{file["path"]}" has been changed')
+
+
+def _completed(batch: pa.RecordBatch, file: DataFile) -> pa.RecordBatch:
+    """With the field ids and the partition columns that a file of others may lack."""
+    if "names" in file:
+        fields = _with_ids(list(batch.schema), file["names"])
+        columns = [column.view(field.type) if field.type.num_fields else column for column, field in zip(batch.columns, fields, strict=True)]
+        batch = pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
+    for field_id, constant in file.get("constants", {}).items():
+        column = repeated(*constant, batch.num_rows)
+        batch = batch.append_column(pa.field("", column.type, metadata={FIELD_ID: field_id}), column)
+    return batch
+
+
+def _with_ids(fields: list[pa.Field], names: Names) -> list[pa.Field]:
+    known = {name: (field_id, members) for field_id, (name, members) in names.items()}
+    labelled = []
+    for field in fields:
+        field_id, members = known.get(field.name, ("-1", {}))
+        type_, children = field.type, _with_ids(members_of(field.type), members)
+        if pa.types.is_struct(type_):
+            type_ = pa.struct(children)
+        elif pa.types.is_list(type_):
+            type_ = pa.list_(*children)
+        elif pa.types.is_large_list(type_):
+            type_ = pa.large_list(*children)
+        labelled.append(field.with_type(type_).with_metadata({FIELD_ID: field_id}))
+    return labelled
 
 
 def is_kept(start: int, rows: int, deleted: Ids) -> Mask:
@@ -73,9 +103,9 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def _field_id(field: pa.Field) -> bytes:
-    if b"PARQUET:field_id" not in (field.metadata or {}):
+    if FIELD_ID not in (field.metadata or {}):
         raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, "cannot rewrite a file without field ids")
-    return bytes(field.metadata[b"PARQUET:field_id"])
+    return bytes(field.metadata[FIELD_ID])
 
 
 def _members(

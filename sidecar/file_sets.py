@@ -32,14 +32,24 @@ def _numbered(files: list[DataFile]) -> list[DataFile]:
     return [{**file, "first_row": start} for file, start in zip(files, starts, strict=False)]
 
 
+def _scope(file: DataFile) -> str:
+    return repr((file["spec_id"], [part["value"] for part in file["partition"]]))
+
+
+def _outlasts(deletes: DataFile, target: str, gone: set[str]) -> bool:
+    return deletes["path"] not in gone and ("target" in deletes or target not in gone)
+
+
 class FileSet:
     """Never changes once made, so that any number of threads may share it."""
 
     def __init__(self, files: Iterable[DataFile] = ()) -> None:
         #: Oldest first.
         self.data: list[DataFile] = []
-        #: Position-delete files, by the path of their data file.
+        #: The delete files that apply to a data file, by its path.
         self.deletes: dict[str, list[DataFile]] = {}
+        #: Those among them that are not for one data file alone. Only others write such.
+        self.shared: list[DataFile] = []
         #: Each source field id and transform that some file is partitioned by.
         self.partitioning: set[tuple[int, str]] = set()
         self._arrays: dict[Hashable, tuple[Extractor, Arrays]] = {}
@@ -53,11 +63,12 @@ class FileSet:
         result.data = list(self.data if kept is None else compress(self.data, kept))
         result.partitioning = set(self.partitioning)
         result.deletes = dict(self.deletes)
+        result.shared = [file for file in self.shared if file["path"] not in gone]
         if gone:
             result.deletes = {
                 target: left
                 for target, files in self.deletes.items()
-                if target not in gone and (left := [f for f in files if f["path"] not in gone])
+                if (left := [f for f in files if _outlasts(f, target, gone)])
             }
         new = result._add(added)
         for key, (extract, arrays) in list(self._arrays.items()):
@@ -74,9 +85,35 @@ class FileSet:
             (part["source"], part["transform"]) for file in data for part in file["partition"]
         )
         for file in files:
-            if file["content"] != 0:
+            if "target" in file:
                 self.deletes[file["target"]] = [*self.deletes.get(file["target"], ()), file]
+        # Deletes may outlast their data file, and its path be added again.
+        for file in data:
+            if earlier := self.deletes.pop(file["path"], None):
+                self._attach(file, earlier)
+        shared = [file for file in files if file["content"] != 0 and "target" not in file]
+        self._share(data, self.shared)
+        self._share(self.data, shared)
+        self.shared += shared
         return data
+
+    def _attach(self, data: DataFile, deletes: Iterable[DataFile]) -> None:
+        """Equality deletes spare the rows of their own commit."""
+        age = data.get("sequence", 0)
+        if applying := [f for f in deletes if f.get("sequence", age) >= age + ("keys" in f)]:
+            self.deletes[data["path"]] = [*self.deletes.get(data["path"], ()), *applying]
+
+    def _share(self, data: list[DataFile], deletes: list[DataFile]) -> None:
+        scopes: dict[str | None, list[DataFile]] = {}
+        for file in deletes:
+            is_global = "keys" in file and all(p["transform"] == "void" for p in file["partition"])
+            scopes.setdefault(None if is_global else _scope(file), []).append(file)
+        for file in data if deletes else ():
+            self._attach(file, [*scopes.get(None, ()), *scopes.get(_scope(file), ())])
+
+    def own_deletes(self, data: DataFile) -> list[DataFile]:
+        """The delete files that go when this data file does."""
+        return [file for file in self.deletes.get(data["path"], ()) if "target" in file]
 
     def arrays(self, key: Hashable, extract: Extractor) -> Arrays:
         """`extract(self.data)`, kept under `key` for this version and those derived from it."""
@@ -98,8 +135,9 @@ class FileSet:
 
     @cached_property
     def live_rows(self) -> int:
-        deleted = sum(file["rows"] for files in self.deletes.values() for file in files)
-        return int(self.rows.sum()) - deleted
+        """No more than an estimate where others have written deletes."""
+        deleted = sum(f["rows"] for files in self.deletes.values() for f in files if "target" in f)
+        return max(int(self.rows.sum()) - deleted - sum(f["rows"] for f in self.shared), 0)
 
     def locate(self, row_ids: Ids) -> Ids:
         """For each row id, the index in `data` of the file whose range has it, or else -1."""

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
+from pglake_sidecar import outside_files
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.uploads import Uploads
 
-from pglake.iceberg import avro, manifests
+from pglake.iceberg import avro, manifests, name_mapping
 from pglake.iceberg import metadata as table_metadata
 from pglake.iceberg.manifests import ManifestFormat, Status
 from pglake.iceberg.schemas import Json
@@ -48,6 +49,9 @@ class MetadataStore:
     def manifests(self, snapshot: Json | None) -> list[Json]:
         if snapshot is None:
             return []
+        if "manifest-list" not in snapshot:
+            urls = snapshot["manifests"]
+            return [manifests.listed_in_snapshot(url, self._bytes(url), snapshot) for url in urls]
         url = snapshot["manifest-list"]
 
         def load() -> tuple[list[Json], int]:
@@ -64,10 +68,29 @@ class MetadataStore:
         entries = layout.read(self._bytes(manifest["manifest_path"]), manifest)
         return (entry for entry in entries if entry["status"] != Status.DELETED)
 
-    def files(self, metadata: Json, snapshot: Json | None) -> Iterator[DataFile]:
-        for manifest in self.manifests(snapshot):
+    def listed(
+        self, metadata: Json, records: list[Json], check_cancelled: Callable[[], None]
+    ) -> list[DataFile]:
+        """The live files of these manifests, without a look at any of them."""
+        files: list[DataFile] = []
+        for manifest in records:
+            check_cancelled()
             layout = ManifestFormat(metadata, manifest["partition_spec_id"])
-            yield from map(layout.data_file, self.live_entries(metadata, manifest))
+            files += map(layout.data_file, self.live_entries(metadata, manifest))
+        outside_files.add_keys(metadata, files)
+        return files
+
+    def files(
+        self,
+        metadata: Json,
+        snapshot: Json | None,
+        check_cancelled: Callable[[], None] = lambda: None,
+    ) -> list[DataFile]:
+        """The live files of a snapshot, with all that it takes to read them."""
+        files = self.listed(metadata, self.manifests(snapshot), check_cancelled)
+        if name_mapping.PROPERTY in metadata["properties"]:
+            outside_files.check_footers(metadata, files, self._storage, check_cancelled)
+        return files
 
     def live_paths(self, manifest_url: str) -> frozenset[str]:
         return self._recall(

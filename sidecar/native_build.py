@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,15 +44,20 @@ def _contents(state: TableState, files: list[DataFile]) -> Contents:
     )
 
 
-def _script(state: TableState, files: list[DataFile], paths: list[str], drafts: Path) -> str:
+def _rows(state: TableState, files: list[DataFile], paths: dict[str, str]) -> str:
     fields = state.definition["fields"]
     row_id = sql.parquet_row_id([file["first_row"] for file in files])
     has_deletes = any(file["path"] in state.files.deletes for file in files)
-    rows = sql.select(
+    return sql.select(
         [*(f"f{field['id']}" for field in fields), f"{row_id} AS row_id"],
-        sql.read_parquet(paths, fields),
+        sql.read_files(files, (paths[file["path"]] for file in files), fields),
         [sql.not_among(row_id, "left_out")] if has_deletes else [],
     )
+
+
+def _script(state: TableState, files: list[DataFile], paths: list[str], drafts: Path) -> str:
+    local = {file["path"]: path for file, path in zip(files, paths, strict=True)}
+    rows = " UNION ALL ".join(_rows(state, list(alike), local) for _, alike in groupby(files, sql.shape))
     left_out = sql.file_name(str(drafts / "left_out"))
     return f"""
         ATTACH {sql.literal(str(drafts / "copy.duckdb"))} AS copy;

@@ -1,9 +1,12 @@
 """The pieces of SQL that read stored rows. Stored columns go by `f<field id>` at every level."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 
-from pglake.protocol import Field
+from pglake.iceberg import values
+from pglake.iceberg.schemas import family
+from pglake.protocol import Bound, DataFile, Field, Names
 from pglake.types import KINDS
 
 _GLOB_CHARACTER = re.compile(r"[*?\[]")
@@ -29,24 +32,100 @@ def duckdb_type(field: Field) -> str:
     return field["type"].upper() if field["kind"] == "decimal" else KINDS[field["kind"]].duckdb
 
 
-def _schema_entries(fields: Sequence[Field], name: str = "") -> str:
+def _constant(iceberg_type: str, bound: Bound) -> str:
+    """As text that a cast reads."""
+    if bound is None:
+        return "NULL"
+    if family(iceberg_type) in ("binary", "fixed"):
+        return literal(re.sub("..", r"\\x\g<0>", str(bound)))
+    return literal(str(values.to_json(iceberg_type, bound)))
+
+
+def _stored_members(field: Field) -> list[tuple[str, Field]]:
+    """What a file has inside the field, under the names that DuckDB wants."""
+    members = field["children"]
+    if "stored" in field and members:
+        members = members[0]["children"]
+    if field.get("stored") == "map":
+        return list(zip(("key", "value"), members, strict=True))
+    return [("element" if field["type"] == "list" else f"f{m['id']}", m) for m in members]
+
+
+def _stored_type(field: Field) -> str:
+    members = [(name, _stored_type(member)) for name, member in _stored_members(field)]
+    if field.get("stored") == "map":
+        return f"MAP({members[0][1]}, {members[1][1]})"
+    if field["type"] == "list":
+        return f"{members[0][1]}[]"
+    if field["type"] == "struct":
+        return f"STRUCT({', '.join(map(' '.join, members))})"
+    return duckdb_type(field) + ("_NS" if field.get("stored", "").endswith("_ns") else "")
+
+
+def _converted(value: str, field: Field) -> str:
+    """From the stored type to the field's."""
+    if _stored_type(field) == duckdb_type(field):
+        return value
+    if not field["children"]:
+        microseconds = f"epoch_ns({value}) // 1000 - (epoch_ns({value}) % 1000 < 0)::BIGINT"
+        return f"make_timestamp({microseconds})::{duckdb_type(field)}"
+    item, stored = f"item{field['id']}", field.get("stored")
+    if field["type"] == "list" and not stored:
+        return f"list_transform({value}, lambda {item}: {_converted(item, field['children'][0])})"
+    owner = item if stored else value
+    members = ", ".join(
+        f"f{member['id']} := {_converted(item if name == 'element' else f'{owner}.{name}', member)}"
+        for name, member in _stored_members(field)
+    )
+    if not stored:
+        return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({members}) END"
+    items = f"map_entries({value})" if stored == "map" else value
+    return f"list_transform({items}, lambda {item}: struct_pack({members}))"
+
+
+def _schema_entries(members: Iterable[tuple[str, Field]], names: Names | None) -> str:
     entries = []
-    for field in fields:
-        entry = f"name: '{name or 'f' + str(field['id'])}', type: '{duckdb_type(field)}'"
-        entry += ", default_value: NULL"
+    for name, field in members:
+        key, inner = str(field["id"]), None
+        if names is not None:
+            in_file, inner = names.get(key, (f"\x01absent {key}", {}))
+            key = literal("list" if name == "element" else in_file)
+        default = _constant(field["type"], field.get("default"))
+        entry = f"name: '{name}', type: '{_stored_type(field)}', default_value: {default}"
         # Without their own map, members would be matched by name.
         if field["children"]:
-            child_name = "element" if field["type"] == "list" else ""
-            entry += f", children: map {{{_schema_entries(field['children'], child_name)}}}"
-        entries.append(f"{field['id']}: {{{entry}}}")
+            entry += f", children: map {{{_schema_entries(_stored_members(field), inner)}}}"
+        entries.append(f"{key}: {{{entry}}}")
     return ", ".join(entries)
 
 
-def read_parquet(paths: Iterable[str], fields: Sequence[Field]) -> str:
+def read_parquet(paths: Iterable[str], fields: Sequence[Field], names: Names | None = None) -> str:
     """A table function with these fields, found by id, widened, and null where a file has none."""
     files = ", ".join(map(file_name, paths))
-    schema = _schema_entries(fields) or _NO_COLUMN
+    schema = _schema_entries(((f"f{f['id']}", f) for f in fields), names) or _NO_COLUMN
     return f"read_parquet([{files}], hive_partitioning = false, schema = map {{{schema}}})"
+
+
+def shape(file: DataFile) -> str:
+    """Files of one shape can be read together."""
+    is_plain = "names" not in file and "constants" not in file
+    return "" if is_plain else json.dumps([file.get("names"), list(file.get("constants", ()))])
+
+
+def read_files(files: Sequence[DataFile], paths: Iterable[str], fields: Sequence[Field]) -> str:
+    """As `read_parquet`, for data files of one shape, whoever wrote them."""
+    source = read_parquet(paths, fields, files[0].get("names"))
+    columns = {}
+    for field in fields:
+        key, name = str(field["id"]), f"f{field['id']}"
+        columns[name] = _converted(name, field)
+        if key in files[0].get("constants", ()):
+            each = ", ".join(_constant(*file["constants"][key]) for file in files)
+            columns[name] = f"([{each}]::{duckdb_type(field)}[])[file_index::BIGINT + 1]"
+    if all(name == value for name, value in columns.items()):
+        return source
+    named = [f"{value} AS {name}" for name, value in columns.items()]
+    return f"({select([*named, 'file_index', 'file_row_number'], source)})"
 
 
 def parquet_row_id(first_rows: Sequence[int]) -> str:

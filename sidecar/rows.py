@@ -19,8 +19,8 @@ def _some_files(state: TableState) -> TableState:
     order = np.random.default_rng().permutation(len(files.data))[:_SAMPLED_FILES]
     sizes = files.sizes[order]
     data = [files.data[index] for index in order[np.cumsum(sizes) - sizes < _SAMPLED_BYTES]]
-    deletes = [delete for file in data for delete in files.deletes.get(file["path"], ())]
-    return TableState(state.definition, FileSet(data + deletes), state.pending)
+    deletes = [delete for file in data for delete in files.own_deletes(file)]
+    return TableState(state.definition, FileSet(data + deletes + files.shared), state.pending)
 
 
 @handler("rows")

@@ -162,18 +162,18 @@ class _Relation:
         files = [state.files.data[index] for index in indexes]
         talk.services.native.note_reads(state, files)
         touched = set(np.unique(self._owners).tolist()) if len(self._owners) else ()
-        groups: dict[bool, list[tuple[DataFile, str]]] = {}
+        groups: dict[tuple[bool, str], list[tuple[DataFile, str]]] = {}
         for index, file, path in zip(indexes, files, sources.paths(files), strict=True):
             has_deletes = index in touched or file["path"] in state.files.deletes
-            groups.setdefault(has_deletes, []).append((file, path))
+            groups.setdefault((has_deletes, sql.shape(file)), []).append((file, path))
         parts = []
-        for has_deletes, group in groups.items():
-            deleted = NO_IDS
+        for (has_deletes, _), group in groups.items():
+            alike, deleted = [file for file, _ in group], NO_IDS
             if has_deletes:
-                committed = talk.services.deletes.row_ids(state.files, files, talk)
+                committed = talk.services.deletes.row_ids(state.files, alike, talk)
                 deleted = np.concatenate([committed, self._deleted_from(wanted)])
-            row_id = sql.parquet_row_id([file["first_row"] for file, _ in group])
-            source = sql.read_parquet((path for _, path in group), self._fields)
+            row_id = sql.parquet_row_id([file["first_row"] for file in alike])
+            source = sql.read_files(alike, (path for _, path in group), self._fields)
             parts.append(self._select(source, row_id, sources.excluding(row_id, deleted)))
         return parts
 

@@ -49,8 +49,8 @@ def _deletions(table: TableRef, ids: Ids, talk: Conversation) -> list[_Deletion]
     deletions = []
     for start, its_ids in zip(starts, np.split(ids, starts[1:]), strict=True):
         file = files.data[indexes[start]]
-        superseded = files.deletes.get(file["path"], [])
-        earlier = talk.services.deletes.positions(superseded, talk)
+        superseded = files.own_deletes(file)
+        earlier = talk.services.deletes.positions(files, file, talk)
         positions = np.sort(np.concatenate([earlier, its_ids - file["first_row"]]))
         if not np.diff(positions).all():
             raise concurrent_change()

@@ -138,6 +138,10 @@ def write(schema: Any, records: Iterable[Json], metadata: dict[str, str]) -> byt
     return file.getvalue()
 
 
+def header(data: bytes) -> dict[str, str]:
+    return fastavro.block_reader(io.BytesIO(data)).metadata
+
+
 def read(data: bytes) -> Iterator[Json]:
     """Logical types are left as stored: Python's dates end at year 1."""
     blocks: Any = fastavro.block_reader(io.BytesIO(data))

@@ -1,6 +1,6 @@
 """Partition transforms of whole Arrow columns."""
 
-from decimal import Context
+from decimal import Context, Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import transforms
-from pglake.iceberg.values import float_bound
+from pglake.iceberg.schemas import family
+from pglake.iceberg.values import HEX_TYPES, float_bound, to_json
 from pglake.protocol import Bound
 from pglake.types import MAX_DECIMAL_PRECISION
 
@@ -31,6 +32,21 @@ def bounds_of(column: pa.Array) -> list[Bound]:
     if pa.types.is_floating(column.type):
         return [v if v is None else float_bound(v) for v in values]
     return [v.hex() if isinstance(v, bytes) else v for v in values]
+
+
+def repeated(iceberg_type: str, bound: Bound, rows: int) -> pa.Array:
+    """A column of one value, as `plain` has it."""
+    name = family(iceberg_type)
+    if bound is None:
+        return pa.nulls(rows)
+    if name == "decimal":
+        return pa.repeat(Decimal(str(to_json(iceberg_type, bound))), rows)
+    if name in HEX_TYPES:
+        data = bytes.fromhex(str(bound))
+        return pa.repeat(pa.scalar(data, pa.binary(16 if name == "uuid" else -1)), rows)
+    if name in ("float", "double"):
+        return pa.repeat(float(bound), rows)
+    return pa.repeat(pa.scalar(bound, pa.int32() if name == "date" else None), rows)
 
 
 def apply(transform: str, iceberg_type: str, column: pa.Array) -> pa.Array:

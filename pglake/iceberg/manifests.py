@@ -6,14 +6,16 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
+from pglake.errors import LakeError, SqlState
 from pglake.iceberg import avro, transforms, values
 from pglake.iceberg.metadata import by_id
 from pglake.iceberg.schemas import Json, family, primitive_types
 from pglake.protocol import Bound, ColumnStats, DataFile
 
-DATA, DELETES = 0, 1
+DATA, DELETES, EQUALITY_DELETES = 0, 1, 2
 #: The reserved field ids of a position-delete file's columns.
 FILE_PATH_ID, POSITION_ID = 2147483546, 2147483545
+_FORMAT_1 = {"content": DATA, "sequence_number": 0, "min_sequence_number": 0}
 
 
 class Status(IntEnum):
@@ -33,16 +35,16 @@ class ManifestFormat:
         self.fields = by_id(metadata["partition-specs"], "spec-id", spec_id)["fields"]
         current = by_id(metadata["schemas"], "schema-id", metadata["current-schema-id"])
         # An old spec may name a column that has been dropped since.
+        if any("source-id" not in field for field in self.fields):
+            message = "partition transforms of several columns are not supported"
+            raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
         sources = {field["source-id"] for field in self.fields}
-        self.schema = next(
-            schema
-            for schema in (current, *reversed(metadata["schemas"]))
-            if sources <= primitive_types([schema]).keys()
-        )
+        schemas = (current, *reversed(metadata["schemas"]))
+        self.schema = next((s for s in schemas if sources <= primitive_types([s]).keys()), current)
         self.types = primitive_types([self.schema, current])
         self.types |= {FILE_PATH_ID: "string", POSITION_ID: "long"}
         self.partition_types = [
-            transforms.result_type(field["transform"], self.types[field["source-id"]])
+            transforms.result_type(field["transform"], self.types.get(field["source-id"], "binary"))
             for field in self.fields
         ]
 
@@ -83,6 +85,7 @@ class ManifestFormat:
 
     def data_file(self, entry: Json) -> DataFile:
         record = entry["data_file"]
+        _check_readable(record)
         columns: dict[str, Any] = {}
         for key, name in (("nulls", "null_value_counts"), ("nans", "nan_value_counts")):
             for pair in record.get(name) or ():
@@ -90,25 +93,45 @@ class ManifestFormat:
         for key in ("lower", "upper"):
             for pair in record.get(f"{key}_bounds") or ():
                 if pair["key"] in self.types:
-                    bound = values.from_bytes(self.types[pair["key"]], pair["value"])
-                    if not isinstance(bound, float) or math.isfinite(bound):
+                    bound = _usable_bound(self.types[pair["key"]], pair["value"])
+                    if bound is not None:
                         columns.setdefault(str(pair["key"]), ColumnStats())[key] = bound
         file = DataFile(
             path=record["file_path"],
-            content=record.get("content", DATA),
+            content=record["content"],
             rows=record["record_count"],
             size=record["file_size_in_bytes"],
             partition=[
-                {"source": field["source-id"], "transform": field["transform"], "value": value}
+                {"source": field["source-id"], "transform": self._transform(field), "value": value}
                 for field, value in zip(self.fields, record["partition"], strict=True)
             ],
             columns=columns,
             spec_id=self.spec_id,
             sequence=entry["sequence_number"],
         )
-        if record.get("referenced_data_file"):
-            file["target"] = record["referenced_data_file"]
+        if file["content"] == EQUALITY_DELETES:
+            file["key_ids"] = list(record["equality_ids"])
+        elif file["content"] == DELETES:
+            _describe_positions(file, record)
+        elif constants := self._constants(file):
+            file["constants"] = constants
         return file
+
+    def _transform(self, field: Json) -> str:
+        """Of nanoseconds, only the time transforms give what they would of microseconds."""
+        name: str = field["transform"]
+        in_nanoseconds = self.types.get(field["source-id"], "").endswith("_ns")
+        return f"ns_{name}" if in_nanoseconds and name not in transforms.TIME_UNITS else name
+
+    def _constants(self, file: DataFile) -> dict[str, tuple[str, Bound]]:
+        """A column without statistics may be in no more than the name of the file's folder."""
+        return {
+            str(part["source"]): (self.types[part["source"]], part["value"])
+            for part in file["partition"]
+            if part["transform"] == "identity"
+            and part["source"] in self.types
+            and str(part["source"]) not in file["columns"]
+        }
 
     def read(self, data: bytes, manifest: Json) -> Iterator[Json]:
         inherited = {
@@ -118,6 +141,7 @@ class ManifestFormat:
         }
         for entry in avro.read(data):
             entry |= {key: value for key, value in inherited.items() if entry.get(key) is None}
+            entry["data_file"].setdefault("content", DATA)
             stored = entry["data_file"]["partition"].values()
             entry["data_file"]["partition"] = list(map(_from_avro, self.partition_types, stored))
             yield entry
@@ -164,6 +188,38 @@ class ManifestFormat:
             manifest[f"{status.name.lower()}_files_count"] = len(rows)
             manifest[f"{status.name.lower()}_rows_count"] = sum(rows)
         return data, manifest
+
+
+def _check_readable(record: Json) -> None:
+    file_format = record["file_format"].upper()
+    is_vector = file_format == "PUFFIN" and record["content"] == DELETES
+    if record.get("key_metadata") or not (file_format == "PARQUET" or is_vector):
+        what = "encrypted" if record.get("key_metadata") else file_format
+        detail = f'The table has one, "{record["file_path"]}".'
+        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, f"{what} files are not supported", detail=detail)
+
+
+def _usable_bound(iceberg_type: str, data: bytes) -> Bound:
+    # Java orders uuids as signed numbers, and four bytes are from when a timestamp was a date.
+    if iceberg_type == "uuid" or (iceberg_type.startswith("timestamp") and len(data) == 4):
+        return None
+    try:
+        bound = values.from_bytes(iceberg_type, data)
+    except UnicodeDecodeError:
+        return None  # cut in the middle of a character
+    if iceberg_type.endswith("_ns"):
+        return int(bound or 0) // 1000
+    return None if isinstance(bound, float) and not math.isfinite(bound) else bound
+
+
+def _describe_positions(file: DataFile, record: Json) -> None:
+    paths = file["columns"].get(str(FILE_PATH_ID), {})
+    only = paths.get("lower") if paths.get("lower") == paths.get("upper") else None
+    if target := record.get("referenced_data_file") or only:
+        file["target"] = str(target)
+    if record["file_format"].upper() == "PUFFIN":
+        start = record["content_offset"]
+        file["span"] = [start, start + record["content_size_in_bytes"]]
 
 
 def _to_avro(iceberg_type: str, value: Any) -> Any:
@@ -215,10 +271,16 @@ def write_list(manifests: list[Json], snapshot: Json) -> bytes:
     return avro.write(avro.MANIFEST_LIST_SCHEMA, manifests, metadata)
 
 
+def listed_in_snapshot(url: str, data: bytes, snapshot: Json) -> Json:
+    """The record that a manifest would have in a list, which format 1 can do without."""
+    spec_id = int(avro.header(data).get("partition-spec-id", 0))
+    added = {"added_snapshot_id": snapshot["snapshot-id"]}
+    return _FORMAT_1 | added | {"manifest_path": url, "partition_spec_id": spec_id}
+
+
 def read_list(data: bytes) -> list[Json]:
-    """Format 1 has no content or sequence numbers, and older writers name the counts otherwise."""
-    defaults = {"content": DATA, "sequence_number": 0, "min_sequence_number": 0}
+    """Older writers name the counts otherwise."""
     return [
-        defaults | {name.replace("_data_files_", "_files_"): v for name, v in record.items()}
+        _FORMAT_1 | {name.replace("_data_files_", "_files_"): v for name, v in record.items()}
         for record in avro.read(data)
     ]

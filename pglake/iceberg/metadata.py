@@ -54,7 +54,27 @@ def parse(data: bytes, location: str) -> Json:
         stored = None
     if not isinstance(stored, dict) or "format-version" not in stored:
         raise LakeError(SqlState.DATA_CORRUPTED, f'"{location}" is not Iceberg table metadata')
-    return empty() | {key: value for key, value in stored.items() if value is not None}
+    return completed(stored)
+
+
+def completed(stored: Json) -> Json:
+    """With every key that a writer, or format version 1, may leave out."""
+    if stored["format-version"] not in (1, 2, 3):
+        message = f"Iceberg format version {stored['format-version']} is not supported"
+        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+    metadata = empty() | {key: value for key, value in stored.items() if value is not None}
+    if not metadata["schemas"]:
+        schema = {"schema-id": 0} | stored["schema"]
+        metadata |= {"schemas": [schema], "current-schema-id": schema["schema-id"]}
+    if not metadata["partition-specs"]:
+        spec = {"spec-id": 0, "fields": stored["partition-spec"]}
+        metadata |= {"partition-specs": [spec], "default-spec-id": 0}
+    if not metadata["sort-orders"]:
+        metadata |= {"sort-orders": [{"order-id": 0, "fields": []}], "default-sort-order-id": 0}
+    if metadata["current-snapshot-id"] != NO_SNAPSHOT and MAIN not in metadata["refs"]:
+        main = {"snapshot-id": metadata["current-snapshot-id"], "type": "branch"}
+        metadata["refs"] = metadata["refs"] | {MAIN: main}
+    return metadata
 
 
 def by_id(items: list[Json], key: str, wanted: int) -> Json:

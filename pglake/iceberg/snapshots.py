@@ -64,7 +64,7 @@ def summarize(
 
 
 def total(snapshot: Json | None, measure: str) -> int:
-    return int(snapshot["summary"].get(f"total-{measure}", 0)) if snapshot else 0
+    return int(snapshot.get("summary", {}).get(f"total-{measure}", 0)) if snapshot else 0
 
 
 def expired(metadata: Json, before_ms: int) -> list[Json]:

@@ -4,7 +4,8 @@ import math
 import struct
 import sys
 import uuid
-from decimal import Decimal
+from datetime import UTC, date, datetime, timedelta
+from decimal import Context, Decimal
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from pglake.protocol import Bound
 from pglake.types import decimal_digits
 
 _INTEGER_WIDTHS = {"int": 4, "date": 4, "long": 8, "time": 8, "timestamp": 8, "timestamptz": 8}
+_INTEGER_WIDTHS |= {"timestamp_ns": 8, "timestamptz_ns": 8}
 _FLOAT_FORMATS = {"float": "<f", "double": "<d"}
 _SURROGATES = range(0xD800, 0xE000)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 HEX_TYPES = ("binary", "fixed", "uuid")
 
 
@@ -62,6 +65,25 @@ def to_json(iceberg_type: str, value: Bound) -> Bound:
         moment = str(np.datetime64(value, "us")) + ("+00:00" if name == "timestamptz" else "")
         return moment.partition("T")[2] if name == "time" else moment
     return value
+
+
+def from_json(iceberg_type: str, value: Bound) -> Bound:
+    """From the specification's JSON form, or that as text. Nanoseconds are cut off."""
+    name, text = family(iceberg_type), str(value)
+    if name == "boolean":
+        return {"true": True, "false": False}[text.lower()]
+    if name in ("int", "long"):
+        return int(text)
+    if name in _FLOAT_FORMATS:
+        return float_bound(float(text))
+    if name == "decimal":
+        return int(Decimal(text).scaleb(decimal_digits(iceberg_type)[1], Context(prec=80)))
+    if name == "date":
+        return (date.fromisoformat(text) - _EPOCH.date()).days
+    if name.startswith("time"):
+        moment = datetime.fromisoformat(f"1970-01-01T{text}" if name == "time" else text)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    return bytes.fromhex(text.replace("-", "")).hex() if name in HEX_TYPES else text
 
 
 def float_bound(value: float) -> float | str:

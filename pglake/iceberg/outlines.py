@@ -1,0 +1,112 @@
+"""What a table's metadata means for a Postgres table: its columns and how its files are laid out."""
+
+from collections.abc import Container
+
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg import values
+from pglake.iceberg.metadata import by_id
+from pglake.iceberg.schemas import Json, family
+from pglake.protocol import Field
+from pglake.types import KINDS, MAX_DECIMAL_PRECISION, NUMERIC_OID, decimal_digits
+
+#: Iceberg types that are not the name of a kind: the kind that they are read as.
+_READ_AS = {
+    "boolean": "bool",
+    "string": "text",
+    "binary": "bytea",
+    "fixed": "bytea",
+    "timestamp_ns": "timestamp",
+    "timestamptz_ns": "timestamptz",
+    "unknown": "text",
+}
+_SAME_NAME = ("int", "long", "float", "double", "uuid", "date", "time", "timestamp", "timestamptz")
+_INT4 = 23
+#: Added to a member's id for the composite that wraps it, which Iceberg has no id for.
+_WRAPPER = 1 << 31
+
+
+def current_schema(metadata: Json) -> Json:
+    return by_id(metadata["schemas"], "schema-id", metadata["current-schema-id"])
+
+
+def fields_of(struct: Json, wanted: Container[int] | None = None) -> list[Field]:
+    """The members of a schema or struct. Composites and arrays have no `pg_type`."""
+    members = [member for member in struct["fields"] if wanted is None or member["id"] in wanted]
+    fields = []
+    for attnum, member in enumerate(members, 1):
+        field = _field(member["id"], member["name"], member["type"], attnum)
+        field["required"] = member["required"]
+        if (default := member.get("initial-default")) is not None:
+            if field["children"]:
+                raise _refused(field["name"], "a default that is not a single value")
+            field["default"] = values.from_json(member["type"], default)
+        fields.append(field)
+    return fields
+
+
+def _refused(name: str, what: str) -> LakeError:
+    message = f'column "{name}" has {what}, which is not supported'
+    return LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+
+
+def _of_kind(field_id: int, name: str, kind: str, attnum: int, *children: Field) -> Field:
+    oids = KINDS[kind].oids
+    return Field(
+        id=field_id,
+        name=name,
+        required=False,
+        kind=kind,
+        type=KINDS[kind].iceberg,
+        children=list(children),
+        attnum=attnum,
+        pg_type=_INT4 if kind == "int" else oids[0] if oids else 0,
+        typmod=-1,
+    )
+
+
+def _field(field_id: int, name: str, type_: str | Json, attnum: int) -> Field:
+    if isinstance(type_, str):
+        return _primitive(field_id, name, type_, attnum)
+    if type_["type"] == "struct":
+        if not type_["fields"]:
+            raise _refused(name, "a struct without fields")
+        return _of_kind(field_id, name, "composite", attnum, *fields_of(type_))
+    if type_["type"] == "map":
+        key = _field(type_["key-id"], "key", type_["key"], 1)
+        value = _field(type_["value-id"], "value", type_["value"], 2)
+        entry = _of_kind(_WRAPPER + key["id"], "element", "composite", 1, key, value)
+        return _of_kind(field_id, name, "array", attnum, entry) | {"stored": "map"}
+    element = _field(type_["element-id"], "element", type_["element"], 1)
+    if element["kind"] != "array":
+        return _of_kind(field_id, name, "array", attnum, element)
+    # Postgres has no arrays of arrays.
+    wrapper = _of_kind(_WRAPPER + element["id"], "element", "composite", 1, element)
+    return _of_kind(field_id, name, "array", attnum, wrapper) | {"stored": "list of lists"}
+
+
+def _primitive(field_id: int, name: str, type_: str, attnum: int) -> Field:
+    plain = family(type_)
+    if plain == "decimal":
+        precision, scale = decimal_digits(type_)
+        if not 0 <= scale <= precision <= MAX_DECIMAL_PRECISION:
+            raise _refused(name, f"type {type_}")
+        return _of_kind(field_id, name, "decimal", attnum) | {
+            "type": f"decimal({precision}, {scale})",
+            "pg_type": NUMERIC_OID,
+            "typmod": (precision << 16 | scale) + 4,
+        }
+    if plain not in _READ_AS and plain not in _SAME_NAME:
+        raise _refused(name, f"type {type_}")
+    field = _of_kind(field_id, name, _READ_AS.get(plain, plain), attnum)
+    return field if field["type"] == type_ else field | {"stored": type_}
+
+
+def narrowed(fields: list[Field], ids: Container[int]) -> list[Field]:
+    """Only the fields with these ids, and the composites that they are in."""
+    kept = []
+    for field in fields:
+        if field["id"] in ids:
+            kept.append(field)
+        elif field["kind"] == "composite" and (members := narrowed(field["children"], ids)):
+            kept.append(field | {"children": members})
+    return kept
