@@ -99,8 +99,9 @@ class Deletes:
             paths = [path or remote_path(*file) for path, file in zip(cached, extents, strict=True)]
             columns = ["file_row_number", *(f"f{key['id']}" for key in keys)]
             rows = sql.select(columns, sql.read_files([data], paths[:1], keys))
+            gone = sql.read_parquet(paths[1:], keys)
             query = f"""SELECT data.file_row_number FROM ({rows}) data
-                        SEMI JOIN {sql.read_parquet(paths[1:], keys)} gone ON {" AND ".join(equal)}"""
+                        SEMI JOIN {gone} gone ON {" AND ".join(equal)}"""
             with lake_errors(), services.engine.database.cursor() as cursor:
                 positions = cursor.sql(query).to_arrow_table().column(0).to_numpy()
         return {data["path"]: np.sort(positions)}
@@ -130,7 +131,9 @@ def _reading(url: str) -> Iterator[None]:
 def _by_path(rows: pa.Table) -> _Positions:
     rows = rows.unify_dictionaries().group_by("file_path", False).aggregate([("pos", "list")])
     paths = pc.cast(rows["file_path"], pa.string()).to_pylist()
-    return {p: _ascending(ids.values.to_numpy()) for p, ids in zip(paths, rows["pos_list"], strict=True)}
+    return {
+        p: _ascending(ids.values.to_numpy()) for p, ids in zip(paths, rows["pos_list"], strict=True)
+    }
 
 
 def _ascending(ids: Ids) -> Ids:

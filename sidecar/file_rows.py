@@ -19,7 +19,9 @@ _DOWNLOAD_CHUNK = 16 << 20
 
 
 def read_batches(path: str) -> Iterator[pa.RecordBatch]:
-    with pq.ParquetFile(path, buffer_size=1 << 18, pre_buffer=False, coerce_int96_timestamp_unit="us") as file:
+    with pq.ParquetFile(
+        path, buffer_size=1 << 18, pre_buffer=False, coerce_int96_timestamp_unit="us"
+    ) as file:
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
             rows = max(group.num_rows * _BATCH_SIZE // max(group.total_byte_size, 1), 1)
@@ -45,11 +47,16 @@ def _completed(batch: pa.RecordBatch, file: DataFile) -> pa.RecordBatch:
     """With the field ids and the partition columns that a file of others may lack."""
     if "names" in file:
         fields = _with_ids(list(batch.schema), file["names"])
-        columns = [column.view(field.type) if field.type.num_fields else column for column, field in zip(batch.columns, fields, strict=True)]
+        columns = [
+            column.view(field.type) if field.type.num_fields else column
+            for column, field in zip(batch.columns, fields, strict=True)
+        ]
         batch = pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
     for field_id, constant in file.get("constants", {}).items():
         column = repeated(*constant, batch.num_rows)
-        batch = batch.append_column(pa.field("", column.type, metadata={FIELD_ID: field_id}), column)
+        batch = batch.append_column(
+            pa.field("", column.type, metadata={FIELD_ID: field_id}), column
+        )
     return batch
 
 

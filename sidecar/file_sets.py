@@ -88,7 +88,7 @@ class FileSet:
             if "target" in file:
                 self.deletes[file["target"]] = [*self.deletes.get(file["target"], ()), file]
         # Deletes may outlast their data file, and its path be added again.
-        for file in data:
+        for file in data if self.deletes else ():
             if earlier := self.deletes.pop(file["path"], None):
                 self._attach(file, earlier)
         shared = [file for file in files if file["content"] != 0 and "target" not in file]

@@ -57,7 +57,9 @@ def _rows(state: TableState, files: list[DataFile], paths: dict[str, str]) -> st
 
 def _script(state: TableState, files: list[DataFile], paths: list[str], drafts: Path) -> str:
     local = {file["path"]: path for file, path in zip(files, paths, strict=True)}
-    rows = " UNION ALL ".join(_rows(state, list(alike), local) for _, alike in groupby(files, sql.shape))
+    rows = " UNION ALL ".join(
+        _rows(state, list(alike), local) for _, alike in groupby(files, sql.shape)
+    )
     left_out = sql.file_name(str(drafts / "left_out"))
     return f"""
         ATTACH {sql.literal(str(drafts / "copy.duckdb"))} AS copy;

@@ -43,9 +43,13 @@ def _key_fields(metadata: Json, ids: frozenset[int]) -> list[Field]:
     for schema in (outlines.current_schema(metadata), *reversed(metadata["schemas"])):
         types = dict(walk(schema))
         if ids <= types.keys():
-            tops = {top["id"] for top in schema["fields"] if ids & dict(walk({"fields": [top]})).keys()}
+            tops = {
+                top["id"] for top in schema["fields"] if ids & dict(walk({"fields": [top]})).keys()
+            }
             keys = outlines.narrowed(outlines.fields_of(schema, tops), ids)
-            if keys and all(isinstance(types[i], str) and not types[i].endswith("_ns") for i in ids):
+            if keys and all(
+                isinstance(types[i], str) and not types[i].endswith("_ns") for i in ids
+            ):
                 return keys
     message = f"equality deletes on the fields with the ids {sorted(ids)} are not supported"
     detail = "They must be in one schema, and be neither nested types nor nanosecond timestamps."

@@ -196,7 +196,9 @@ def _check_readable(record: Json) -> None:
     if record.get("key_metadata") or not (file_format == "PARQUET" or is_vector):
         what = "encrypted" if record.get("key_metadata") else file_format
         detail = f'The table has one, "{record["file_path"]}".'
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, f"{what} files are not supported", detail=detail)
+        raise LakeError(
+            SqlState.FEATURE_NOT_SUPPORTED, f"{what} files are not supported", detail=detail
+        )
 
 
 def _usable_bound(iceberg_type: str, data: bytes) -> Bound:

@@ -1,4 +1,4 @@
-"""What a table's metadata means for a Postgres table: its columns and how its files are laid out."""
+"""What a table's metadata means for a Postgres table: its columns and the layout of its files."""
 
 from collections.abc import Container
 
