@@ -65,6 +65,11 @@ def _draft_of(path: Path) -> Iterator[Path]:
     _sync(path.parent)
 
 
+def _entry(url: str, status: os.stat_result) -> Entry:
+    etag = f"{status.st_ino:x}-{status.st_ctime_ns:x}-{status.st_size:x}"
+    return Entry(url, status.st_size, status.st_mtime, etag)
+
+
 def _walk(folder: Path, url: str) -> Iterator[Entry]:
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
@@ -72,8 +77,7 @@ def _walk(folder: Path, url: str) -> Iterator[Entry]:
                 yield from _walk(Path(entry), f"{url}/{entry.name}")
                 continue
             with suppress(FileNotFoundError):
-                status = entry.stat(follow_symlinks=False)
-                yield Entry(f"{url}/{entry.name}", status.st_size, status.st_mtime)
+                yield _entry(f"{url}/{entry.name}", entry.stat(follow_symlinks=False))
 
 
 class LocalStore:
@@ -86,12 +90,19 @@ class LocalStore:
             file.seek(start)
             return file.read(end - start)
 
-    def size(self, url: str) -> int:
-        with _path_to("read", url) as path:
-            return path.stat().st_size
+    def chunks(self, url: str) -> Iterator[bytes]:
+        with _path_to("read", url) as path, path.open("rb") as file:
+            while chunk := file.read(1 << 20):
+                yield chunk
 
-    def put(self, url: str, data: bytes) -> None:
+    def stat(self, url: str) -> Entry:
+        with _path_to("read", url) as path:
+            return _entry(url, path.stat())
+
+    def put(self, url: str, data: bytes, *, private: bool = False) -> None:
         with _path_to("write", url) as path, _draft_of(path) as draft:
+            if private:
+                draft.touch(0o600)
             draft.write_bytes(data)
 
     def upload(self, url: str, source: Path) -> None:

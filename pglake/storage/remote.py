@@ -4,16 +4,21 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from secrets import token_hex
+from typing import Any
 
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import ObjectStore
 
 from pglake.errors import LakeError, SqlState
-from pglake.storage.urls import Entry, split_url
+from pglake.storage import addresses
+from pglake.storage.urls import Entry
 
 _PART_SIZE = 16 << 20
+_MOST_PARTS = 10_000
 _PARALLEL_PARTS = 4
 
+_WHERE = "in lake.credentials(), or in the environment of the Postgres server."
 _ERROR_CODE = re.compile(r"<Code>(\w+)</Code>")
 _HTTP_STATUS = re.compile(r"status code: (\d{3}[ A-Za-z]*)")
 _NO_ANSWER = re.compile(r"HTTP error|error sending request|timed out|body error", re.IGNORECASE)
@@ -24,7 +29,9 @@ def _explain(action: str, url: str, error: Exception) -> LakeError:
     text, failure = str(error), f'could not {action} "{url}"'
     answer = _ERROR_CODE.search(text) or _HTTP_STATUS.search(text)
     detail = f"The object store answered {answer[1].strip()}." if answer else ""
-    if "NoSuchBucket" in detail:
+    if addresses.REFUSED in text:
+        return addresses.refusal(url)
+    if "NoSuchBucket" in detail or "ContainerNotFound" in detail:
         return LakeError(SqlState.UNDEFINED_FILE, f"{failure}: the bucket does not exist")
     if isinstance(error, FileNotFoundError):
         return LakeError(SqlState.UNDEFINED_FILE, f"{failure}: no such object")
@@ -33,7 +40,7 @@ def _explain(action: str, url: str, error: Exception) -> LakeError:
             SqlState.INSUFFICIENT_PRIVILEGE,
             f"{failure}: the object store denied access",
             detail=detail,
-            hint="Check the credentials in the environment of the Postgres server.",
+            hint=f"Check the credentials {_WHERE}",
         )
     if isinstance(error, ValueError):
         return LakeError(SqlState.INVALID_PARAMETER_VALUE, f"{failure}: not a valid object name")
@@ -41,54 +48,81 @@ def _explain(action: str, url: str, error: Exception) -> LakeError:
         return LakeError(
             SqlState.CONNECTION_FAILURE,
             f"{failure}: the object store cannot be reached",
-            hint="Check that it is running, and its endpoint in the environment of the "
-            "Postgres server.",
+            hint=f"Check that it is running, and its endpoint and credentials {_WHERE}",
         )
+    if "incorrectly configured region" in text:
+        message = f"{failure}: the bucket is in another region"
+        return LakeError(SqlState.IO_ERROR, message, hint=f"Set its region {_WHERE}")
     return LakeError(SqlState.IO_ERROR, f"{failure}: the object store failed", detail=detail)
 
 
-@contextmanager
-def _key_to(action: str, url: str) -> Iterator[str]:
-    try:
-        yield split_url(url)[2]
-    except (BaseError, FileNotFoundError, ValueError) as error:
-        raise _explain(action, url, error) from None
-
-
 class RemoteStore:
-    def __init__(self, bucket: ObjectStore) -> None:
-        self._bucket = bucket
+    def __init__(self, root: str, bucket: ObjectStore) -> None:
+        """`root` is the bucket's URL."""
+        self._root, self._bucket = root, bucket
+
+    def _key(self, url: str) -> str:
+        return url[len(self._root) + 1 :]
+
+    @contextmanager
+    def _key_to(self, action: str, url: str) -> Iterator[str]:
+        try:
+            yield self._key(url)
+        except (BaseError, OSError, ValueError) as error:
+            raise _explain(action, url, error) from None
+
+    def _entry(self, item: Any) -> Entry:
+        modified = item["last_modified"].timestamp()
+        # Azure quotes it in one kind of answer and not in the other.
+        etag = (item["e_tag"] or token_hex()).strip('"')
+        return Entry(f"{self._root}/{item['path']}", item["size"], modified, etag)
 
     def get(self, url: str) -> bytes:
-        with _key_to("read", url) as key:
+        with self._key_to("read", url) as key:
             return bytes(self._bucket.get(key).bytes())
 
     def get_range(self, url: str, start: int, end: int) -> bytes:
-        with _key_to("read", url) as key:
+        with self._key_to("read", url) as key:
             return bytes(self._bucket.get_range(key, start=start, end=end))
 
-    def size(self, url: str) -> int:
-        with _key_to("read", url) as key:
-            return self._bucket.head(key)["size"]
+    def chunks(self, url: str) -> Iterator[bytes]:
+        with self._key_to("read", url) as key:
+            # By ranges, since a slow reader would keep one request open past its time limit.
+            item = self._bucket.head(key)
+            for start in range(0, item["size"], _PART_SIZE):
+                options: Any = {"range": (start, min(start + _PART_SIZE, item["size"]))}
+                if item["e_tag"]:
+                    options["if_match"] = item["e_tag"]
+                yield bytes(self._bucket.get(key, options=options).bytes())
+
+    def stat(self, url: str) -> Entry:
+        with self._key_to("read", url) as key:
+            return self._entry(self._bucket.head(key))
 
     def put(self, url: str, data: bytes) -> None:
-        self._send(url, data)
+        self._send(url, data, len(data))
 
     def upload(self, url: str, source: Path) -> None:
-        self._send(url, source)
+        self._send(url, source, source.stat().st_size)
 
-    def _send(self, url: str, content: bytes | Path) -> None:
-        with _key_to("write", url) as key:
-            self._bucket.put(key, content, chunk_size=_PART_SIZE, max_concurrency=_PARALLEL_PARTS)
+    def _send(self, url: str, content: bytes | Path, size: int) -> None:
+        part = max(_PART_SIZE, size // _MOST_PARTS + 1)
+        with self._key_to("write", url) as key:
+            self._bucket.put(key, content, chunk_size=part, max_concurrency=_PARALLEL_PARTS)
 
     def list(self, folder: str) -> Iterator[Entry]:
-        scheme, bucket, _ = split_url(folder)
-        with _key_to("list", folder) as key:
+        with self._key_to("list", folder) as key:
             for page in self._bucket.list(key or None, chunk_size=1000):
-                for item in page:
-                    url = f"{scheme}://{bucket}/{item['path']}"
-                    yield Entry(url, item["size"], item["last_modified"].timestamp())
+                yield from map(self._entry, page)
 
     def delete(self, urls: Sequence[str]) -> None:
-        with _key_to("delete", urls[0]):
-            self._bucket.delete([split_url(url)[2] for url in urls])
+        try:
+            with self._key_to("delete", urls[0]):
+                self._bucket.delete([self._key(url) for url in urls])
+        except LakeError as error:
+            if error.sqlstate != SqlState.UNDEFINED_FILE:
+                raise
+            # Azure and Google stop at an object that is gone already.
+            if len(urls) > 1:
+                self.delete(urls[: len(urls) // 2])
+                self.delete(urls[len(urls) // 2 :])

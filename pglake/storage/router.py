@@ -4,37 +4,45 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from obstore.store import ObjectStore
-
 from pglake.errors import LakeError, SqlState
+from pglake.storage.clouds import bucket_url, open_bucket
+from pglake.storage.credentials import Credentials, CredentialStore
+from pglake.storage.http import HttpStore
 from pglake.storage.local import LocalStore
 from pglake.storage.remote import RemoteStore
-from pglake.storage.s3 import open_s3
-from pglake.storage.urls import Entry, Store, local_path, split_url
-
-_SCHEMES: dict[str, Callable[[str], ObjectStore]] = {"s3": open_s3, "s3a": open_s3}
+from pglake.storage.urls import Entry, Store, local_path, redact, split_url
+from pglake.storage.web import Web
 
 
 class Storage:
     """Safe to share between threads. Every failure is a LakeError, 58P01 for a missing file."""
 
-    def __init__(self) -> None:
+    def __init__(self, credentials: CredentialStore | None = None) -> None:
+        self.credentials = credentials or CredentialStore()
+        self.web = Web(self.credentials)
         self._local = LocalStore()
-        self._buckets: dict[tuple[str, str], Store] = {}
+        self._http = HttpStore(self.web, self.credentials)
+        #: By the bucket's URL and the prefix of the credentials.
+        self._buckets: dict[tuple[str, str], tuple[Credentials, Store]] = {}
 
     def _store(self, url: str) -> Store:
         if local_path(url) is not None:
             return self._local
-        scheme, bucket, _ = split_url(url)
-        if scheme not in _SCHEMES or not bucket:
+        if split_url(url)[0] in ("http", "https"):
+            return self._http
+        if (root := bucket_url(url)) is None:
             raise LakeError(
                 SqlState.INVALID_PARAMETER_VALUE,
-                f'"{url}" is not a supported location',
-                hint="Use file:///path or s3://bucket/path.",
+                f'"{redact(url)}" is not a supported location',
+                hint="Use /path, s3://bucket/path, gs://bucket/path, az://container/path, "
+                "abfss://container@account.dfs.core.windows.net/path or https://host/path.",
             )
-        if (scheme, bucket) not in self._buckets:
-            self._buckets[scheme, bucket] = RemoteStore(_SCHEMES[scheme](bucket))
-        return self._buckets[scheme, bucket]
+        credentials = self.credentials.find(url)
+        known = self._buckets.get((root, credentials.prefix))
+        if known is None or known[0] != credentials:
+            known = credentials, RemoteStore(root, open_bucket(root, credentials, self.web))
+            self._buckets[root, credentials.prefix] = known
+        return known[1]
 
     def get(self, url: str) -> bytes:
         return self._store(url).get(url)
@@ -44,7 +52,20 @@ class Storage:
         return self._store(url).get_range(url, start, end)
 
     def size(self, url: str) -> int:
-        return self._store(url).size(url)
+        return self.stat(url).size
+
+    def stat(self, url: str) -> Entry:
+        return self._store(url).stat(url)
+
+    def chunks(self, url: str) -> Iterator[bytes]:
+        """A file from start to end. It is an error if the file is replaced meanwhile."""
+        return self._store(url).chunks(url)
+
+    def download(self, url: str, target: Path, check_cancelled: Callable[[], None]) -> None:
+        with target.open("wb") as file:
+            for chunk in self.chunks(url):
+                check_cancelled()
+                file.write(chunk)
 
     def put(self, url: str, data: bytes) -> None:
         """Write a whole file, atomically and durably."""

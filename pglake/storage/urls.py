@@ -1,8 +1,11 @@
 """The parts of a URL, and what every kind of store offers."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+_ALIASES = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "azure": "az", "abfs": "abfss"}
 
 
 class Entry(NamedTuple):
@@ -10,6 +13,8 @@ class Entry(NamedTuple):
     size: int
     #: Seconds since the epoch.
     modified: float
+    #: Differs once the file has been replaced. Where the store cannot tell, it differs every time.
+    etag: str
 
 
 class Store(Protocol):
@@ -17,7 +22,8 @@ class Store(Protocol):
 
     def get(self, url: str) -> bytes: ...
     def get_range(self, url: str, start: int, end: int) -> bytes: ...
-    def size(self, url: str) -> int: ...
+    def chunks(self, url: str) -> Iterator[bytes]: ...
+    def stat(self, url: str) -> Entry: ...
     def put(self, url: str, data: bytes) -> None: ...
     def upload(self, url: str, source: Path) -> None: ...
     def list(self, folder: str) -> Iterator[Entry]: ...
@@ -34,7 +40,18 @@ def local_path(url: str) -> str | None:
 
 
 def split_url(url: str) -> tuple[str, str, str]:
-    """The scheme, the bucket and the key."""
+    """The usual spelling of the scheme, the bucket and the key."""
     scheme, _, rest = url.partition("://")
     bucket, _, key = rest.partition("/")
-    return scheme, bucket, key
+    return _ALIASES.get(scheme, scheme), bucket, key
+
+
+def is_within(url: str, prefix: str) -> bool:
+    """Whole parts only: s3://a/b is within s3://a and s3://, but s3://ab is not within s3://a."""
+    inner, outer = ("/".join(split_url(text)).rstrip("/") + "/" for text in (url, prefix))
+    return inner.startswith(outer)
+
+
+def redact(url: str) -> str:
+    """Without the parts of a web address that may be secret."""
+    return re.sub(r"(?is)^(https?://)(?:[^/?#]*@)?([^?#]*).*", r"\1\2", url)

@@ -1,0 +1,163 @@
+"""What a superuser has set for URL prefixes, and what catalogs have lent for their tables.
+
+The former is in one private file, so it serves every database and is in no dump.
+"""
+
+import json
+import os
+import re
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pglake.errors import LakeError, SqlState
+from pglake.storage.local import LocalStore
+from pglake.storage.urls import is_within, redact, split_url
+
+#: In the data directory.
+FILE_NAME = "pglake_credentials.json"
+
+_EVERYWHERE = "endpoint anonymous"
+_AZURE = f"account_name account_key sas_token tenant_id client_id client_secret {_EVERYWHERE}"
+_KEYS = "access_key_id secret_access_key"
+OPTIONS = {
+    "s3": f"{_KEYS} session_token region url_style role_arn external_id sts_endpoint {_EVERYWHERE}",
+    "gs": f"service_account_key token {_KEYS} {_EVERYWHERE}",
+    "az": _AZURE,
+    "abfss": _AZURE,
+    "http": "token",
+    "https": "token",
+}
+#: The options that say where a store is, and are no secret.
+PLACE = ("endpoint", "region", "url_style", "account_name")
+
+_NEEDS = {
+    "access_key_id": "secret_access_key",
+    "secret_access_key": "access_key_id",
+    "session_token": "access_key_id",
+    "external_id": "role_arn",
+    "sts_endpoint": "role_arn",
+    "client_secret": "tenant_id",
+    "tenant_id": "client_id",
+}
+_ENDPOINT = r"https?://[\w.:\[\]-]+(/[\w./~-]*)?"
+#: Most go into a header, and the client library panics at what does not fit in one.
+_FORMS = {
+    "endpoint": _ENDPOINT,
+    "sts_endpoint": _ENDPOINT,
+    "region": r"[\w-]+",
+    "account_name": r"[a-z0-9]+",
+    "url_style": "path|vhost",
+    "anonymous": "true",
+    "service_account_key": r"(?s)\s*\{.*\}\s*",
+}
+
+
+class Credentials(NamedTuple):
+    prefix: str
+    #: Empty for the cloud's default chain.
+    options: dict[str, str]
+    #: Whether the endpoint came from somebody else than a superuser.
+    guarded: bool = False
+
+
+class Loan(NamedTuple):
+    prefix: str
+    options: dict[str, str]
+    #: Seconds since the epoch.
+    renew_at: float
+    renew: Callable[[], None]
+
+
+def _invalid(message: str, hint: str = "") -> LakeError:
+    return LakeError(SqlState.INVALID_PARAMETER_VALUE, message, hint=hint)
+
+
+def check_options(prefix: str, options: dict[str, str]) -> None:
+    """No message repeats a value."""
+    scheme = split_url(prefix)[0]
+    if scheme not in OPTIONS or "://" not in prefix or redact(prefix) != prefix:
+        hint = f"It begins with one of: {', '.join(f'{name}://' for name in OPTIONS)}."
+        raise _invalid(f'"{redact(prefix)}" is not a URL prefix', hint)
+    if scheme.startswith("http") and not split_url(prefix)[1]:
+        raise _invalid(f'"{prefix}" names no host')
+    for name, value in options.items():
+        if name not in OPTIONS[scheme].split():
+            hint = f"Valid options are: {OPTIONS[scheme].replace(' ', ', ')}."
+            raise _invalid(f'option "{name}" does not apply to {scheme}://', hint)
+        if not re.fullmatch(_FORMS.get(name, "[!-~]([ -~]*[!-~])?"), value, re.ASCII):
+            raise _invalid(f'invalid value for option "{name}"')
+        if name in _NEEDS and _NEEDS[name] not in options:
+            raise _invalid(f'option "{name}" needs option "{_NEEDS[name]}"')
+
+
+def _folders(url: str) -> list[str]:
+    """The URL and every prefix of it, longest first, each in its usual spelling."""
+    scheme, bucket, key = split_url(url)
+    parts = f"{bucket}/{key}".rstrip("/").split("/")
+    return [f"{scheme}://{'/'.join(parts[:count])}" for count in range(len(parts), -1, -1)]
+
+
+class CredentialStore:
+    def __init__(self, file: Path | None = None) -> None:
+        self._file = file and file.absolute()
+        self._lock = threading.Lock()
+        self._loans: dict[str, Loan] = {}
+        saved = json.loads(file.read_bytes()) if file and file.exists() else {}
+        self.by_prefix: dict[str, dict[str, str]] = saved.get("credentials", {})
+        self.allowed: list[str] = saved.get("allowed", [])
+
+    def find(self, url: str) -> Credentials:
+        """Those with the longest prefix."""
+        folders, by_prefix = _folders(url), self.by_prefix
+        prefix = next((folder for folder in folders if folder in by_prefix), "")
+        own = by_prefix.get(prefix, {})
+        lent = next((folder for folder in folders if folder in self._loans), "")
+        if len(lent) <= len(prefix):
+            return Credentials(prefix, own)
+        if self._loans[lent].renew_at < time.time():
+            self._loans[lent].renew()
+        options = self._loans[lent].options
+        place = {name: own[name] for name in PLACE if name in own}
+        usual = own.get("endpoint") or os.environ.get("AWS_ENDPOINT_URL", "")
+        elsewhere = options.get("endpoint", usual).rstrip("/") != usual.rstrip("/")
+        return Credentials(lent, place | options, guarded=elsewhere)
+
+    def lend(self, loan: Loan) -> None:
+        """One that is still good is kept, and with it the open connections."""
+        check_options(loan.prefix, loan.options)
+        prefix = _folders(loan.prefix)[0]
+        if prefix not in self._loans or self._loans[prefix].renew_at < time.time():
+            self._loans[prefix] = loan
+
+    def allows(self, url: str) -> bool:
+        return any(is_within(url, prefix) for prefix in self.allowed)
+
+    def set(self, prefix: str, options: dict[str, str] | None) -> None:
+        """None removes them."""
+        check_options(prefix, options or {})
+        prefix = _folders(prefix)[0]
+        with self._lock:
+            if options is None and prefix not in self.by_prefix:
+                raise LakeError(SqlState.UNDEFINED_OBJECT, f'no credentials are set for "{prefix}"')
+            changed = {**self.by_prefix, prefix: options}
+            self._save(credentials={p: its for p, its in changed.items() if its is not None})
+
+    def allow(self, prefix: str, allowed: bool) -> None:
+        if not prefix.startswith(("http://", "https://")):
+            raise _invalid(f'"{redact(prefix)}" does not begin with http:// or https://')
+        check_options(prefix, {})
+        prefix = _folders(prefix)[0]
+        with self._lock:
+            if not allowed and prefix not in self.allowed:
+                raise LakeError(SqlState.UNDEFINED_OBJECT, f'"{prefix}" is not an allowed prefix')
+            others = [other for other in self.allowed if other != prefix]
+            self._save(allowed=others + [prefix] * allowed)
+
+    def _save(self, **changed: Any) -> None:
+        saved: dict[str, Any] = {"credentials": self.by_prefix, "allowed": self.allowed} | changed
+        if self._file:
+            LocalStore().put(str(self._file), json.dumps(saved, indent=1).encode(), private=True)
+        self.by_prefix, self.allowed = saved["credentials"], saved["allowed"]
