@@ -36,7 +36,8 @@ bench: install environment-peers
 	scripts/provide minio
 	$(BIN)/python -m bench $(ARGS)
 
-test-programs: environment-spark environment-dbt environment-peers
+test-programs: environment-spark environment-dbt environment-peers environment-gcs
+	scripts/provide azurite
 	scripts/provide java
 	scripts/provide minio
 	scripts/provide postgres-18

@@ -25,6 +25,7 @@ HANDLER_MODULES = [
     "pglake_sidecar.cleanup",
     "pglake_sidecar.compaction",
     "pglake_sidecar.copy_chunks",
+    "pglake_sidecar.credentials",
     "pglake_sidecar.direct_writes",
     "pglake_sidecar.history",
     "pglake_sidecar.inspection",

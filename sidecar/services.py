@@ -14,13 +14,14 @@ from pglake_sidecar.streams import Streams
 from pglake_sidecar.tables import Tables
 
 from pglake.storage import Storage
+from pglake.storage.credentials import FILE_NAME, CredentialStore
 
 
 class Services:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.settings = read_settings(folder)
-        self.storage = Storage()
+        self.storage = Storage(CredentialStore(folder.with_name(FILE_NAME)))
         self.cache = FileCache(folder / "files", self.storage, self.settings.cache_size)
         self.engine = Engine(folder / "spill", self.storage, self.settings)
         self.tables = Tables()

@@ -1,43 +1,49 @@
-"""The same behaviour from a local folder and from S3."""
+"""The same behaviour from a local folder and from each cloud."""
 
 import random
 
 import pytest
+from support.clouds import cloud_location
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage import Storage
 
 
-@pytest.fixture(params=["file", "s3"])
-def location(request, tmp_path):
-    return (
-        f"file://{tmp_path}"
-        if request.param == "file"
-        else request.getfixturevalue("minio").location()
-    )
+@pytest.fixture(params=["file", "s3", "gs", "gs with HMAC keys", "az", "abfss"])
+def place(request, tmp_path):
+    storage = Storage()
+    if request.param == "file":
+        return storage, f"file://{tmp_path}"
+    location, options = cloud_location(request, request.param)
+    storage.credentials.set(location, options)
+    return storage, location
 
 
-def test_bytes_go_in_and_come_out(location):
-    storage, url = Storage(), f"{location}/a/b/c"
+def test_bytes_go_in_and_come_out(place):
+    storage, location = place
+    url = f"{location}/a/b/c"
     storage.put(url, b"old")
+    old = storage.stat(url)
     storage.put(url, b"0123456789")
+    assert old.etag != storage.stat(url).etag == next(storage.list(location)).etag
     assert (storage.get(url), storage.get_range(url, 2, 5)) == (b"0123456789", b"234")
     assert storage.size(url) == 10
-    storage.delete([url, f"{location}/never"])
+    storage.delete([f"{location}/never", url, f"{location}/nor this"])
     with pytest.raises(LakeError) as raised:
         storage.get(url)
     assert raised.value.sqlstate == SqlState.UNDEFINED_FILE
 
 
-def test_a_large_file_is_uploaded(location, tmp_path):
+def test_a_large_file_is_uploaded(place, tmp_path):
+    storage, location = place
     content = random.Random(0).randbytes(1 << 20) * 17
     (tmp_path / "source").write_bytes(content)
-    Storage().upload(f"{location}/large", tmp_path / "source")
-    assert Storage().get(f"{location}/large") == content
+    storage.upload(f"{location}/large", tmp_path / "source")
+    assert b"".join(storage.chunks(f"{location}/large")) == content
 
 
-def test_a_listing_stays_within_its_folder(location):
-    storage = Storage()
+def test_a_listing_stays_within_its_folder(place):
+    storage, location = place
     for name in ("t/1", "t/deep/2", "t2/3"):
         storage.put(f"{location}/{name}", b"xy")
     listed = sorted(entry[:2] for entry in storage.list(f"{location}/t"))
@@ -60,7 +66,7 @@ def test_odd_names_are_taken_literally(minio, tmp_path):
     assert minio.urls(bucket) == []
 
 
-@pytest.mark.parametrize("url", ["relative/path", "file://host/path", "ftp://x/y", "s3:///key"])
+@pytest.mark.parametrize("url", ["relative/path", "file://host/path", "ftp://x/y", "s3:///key", "s3://a@b/c", "abfss://c@host/key"])
 def test_an_unsupported_url_is_refused(url):
     with pytest.raises(LakeError, match="not a supported location"):
         Storage().get(url)

@@ -16,6 +16,11 @@ def require_role(role: str, action: str, *, grant: str = "") -> None:
         )
 
 
+def require_superuser(action: str) -> None:
+    if not postgres.value("SELECT rolsuper FROM pg_roles WHERE oid = $1::oid", call.user):
+        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, f"must be superuser to {action}")
+
+
 def require_access(url: str, *, write: bool = False) -> None:
     """For a URL, pattern or server path that the caller named, directly or inside a file."""
     verb = "write" if write else "read"

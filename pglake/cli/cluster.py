@@ -195,7 +195,8 @@ class Cluster:
 
 def aws_variables(remembered: dict[str, str]) -> dict[str, str]:
     """New keys replace everything, so that an old endpoint or token never goes with them."""
-    given = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    clouds = ("AWS_", "AZURE_", "GOOGLE_")
+    given = {name: value for name, value in os.environ.items() if name.startswith(clouds)}
     return given if "AWS_ACCESS_KEY_ID" in given else remembered | given
 
 

@@ -20,12 +20,19 @@ AWS_VARIABLES = {
     "AWS_ENDPOINT_URL": f"http://127.0.0.1:{PORT}",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+#: Without these, a gs:// or az:// URL with no credentials of its own would ask a metadata service.
+OTHER_CLOUDS = {
+    "GOOGLE_BASE_URL": AWS_VARIABLES["AWS_ENDPOINT_URL"],
+    "GOOGLE_BEARER_TOKEN": "testtoken",
+    "AZURE_STORAGE_ENDPOINT": AWS_VARIABLES["AWS_ENDPOINT_URL"],
+    "AZURE_STORAGE_ACCOUNT_KEY": "dGVzdA==",
+}
 
 
 def use_only_test_credentials():
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
         del os.environ[name]
-    os.environ.update(AWS_VARIABLES)
+    os.environ.update(AWS_VARIABLES | OTHER_CLOUDS)
 
 
 class Minio:
