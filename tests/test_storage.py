@@ -66,7 +66,17 @@ def test_odd_names_are_taken_literally(minio, tmp_path):
     assert minio.urls(bucket) == []
 
 
-@pytest.mark.parametrize("url", ["relative/path", "file://host/path", "ftp://x/y", "s3:///key", "s3://a@b/c", "abfss://c@host/key"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "relative/path",
+        "file://host/path",
+        "ftp://x/y",
+        "s3:///key",
+        "s3://a@b/c",
+        "abfss://c@host/key",
+    ],
+)
 def test_an_unsupported_url_is_refused(url):
     with pytest.raises(LakeError, match="not a supported location"):
         Storage().get(url)

@@ -165,7 +165,9 @@ def test_an_endpoint_from_a_catalog_is_guarded(outside):
         return storage
 
     with web_server(with_ranges) as inner, web_server(with_ranges) as outer:
-        assert borrowing(f"http://outside.test:{outer.server_port}").get("s3://theirs/t/f") == CONTENT
+        assert (
+            borrowing(f"http://outside.test:{outer.server_port}").get("s3://theirs/t/f") == CONTENT
+        )
         outer.answer = lambda exchange: exchange.reply(307, headers={"Location": inner.url})
         for endpoint in (inner.url, f"http://outside.test:{outer.server_port}"):
             with pytest.raises(LakeError, match="permission denied to reach"):
@@ -183,7 +185,9 @@ def test_s3_outlasts_throttling_and_dropped_connections(minio, tmp_path):
         if trouble == 3 and exchange.command != "POST":
             return exchange.hang_up()
         status, body, headers = exchange.forward(minio.endpoint)
-        return exchange.reply(status, body, headers, cut_at=1000 if len(body) > 10_000_000 else None)
+        return exchange.reply(
+            status, body, headers, cut_at=1000 if len(body) > 10_000_000 else None
+        )
 
     content, location = CONTENT * 57, minio.location()
     (tmp_path / "large").write_bytes(content)
@@ -212,8 +216,15 @@ def test_a_listing_goes_through_every_page():
 
 
 def test_the_gcs_emulator_is_written_and_read():
-    storage = Storage()
-    storage.credentials.set("gs://", {"endpoint": gcs_emulator(), "token": "testtoken"})
-    storage.put("gs://lake/a/b", CONTENT)
-    assert storage.get("gs://lake/a/b") == CONTENT
-    assert storage.get_range("gs://lake/a/b", 5, 9) == CONTENT[5:9]
+    def emulator(exchange):
+        status, body, headers = exchange.forward(gcs_emulator())
+        left_out = {"etag": '"1"', "last-modified": "Wed, 01 Jan 2020 00:00:00 GMT"}
+        exchange.reply(status, body, left_out | headers)
+
+    with web_server(emulator) as server:
+        storage = Storage()
+        storage.credentials.set("gs://", {"endpoint": server.url, "token": "sesame"})
+        storage.put("gs://lake/a/b", CONTENT)
+        assert storage.get("gs://lake/a/b") == CONTENT
+        assert storage.get_range("gs://lake/a/b", 5, 9) == CONTENT[5:9]
+    assert server.requests[0][2]["Authorization"] == "Bearer sesame"

@@ -1,4 +1,4 @@
-"""The addresses that a user's URL may not reach: this machine, and the clouds' metadata services."""
+"""The addresses that a user's URL may not reach: this machine, and metadata services."""
 
 import socket
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network

@@ -72,5 +72,6 @@ class Keys:
         sts = self._session.client("sts", options.get("region", self.region), endpoint_url=endpoint)
         external = {"ExternalId": options["external_id"]} if "external_id" in options else {}
         role = sts.assume_role(RoleArn=options["role_arn"], RoleSessionName="pglake", **external)
-        names = ("AccessKeyId", "SecretAccessKey", "SessionToken", "Expiration")
-        return tuple(role["Credentials"][name] for name in names)
+        keys = role["Credentials"]
+        expires = keys["Expiration"].astimezone(UTC)
+        return keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"], expires

@@ -68,10 +68,12 @@ def _s3(root: str, options: dict[str, str], **common: Any) -> S3Store:
     if "url_style" in options:
         config["virtual_hosted_style_request"] = options["url_style"] == "vhost"
     in_environment = os.environ.get("AWS_ACCESS_KEY_ID") and os.environ.get("AWS_SECRET_ACCESS_KEY")
-    if "anonymous" in options or (in_environment and not {"access_key_id", "role_arn"} & {*options}):
+    if "anonymous" in options or (
+        in_environment and not {"access_key_id", "role_arn"} & {*options}
+    ):
         return S3Store(bucket, **config, **common)
     keys = aws.Keys(options)
-    region = {"region": keys.region} if keys.region else {}
+    region: Any = {"region": keys.region} if keys.region else {}
     return S3Store(bucket, credential_provider=keys, **region | config, **common)
 
 
@@ -88,12 +90,20 @@ def _azure(root: str, options: dict[str, str], **common: Any) -> AzureStore:
     named = found.groupdict() if (found := _match(root)) else {}
     same = ("account_name", "account_key", "tenant_id", "client_id", "client_secret", "endpoint")
     config = _pick(options, *same, sas_token="sas_key")
-    if "account" in named and config.setdefault("account_name", named["account"]) != named["account"]:
+    if (
+        "account" in named
+        and config.setdefault("account_name", named["account"]) != named["account"]
+    ):
         message = f'the credentials for "{root}" are those of another storage account'
         raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
     # What was given outranks whatever else is in the environment.
-    kinds = {"account_key": "access_key", "sas_token": "sas_token", "client_secret": "client_secret"}
-    config |= {"credential_type": kind for name, kind in kinds.items() if name in options}
+    kinds = {
+        "account_key": "access_key",
+        "sas_token": "sas_token",
+        "client_secret": "client_secret",
+    }
+    for name in kinds.keys() & options.keys():
+        config["credential_type"] = kinds[name]
     return AzureStore(named["container"], **config, **common)
 
 

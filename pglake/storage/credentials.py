@@ -24,7 +24,7 @@ _AZURE = f"account_name account_key sas_token tenant_id client_id client_secret 
 _KEYS = "access_key_id secret_access_key"
 OPTIONS = {
     "s3": f"{_KEYS} session_token region url_style role_arn external_id sts_endpoint {_EVERYWHERE}",
-    "gs": f"service_account_key token {_KEYS} {_EVERYWHERE}",
+    "gs": f"service_account_key token {_KEYS} region {_EVERYWHERE}",
     "az": _AZURE,
     "abfss": _AZURE,
     "http": "token",
