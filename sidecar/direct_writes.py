@@ -35,8 +35,12 @@ def write(request: Request, talk: Conversation) -> None:
         bound = sources.bind(to_sql(as_plain_query(query.replace(jointree=tree)), sources))
     except Unpushable as reason:
         raise Decline(str(reason)) from None
-    fields, start = into["definition"]["fields"], into["start"]
-    stream = talk.services.streams.open(into)
+    stream, start = talk.services.streams.open(into), into["start"]
+    # A NOT NULL that old rows need not meet is not in the definition.
+    fields: list[Field] = [
+        {**field, "required": field["attnum"] in request["not_null"]}
+        for field in into["definition"]["fields"]
+    ]
     with talk.services.engine.batches(bound, talk) as reader:
         for batch in reader:
             columns = [_stored(*pair) for pair in zip(batch.columns, fields, strict=False)]

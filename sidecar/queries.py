@@ -4,6 +4,7 @@ import logging
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from pglake_sidecar import small_results
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine import DataError, QueryRejected
 from pglake_sidecar.engine_errors import OutOfMemory
@@ -79,10 +80,16 @@ def plan(request: Request, talk: Conversation) -> Reply:
 @handler("run")
 def run(request: Request, talk: Conversation) -> None:
     """Sends the rows of a scan. Only the scan of a fragment can be declined."""
+    if small_results.send_known(request, talk):
+        return
     sources = Sources(request, talk)
     try:
         translation = choose(request, sources).translation
-        talk.services.engine.send(sources.bind(translation), talk, hold_back=translation.fallible)
+        query = sources.bind(translation)
+        if sources.is_cacheable and small_results.is_worth_keeping(request, query):
+            small_results.send_and_keep(request, query, talk)
+        else:
+            talk.services.engine.send(query, talk, hold_back=translation.fallible)
     except Unpushable as reason:
         raise Decline(str(reason)) from None
     except OutOfMemory:

@@ -32,12 +32,15 @@ def test_writes_that_stay_in_the_sidecar(twins):
         "UPDATE t SET id = 0 WHERE id < 0",
         "CREATE TABLE sums AS SELECT note, sum(price) AS total, max(day) FROM t GROUP BY 1",
         "CREATE TABLE copy AS TABLE t",
+        "CREATE MATERIALIZED VIEW kept AS SELECT id, key FROM t",
     ):
         assert stays_in_sidecar(twins.lake, statement), statement
         twins.same_as_heap(statement)
         twins.same_as_heap("TABLE t")
     twins.same_as_heap("TABLE sums")
     twins.same_as_heap("TABLE copy")
+    twins.same_as_heap("DELETE FROM t WHERE id > 50; REFRESH MATERIALIZED VIEW kept")
+    twins.same_as_heap("TABLE kept")
 
 
 def test_what_only_postgres_can_check_or_compute(twins):
@@ -63,6 +66,15 @@ def test_what_only_postgres_can_check_or_compute(twins):
     twins.same_as_heap("UPDATE derived SET id = -id")
     for table in ("strict", "derived", "source"):
         twins.same_as_heap(f"TABLE {table}")
+
+
+@pytest.mark.core
+def test_a_not_null_that_only_new_rows_must_meet(twins):
+    if twins.lake.info.server_version < 180000:
+        pytest.skip("NOT NULL ... NOT VALID came with Postgres 18")
+    twins.same_as_heap("CREATE TABLE t AS SELECT NULL::int AS id")
+    twins.same_as_heap("ALTER TABLE t ADD CONSTRAINT filled NOT NULL id NOT VALID")
+    twins.same_error("INSERT INTO t TABLE t")
 
 
 def test_a_date_that_iceberg_cannot_hold_is_still_refused(twins):

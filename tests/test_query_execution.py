@@ -82,6 +82,50 @@ def test_cursors_scroll_and_keep_their_snapshot(twins):
     twins.same_as_heap("FETCH 2 b", ordered=True)
 
 
+def test_a_table_cannot_change_shape_under_a_cursor(twins):
+    twins.same_as_heap(NUMBERS.format(10))
+    for change in ("TRUNCATE t", "DROP TABLE t", "ALTER TABLE t DROP k"):
+        twins.same_as_heap("BEGIN; DECLARE c CURSOR FOR SELECT sum(k) FROM t")
+        twins.same_error(change)
+        twins.same_as_heap("ROLLBACK")
+
+
+def test_repeated_queries_of_a_small_table_follow_every_change(twins):
+    twins.same_as_heap(
+        """CREATE TABLE t (id int, at timestamptz); INSERT INTO t VALUES (1, '2024-01-01 23:00Z');
+        CREATE TABLE plain USING heap AS SELECT 1 AS id"""
+    )
+    for change in (
+        "SET TIME ZONE 'Asia/Tokyo'",
+        "INSERT INTO t VALUES (2, NULL)",
+        "UPDATE plain SET id = 2",
+        "BEGIN; DELETE FROM t WHERE id = 1",
+        "ROLLBACK",
+        "ALTER TABLE t ADD note text",
+        "TRUNCATE t",
+        "SELECT",
+    ):
+        for query in 2 * ["SELECT *, at::date FROM t", "SELECT id FROM t JOIN plain USING (id)"]:
+            twins.same_as_heap(query)
+        twins.same_as_heap(change)
+
+
+def test_filters_reach_the_heap_half_of_a_union(twins):
+    twins.same_as_heap(NUMBERS.format(100))
+    twins.same_as_heap(
+        """CREATE TABLE recent USING heap AS SELECT -id AS id, k FROM t;
+        CREATE VIEW everything AS SELECT id, k FROM t UNION ALL SELECT id, k FROM recent"""
+    )
+    twins.same_as_heap("SELECT * FROM everything WHERE k = 3 AND id % 20 <> 3")
+    twins.same_as_heap("CREATE INDEX ON recent (id); SET enable_seqscan = off; BEGIN")
+    query = "SELECT count(*) FROM everything WHERE id = -3"
+    assert steps(twins.lake, query) == [PUSHDOWN]
+    fetched = "SELECT pg_stat_get_xact_numscans('recent_id_idx'::regclass)"
+    assert twins.lake.execute(fetched).fetchone() == (1,)
+    twins.same_as_heap(query)
+    twins.same_as_heap("COMMIT")
+
+
 @pytest.mark.parametrize("rows", [300, 30000])
 def test_rescans(twins, rows):
     twins.same_as_heap(NUMBERS.format(rows) + "; SET work_mem = '64kB'; SET enable_material = off")

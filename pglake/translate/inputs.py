@@ -13,6 +13,7 @@ from pglake.translate.trees import (
     RELATION,
     SELECT,
     SUBQUERY,
+    UNION,
     Maker,
     conjuncts,
     contains,
@@ -34,6 +35,10 @@ from pglake.translate.trees import (
 _FEW_ROWS = 20_000
 #: The share of rows that a filter or a GROUP BY is guessed to leave.
 _REDUCTION = 0.1
+_STOP_FILTERS = (
+    *("distinctClause", "groupClause", "groupingSets", "hasAggs", "hasTargetSRFs"),
+    *("havingQual", "limitCount", "limitOffset", "windowClause"),
+)
 
 
 class Catalog(NamedTuple):
@@ -100,6 +105,9 @@ class Inputs:
         result = query.replace(**fields, rtable=list(query.rtable or []))
         for index in sorted(members([query.jointree, query.setOperations])):
             entry = result.rtable[index - 1]
+            if entry.rtekind == SUBQUERY and not entry.security_barrier and not query.setOperations:
+                narrowed = self._filtered(entry.subquery, self._own_filters(query, index))
+                entry = entry.replace(subquery=narrowed)
             if query.setOperations:
                 result.rtable[index - 1] = transform(entry, self._nested)
             elif entry.rtekind == SUBQUERY and (part := self._pushable(entry.subquery)):
@@ -142,8 +150,7 @@ class Inputs:
         entry, make = query.rtable[index - 1], self._make
         name = f'"{text_of(entry.eref.aliasname)}"'
         filters = conjuncts(query.jointree.quals)
-        movable = index in never_null_extended(query.jointree)
-        own = [term for term in filters if movable and self._filters_only(term, index)]
+        own = self._own_filters(query, index)
         query.jointree = from_clause(query.jointree.fromlist, [f for f in filters if f not in own])
         used = {var.varattno: var for var in used_vars(query) if var.varno == index}
         if min(used, default=1) < 1:
@@ -179,13 +186,42 @@ class Inputs:
         else:
             query.rtable[index - 1] = select(entry, {}, query)
 
-    def _filters_only(self, term: Node, index: int) -> bool:
-        variables = [node for node in walk(term) if node.tag == "VAR"]
-        return (
-            {(var.varno, var.varlevelsup) for var in variables} == {(index, 0)}
+    def _own_filters(self, query: Node, index: int) -> list[Node]:
+        """The terms of WHERE that may be applied to one entry before any join."""
+        if index not in never_null_extended(query.jointree):
+            return []
+        return [
+            term
+            for term in conjuncts(query.jointree.quals)
+            if {(n.varno, n.varlevelsup) for n in walk(term) if n.tag == "VAR"} == {(index, 0)}
             and not contains(term, "SUBLINK")
             and self._catalog.is_pure(term)
-        )
+        ]
+
+    def _filtered(self, query: Node, filters: list[Node]) -> Node:
+        """A subquery with copies of filters on its columns, which then narrow its inputs."""
+        if not filters or any(map(query.get, _STOP_FILTERS)):
+            return query
+        if query.setOperations:
+            if not all(n.op == UNION and n.all for n in walk(query.setOperations) if n.get("op")):
+                return query
+            branches = members(query.setOperations)
+            entries = [
+                e.replace(subquery=self._filtered(e.subquery, filters)) if n in branches else e
+                for n, e in enumerate(query.rtable, 1)
+            ]
+            return query.replace(rtable=entries)
+        columns = {t.resno: t.expr for t in outputs(query) if t.expr.tag == "VAR"}
+        copies = [
+            transform(term, lambda node: columns[node.varattno] if node.tag == "VAR" else None)
+            for term in filters
+            if all(
+                var.varattno in columns and columns[var.varattno].vartype == var.vartype
+                for var in own_vars(term)
+            )
+        ]
+        tree = query.jointree
+        return query.replace(jointree=from_clause(tree.fromlist or [], conjuncts([tree.quals, copies])))
 
     def _marked(self, query: Node, name: str) -> Node:
         # If the sidecar declines after all, Postgres evaluates the input a second time.

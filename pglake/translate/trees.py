@@ -14,8 +14,8 @@ FRAGMENT, FIRST_INPUT = 100, 101
 SELECT, UPDATE, INSERT, DELETE = 1, 2, 3, 4
 RELATION, SUBQUERY, JOIN, CTE = 0, 1, 2, 6
 INNER_JOIN, LEFT_JOIN, FULL_JOIN, RIGHT_JOIN = range(4)
+UNION = 1
 
-_UNION = 1
 _TESTS = {"BOOLEXPR", "BOOLEANTEST", "NULLTEST", "SCALARARRAYOPEXPR"}
 _TYPE_FIELDS = (
     *("aggtype", "array_typeid", "casetype", "coalescetype", "consttype", "funcresulttype"),
@@ -207,7 +207,7 @@ class Maker:
             sides = {"larg": union(first, middle), "rarg": union(middle + 1, last)}
             shape = {"colTypes": types, "colTypmods": typmods, "colCollations": collations}
             return Node(
-                "SETOPERATIONSTMT", op=_UNION, all=True, **sides, **shape, groupClauses=None
+                "SETOPERATIONSTMT", op=UNION, all=True, **sides, **shape, groupClauses=None
             )
 
         result = [

@@ -150,6 +150,10 @@ write_directly(PlanState *scan, QueryDesc *statement)
 	foreach(cell, parameters)
 		appendStringInfo(&request, "%s%s", foreach_current_index(cell) ? "," : "",
 						 parameter_value(lfirst(cell), scan->ps_ExprContext));
+	appendStringInfoString(&request, "],\"not_null\":[0");
+	for (int i = 0; i < table->rd_att->natts; i++)
+		if (TupleDescAttr(table->rd_att, i)->attnotnull)
+			appendStringInfo(&request, ",%d", i + 1);
 	appendStringInfo(&request, "],\"into\":{%s}}", stream_destination(write.stream));
 	write.request = request.data;
 	if (!attempt(converse, &write))

@@ -172,7 +172,7 @@ fill_in_types(Node *node, List *levels)
 
 /* Turn a fragment, in place, into a query that selects the columns of its placeholder. */
 static void
-install_placeholder(Query *query, bool is_whole, bool fenced)
+install_placeholder(Query *query, bool is_alone, bool fenced)
 {
 	RangeTblEntry *entry = makeNode(RangeTblEntry);
 	RangeTblRef *reference = makeNode(RangeTblRef);
@@ -184,7 +184,8 @@ install_placeholder(Query *query, bool is_whole, bool fenced)
 	entry->inFromCl = true;
 	entry->subquery = makeNode(Query);
 	*entry->subquery = *query;
-	entry->enrtuples = is_whole ? 1000 :
+	/* The estimate is worth its cost only if Postgres has joins to plan. */
+	entry->enrtuples = is_alone ? 1000 :
 		plan_in_postgres(entry->subquery, NULL, false)->planTree->plan_rows;
 	reference->rtindex = 1;
 	*query = (Query) {
@@ -229,6 +230,7 @@ split_query(Query *query, List *families, List *tables, List **reasons)
 		return NULL;
 
 	Query	   *split = restore_parameters(stringToNode(strVal(linitial(text))), parameters);
+	Query	   *only_source = list_length(split->rtable) == 1 ? rt_fetch(1, split->rtable)->subquery : NULL;
 
 	fill_in_types((Node *) split, NIL);
 	foreach(cell, all_queries(split))
@@ -238,7 +240,7 @@ split_query(Query *query, List *families, List *tables, List **reasons)
 		locks_rows |= part->rowMarks != NIL ||
 			(part->commandType != CMD_SELECT && part->commandType != CMD_INSERT);
 		if ((int) part->querySource == MARK_FRAGMENT)
-			install_placeholder(part, part == split, locks_rows);
+			install_placeholder(part, part == split || part == only_source, locks_rows);
 	}
 	split->queryId = query->queryId;
 	split->stmt_location = query->stmt_location;

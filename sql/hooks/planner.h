@@ -70,7 +70,18 @@ extern void offer_direct_write(PlanState *scan, QueryDesc *statement);
 extern void init_direct_writes(void);
 extern bool write_directly(PlanState *scan, QueryDesc *statement);
 
+/* samples.c */
+typedef struct Sample
+{
+	double		share;
+	uint64		seed;
+} Sample;
+
+extern void start_sample(Sample *sample, List *arguments, ExprContext *context);
+extern bool is_in_sample(Sample *sample, ItemPointer tid);
+
 /* subqueries.c */
+extern List *open_tables_of(Query *query);
 extern QueryDesc *start_subquery(Query *query, EState *parent, Oid user, bool split);
 extern TupleTableSlot *next_subquery_row(QueryDesc *subquery);
 extern void end_subquery(QueryDesc *subquery);

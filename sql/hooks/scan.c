@@ -1,12 +1,12 @@
 /* The plan node that takes rows from the sidecar, or from Postgres if the sidecar declines. */
 #include "planner.h"
 
+#include "access/table.h"
 #include "commands/explain.h"
 #if PG_VERSION_NUM >= 180000
 #include "commands/explain_format.h"
 #include "commands/explain_state.h"
 #endif
-#include "common/hashfn.h"
 #include "common/pg_prng.h"
 #include "executor/executor.h"
 #include "mb/pg_wchar.h"
@@ -24,8 +24,8 @@ typedef struct LakeScan
 	bool		repeats;		/* has been rescanned, or expects to be */
 	const char **fixed_values;	/* of the parameters that cannot change */
 	TupleTableSlot *stored_batch;
-	uint64		sample_seed;
-	double		sample_share;
+	Sample		sample;
+	List	   *open_tables;
 	QueryDesc  *writer;			/* a statement whose rows the sidecar may write by itself */
 	bool		wrote;
 
@@ -107,36 +107,6 @@ end_run(LakeScan *scan)
 	MemoryContextReset(scan->run_context);
 }
 
-static void
-start_sample(LakeScan *scan, List *arguments)
-{
-	ExprContext *context = scan->base.ss.ps.ps_ExprContext;
-	bool		isnull;
-	float4		percent = DatumGetFloat4(ExecEvalExpr(ExecInitExpr(linitial(arguments), NULL), context, &isnull));
-
-	if (isnull || !(percent >= 0 && percent <= 100))
-		ereport(ERROR, errcode(ERRCODE_INVALID_TABLESAMPLE_ARGUMENT),
-				errmsg("sample percentage must be between 0 and 100"));
-	scan->sample_share = percent / 100.0;
-	if (lsecond(arguments) == NULL)
-		return;
-
-	Datum		seed = ExecEvalExpr(ExecInitExpr(lsecond(arguments), NULL), context, &isnull);
-
-	if (isnull)
-		ereport(ERROR, errcode(ERRCODE_INVALID_TABLESAMPLE_REPEAT),
-				errmsg("TABLESAMPLE REPEATABLE parameter cannot be null"));
-	scan->sample_seed = DatumGetUInt32(DirectFunctionCall1(hashfloat8, seed));
-}
-
-static bool
-is_sampled(LakeScan *scan, TupleTableSlot *slot)
-{
-	return scan->sample_share == 1 ||
-		hash_bytes_extended((unsigned char *) &slot->tts_tid, sizeof(ItemPointerData),
-							scan->sample_seed) < scan->sample_share * (double) PG_UINT64_MAX;
-}
-
 /* Replay the batches of the last run if its parameters were the same, and else ask again. */
 static void
 start_run(LakeScan *scan)
@@ -147,7 +117,7 @@ start_run(LakeScan *scan)
 	char	   *values = parameter_values(scan, !wants_all);
 
 	if (((CustomScan *) node->plan)->custom_exprs)
-		start_sample(scan, ((CustomScan *) node->plan)->custom_exprs);
+		start_sample(&scan->sample, ((CustomScan *) node->plan)->custom_exprs, node->ps_ExprContext);
 	MemoryContextSwitchTo(scan->run_context);
 	if (scan->batches && !scan->declined && strcmp(values, scan->values) == 0)
 		tuplestore_rescan(scan->batches);
@@ -265,7 +235,7 @@ next_row(ScanState *node)
 	do
 	{
 		while (scan->has_batch && reader_next(scan->reader, slot))
-			if (is_sampled(scan, slot))
+			if (scan->sample.share == 1 || is_in_sample(&scan->sample, &slot->tts_tid))
 			{
 				slot->tts_tableOid = node->ss_currentRelation ? node->ss_currentRelation->rd_id : InvalidOid;
 				return slot;
@@ -313,8 +283,8 @@ begin_scan(CustomScanState *node, EState *estate, int flags)
 	scan->fixed_values = palloc0(list_length(field(scan, SCAN_PARAMETERS)) * sizeof(char *));
 	scan->run_context = AllocSetContextCreate(estate->es_query_cxt, "pglake scan", ALLOCSET_DEFAULT_SIZES);
 	scan->repeats = flags & EXEC_FLAG_REWIND;
-	scan->sample_share = 1;
-	scan->sample_seed = pg_prng_uint64(&pg_global_prng_state);
+	scan->sample = (Sample) {1, pg_prng_uint64(&pg_global_prng_state)};
+	scan->open_tables = open_tables_of(fragment_of(scan));
 }
 
 static void
@@ -330,7 +300,11 @@ rescan(CustomScanState *node)
 static void
 end_scan(CustomScanState *node)
 {
+	ListCell   *cell;
+
 	end_run((LakeScan *) node);
+	foreach(cell, ((LakeScan *) node)->open_tables)
+		table_close(lfirst(cell), NoLock);
 }
 
 static void

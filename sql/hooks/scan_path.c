@@ -163,7 +163,7 @@ plan_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, L
 		Node	   *filter = lfirst(cell);
 
 		if (is_sorted || contain_subplans(filter) || is_too_deep(filter, 0) ||
-			!bms_is_subset(pull_varnos(root, filter), rel->relids))
+			contain_volatile_functions(filter) || !bms_is_subset(pull_varnos(root, filter), rel->relids))
 			offers_all = false;
 		else
 			filters = lappend(filters, filter);

@@ -1,9 +1,29 @@
 /* Parts of a fragment that Postgres runs: its inputs, or all of it when the sidecar declines. */
 #include "planner.h"
 
+#include "access/table.h"
 #include "executor/executor.h"
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
+
+/* While a table is open, Postgres refuses to truncate, alter or drop it under a cursor. */
+List *
+open_tables_of(Query *query)
+{
+	List	   *tables = NIL;
+	ListCell   *level,
+			   *cell;
+
+	foreach(level, all_queries(query))
+		foreach(cell, ((Query *) lfirst(level))->rtable)
+	{
+		RangeTblEntry *entry = lfirst(cell);
+
+		if (entry->rtekind == RTE_RELATION && entry->relkind != RELKIND_VIEW)
+			tables = lappend(tables, table_open(entry->relid, NoLock));
+	}
+	return tables;
+}
 
 /* Start a query with the snapshot and the parameters of the statement that it is part of. */
 QueryDesc *
