@@ -1,5 +1,6 @@
 """Handlers that split, run and explain queries. docs/queries.md has the outline."""
 
+import json
 import logging
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -22,9 +23,6 @@ from pglake.translate.row_security import as_plain_query
 from pglake.translate.split import Splitter
 from pglake.translate.trees import SUBQUERY, Maker, conjuncts, from_clause, outputs
 
-#: Each member is a list of strings, which is all that the backend reads.
-Reply = dict[str, list[str]]
-
 _CACHED_BYTES = 16 << 20
 _log = logging.getLogger(__name__)
 
@@ -36,7 +34,7 @@ class _Choice(NamedTuple):
     size: int
 
 
-_splits: Lru[Hashable, tuple[Reply, int]] = Lru(_CACHED_BYTES, lambda split: split[1])
+_splits: Lru[Hashable, tuple[bytes, int]] = Lru(_CACHED_BYTES, lambda split: split[1])
 _trees: Lru[str, tuple[Node, int]] = Lru(_CACHED_BYTES, lambda tree: tree[1])
 _choices: Lru[Hashable, _Choice] = Lru(_CACHED_BYTES, lambda choice: choice.size)
 
@@ -50,8 +48,13 @@ def parsed(shape: str) -> Node:
         raise Unpushable("a query that is nested too deeply") from None
 
 
+def _reply(**members: list[str]) -> bytes:
+    """Unescaped, since a SQL_ASCII database cannot read escapes beyond ASCII."""
+    return json.dumps(members, ensure_ascii=False).encode()
+
+
 @handler("plan")
-def plan(request: Request, talk: Conversation) -> Reply:
+def plan(request: Request, talk: Conversation) -> bytes:
     """Answers with the statement in which fragments are marked, if it has any."""
     sources = Sources(request, talk)
     catalog = Catalog({}, {}, frozenset(request["volatile"]), {})
@@ -70,9 +73,9 @@ def plan(request: Request, talk: Conversation) -> Reply:
     splitter = Splitter(sources, catalog, Maker(parse(request["blanks"])))
     try:
         query = splitter.split(parse(request["shape"]))
-        reply = {"query": [write(query)] if query else [], "reasons": list(splitter.reasons)}
+        reply = _reply(query=[write(query)] if query else [], reasons=list(splitter.reasons))
     except RecursionError:
-        reply = {"reasons": ["expressions that are nested too deeply"]}
+        reply = _reply(reasons=["expressions that are nested too deeply"])
     _splits.put(key, (reply, 2 * len(request["shape"])))
     return reply
 
@@ -108,20 +111,17 @@ def run(request: Request, talk: Conversation) -> None:
 
 
 @handler("explain")
-def explain(request: Request, talk: Conversation) -> Reply:
+def explain(request: Request, talk: Conversation) -> bytes:
     sources = Sources(request, talk)
     try:
         translation, reasons, _ = choose(request, sources)
         query = sources.bind(translation)
     except Unpushable as reason:
-        return {"reasons": [str(reason)]}
+        return _reply(reasons=[str(reason)])
     counts = [scan.counts(query.settings) for scan in query.scans]
     names = [text_of(scan.entry.eref.aliasname) for scan in translation.scans]
-    return {
-        "sql": [translation.fill(names)],
-        "files": [str(sum(column)) for column in zip(*counts, strict=True)],
-        "reasons": reasons,
-    }
+    files = [str(sum(column)) for column in zip(*counts, strict=True)]
+    return _reply(sql=[translation.fill(names)], files=files, reasons=reasons)
 
 
 def choose(request: Request, sources: Sources) -> _Choice:

@@ -34,7 +34,7 @@ class Decline(Exception):
 
 
 def handler(op: str) -> Callable[[Handler], Handler]:
-    """Register the function that answers `op`. What it returns is the reply."""
+    """Register the function that answers `op`. It returns the reply, or its JSON as bytes."""
 
     def register(function: Handler) -> Handler:
         _handlers[op] = function
@@ -65,7 +65,8 @@ def _answer(request: Request, talk: Conversation) -> tuple[Frame, bytes]:
     try:
         if op not in _handlers:
             raise LakeError(SqlState.PROTOCOL_VIOLATION, f'unknown sidecar request "{op}"')
-        return Frame.END, json.dumps(_handlers[op](request, talk)).encode()
+        reply = _handlers[op](request, talk)
+        return Frame.END, reply if isinstance(reply, bytes) else json.dumps(reply).encode()
     except Decline as reason:
         return Frame.DECLINE, str(reason).encode()
     except Exception as error:

@@ -14,8 +14,7 @@ def input_columns(types: list[list[int]]) -> tuple[list[Field], str] | None:
     """Fields and a writer's spec for these (number, type, modifier), if Arrow can hold them."""
     try:
         fields = [
-            field_of_type(f"c{number}", number, oid, typmod, {}, 0)
-            for number, oid, typmod in types
+            field_of_type(f"c{number}", number, oid, typmod, {}, 0) for number, oid, typmod in types
         ]
     except LakeError:
         return None

@@ -221,7 +221,9 @@ class Inputs:
             )
         ]
         tree = query.jointree
-        return query.replace(jointree=from_clause(tree.fromlist or [], conjuncts([tree.quals, copies])))
+        return query.replace(
+            jointree=from_clause(tree.fromlist or [], conjuncts([tree.quals, copies]))
+        )
 
     def _marked(self, query: Node, name: str) -> Node:
         # If the sidecar declines after all, Postgres evaluates the input a second time.

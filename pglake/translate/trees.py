@@ -206,9 +206,7 @@ class Maker:
             middle = (first + last) // 2
             sides = {"larg": union(first, middle), "rarg": union(middle + 1, last)}
             shape = {"colTypes": types, "colTypmods": typmods, "colCollations": collations}
-            return Node(
-                "SETOPERATIONSTMT", op=UNION, all=True, **sides, **shape, groupClauses=None
-            )
+            return Node("SETOPERATIONSTMT", op=UNION, all=True, **sides, **shape, groupClauses=None)
 
         result = [
             self._var.replace(varno=1, varattno=n, vartype=oid, vartypmod=typmod, varcollid=collid)

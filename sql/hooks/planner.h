@@ -81,7 +81,7 @@ extern void start_sample(Sample *sample, List *arguments, ExprContext *context);
 extern bool is_in_sample(Sample *sample, ItemPointer tid);
 
 /* subqueries.c */
-extern List *open_tables_of(Query *query);
+extern List *open_tables_of(Query *query, int flags);
 extern QueryDesc *start_subquery(Query *query, EState *parent, Oid user, bool split);
 extern TupleTableSlot *next_subquery_row(QueryDesc *subquery);
 extern void end_subquery(QueryDesc *subquery);

@@ -284,7 +284,7 @@ begin_scan(CustomScanState *node, EState *estate, int flags)
 	scan->run_context = AllocSetContextCreate(estate->es_query_cxt, "pglake scan", ALLOCSET_DEFAULT_SIZES);
 	scan->repeats = flags & EXEC_FLAG_REWIND;
 	scan->sample = (Sample) {1, pg_prng_uint64(&pg_global_prng_state)};
-	scan->open_tables = open_tables_of(fragment_of(scan));
+	scan->open_tables = open_tables_of(fragment_of(scan), flags);
 }
 
 static void

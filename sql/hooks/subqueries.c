@@ -8,7 +8,7 @@
 
 /* While a table is open, Postgres refuses to truncate, alter or drop it under a cursor. */
 List *
-open_tables_of(Query *query)
+open_tables_of(Query *query, int flags)
 {
 	List	   *tables = NIL;
 	ListCell   *level,
@@ -19,8 +19,16 @@ open_tables_of(Query *query)
 	{
 		RangeTblEntry *entry = lfirst(cell);
 
-		if (entry->rtekind == RTE_RELATION && entry->relkind != RELKIND_VIEW)
-			tables = lappend(tables, table_open(entry->relid, NoLock));
+		if (entry->rtekind != RTE_RELATION || entry->relkind == RELKIND_VIEW)
+			continue;
+
+		Relation	table = table_open(entry->relid, NoLock);
+
+		if (!RelationIsScannable(table) && !(flags & (EXEC_FLAG_EXPLAIN_ONLY | EXEC_FLAG_WITH_NO_DATA)))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("materialized view \"%s\" has not been populated", RelationGetRelationName(table)),
+					errhint("Use the REFRESH MATERIALIZED VIEW command."));
+		tables = lappend(tables, table);
 	}
 	return tables;
 }
