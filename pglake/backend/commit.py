@@ -28,7 +28,8 @@ WHERE relid = $1::oid AND version IS DISTINCT FROM $2
 @hook
 def writer(relid: str) -> list[str]:
     table = catalog.table(int(relid))
-    return [writer_spec(table.definition), table.text]
+    buffered = table.definition["options"].get("flush_interval", "")
+    return [writer_spec(table.definition), table.text, buffered]
 
 
 @hook

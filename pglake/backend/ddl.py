@@ -108,7 +108,7 @@ def change_options(relid: str, *changes: str) -> None:
 def changing_writer(relid: str) -> list[str]:
     """For rows that the DDL statement itself writes, before the definition is stored."""
     definition = _evolve(int(relid), _stored(int(relid))).definition
-    return [writer_spec(definition), json.dumps(definition)]
+    return [writer_spec(definition), json.dumps(definition), ""]
 
 
 @hook

@@ -41,6 +41,21 @@ def _numeric_storage(value: str) -> str | None:
     return plain
 
 
+def seconds_of(duration: str) -> float | None:
+    """A duration such as `10s`, `1.5 minutes` or plain seconds."""
+    units = {"": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+    units |= {"h": 3600, "hour": 3600}
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d{1,6})?) *([a-z]*)", duration.strip().lower(), re.ASCII)
+    if not found:
+        return None
+    unit = 0.001 if found[2] == "ms" else units.get(found[2], units.get(found[2].rstrip("s")))
+    return unit and float(found[1]) * unit
+
+
+def _flush_interval(value: str) -> str | None:
+    return value.strip() if 1 <= (seconds_of(value) or 0) <= 86400 else None
+
+
 _BOOLEAN = Option(_boolean, "true, false")
 #: Checked later, against the table's columns or its store.
 _TEXT = Option(str, "")
@@ -53,6 +68,7 @@ OPTIONS = {
         r"full|none|truncate\([1-9]\d{0,3}\)", "full, none, truncate(N)"
     ),
     "compatibility_mode": _one_of("auto", "snowflake"),
+    "flush_interval": Option(_flush_interval, "durations from 1s to 24h, such as 10s or 5min"),
     "location": _TEXT,
     "max_snapshot_age": _matching(r"\d{1,10}", "whole numbers of seconds, from 0"),
     "out_of_range_values": _one_of("error", "clamp"),

@@ -218,6 +218,7 @@ set_new_file(Relation relation, const RelFileLocator *file, char persistence,
 	*frozen = InvalidTransactionId;
 	*min_multi = InvalidMultiXactId;
 	create_file(relation, file, persistence, NULL);
+	discard_buffer(RelationGetRelid(relation));
 }
 
 static void
@@ -237,6 +238,7 @@ static void
 copy_for_cluster(Relation old, Relation new, Relation index, bool sort, TransactionId oldest,
 				 TransactionId *frozen, MultiXactId *min_multi, double *rows, double *removed, double *dead)
 {
+	take_buffer(RelationGetRelid(old), GetLatestSnapshot());
 	start_contents(new, FILE_NUMBER(new), pending_of(old));
 	*frozen = InvalidTransactionId;
 	*min_multi = InvalidMultiXactId;

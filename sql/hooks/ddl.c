@@ -5,13 +5,16 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_inherits.h"
 #include "commands/defrem.h"
 #include "commands/extension.h"
 #include "commands/tablecmds.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_type.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 static ProcessUtility_hook_type next_utility;
@@ -68,6 +71,26 @@ inherited_method(CreateStmt *create)
 	return tuple ? get_am_name(((Form_pg_class) GETSTRUCT(tuple))->relam) : NULL;
 }
 
+/* Buffered rows fit a table as it is, so they are taken over before it, or its parent, is altered. */
+static void
+take_buffers(AlterTableStmt *alter)
+{
+	LOCKMODE	lock = AlterTableGetLockLevel(alter->cmds);
+	Oid			relid = lock == AccessExclusiveLock && alter->objtype != OBJECT_INDEX ?
+		AlterTableLookupRelation(alter, lock) : InvalidOid;
+	ListCell   *cell;
+
+	if (!OidIsValid(relid))
+		return;
+	foreach(cell, alter->relation->inh ? find_all_inheritors(relid, NoLock, NULL) : list_make1_oid(relid))
+	{
+		if (!is_iceberg_oid(lfirst_oid(cell)))
+			continue;
+		LockRelationOid(lfirst_oid(cell), lock);
+		take_buffer(lfirst_oid(cell), GetLatestSnapshot());
+	}
+}
+
 static void
 prepare_alteration(AlterTableStmt *alter)
 {
@@ -88,10 +111,8 @@ prepare_alteration(AlterTableStmt *alter)
 	}
 	if (list_length(retyped) == list_length(alter->cmds))
 		running_statement->retyped = retyped;
-	if (!iceberg)
-		return;
 
-	foreach(cell, alter->cmds)
+	foreach(cell, iceberg ? alter->cmds : NIL)
 	{
 		AlterTableCmd *command = lfirst(cell);
 
@@ -105,6 +126,9 @@ prepare_alteration(AlterTableStmt *alter)
 		command->subtype = AT_ResetRelOptions;
 		command->def = NULL;
 	}
+	take_buffers(alter);
+	if (!iceberg)
+		return;
 	/* The lock is the one that Postgres is about to take; the name may mean another table by then. */
 	relid = AlterTableLookupRelation(alter, AlterTableGetLockLevel(alter->cmds));
 	if (OidIsValid(relid))

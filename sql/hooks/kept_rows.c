@@ -96,6 +96,21 @@ add_entry(RowBlock *block, int offset)
 	return &block->entries[block->count++];
 }
 
+/* A copy that does not depend on another table's TOAST. */
+HeapTuple
+self_contained_tuple(TupleTableSlot *slot)
+{
+	HeapTuple	copy = ExecCopySlotHeapTuple(slot);
+
+	if (!HeapTupleHasExternal(copy))
+		return copy;
+
+	HeapTuple	flat = toast_flatten_tuple(copy, slot->tts_tupleDescriptor);
+
+	heap_freetuple(copy);
+	return flat;
+}
+
 void
 keep_row(Relation relation, TupleTableSlot *slot)
 {
@@ -103,8 +118,7 @@ keep_row(Relation relation, TupleTableSlot *slot)
 	int64		row = row_of_tid(&slot->tts_tid);
 	BlockNumber number = row >> ROW_OFFSET_BITS;
 	int			offset = row & OFFSET_MASK;
-	HeapTuple	copy = ExecCopySlotHeapTuple(slot);
-	HeapTuple	tuple = HeapTupleHasExternal(copy) ? toast_flatten_tuple(copy, slot->tts_tupleDescriptor) : copy;
+	HeapTuple	tuple = self_contained_tuple(slot);
 	bool		found;
 
 	if (kept->tail.len >= TAIL_BYTES)
@@ -114,9 +128,7 @@ keep_row(Relation relation, TupleTableSlot *slot)
 
 	appendBinaryStringInfoNT(&kept->tail, (char *) &tuple->t_len, sizeof(tuple->t_len));
 	appendBinaryStringInfoNT(&kept->tail, (char *) tuple->t_data, tuple->t_len);
-	if (tuple != copy)
-		heap_freetuple(tuple);
-	heap_freetuple(copy);
+	heap_freetuple(tuple);
 
 	RowBlock	   *block = hash_search(kept->blocks, &number, HASH_ENTER, &found);
 

@@ -52,27 +52,31 @@ sql_lock_pointer(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* The statement goes on as if it had begun now, after the writer that it may have waited for. */
 static void
-renew_snapshot(QueryDesc *query)
+replace_snapshot(QueryDesc *query, Snapshot snapshot, CommandId command)
 {
-	if (IsolationUsesXactSnapshot())
-		return;
-
 	Snapshot	old = query->snapshot;
 	bool		active = GetActiveSnapshot() == old;
 
 	if (active)
 		PopActiveSnapshot();
-	PushCopiedSnapshot(GetTransactionSnapshot());
-	GetActiveSnapshot()->curcid = old->curcid;
+	PushCopiedSnapshot(snapshot);
+	GetActiveSnapshot()->curcid = command;
 	query->snapshot = RegisterSnapshot(GetActiveSnapshot());
 	if (!active)
 		PopActiveSnapshot();
 	UnregisterSnapshot(old);
 }
 
-void
+/* The statement goes on as if it had begun now, after the writer that it may have waited for. */
+static void
+renew_snapshot(QueryDesc *query)
+{
+	if (!IsolationUsesXactSnapshot())
+		replace_snapshot(query, GetTransactionSnapshot(), query->snapshot->curcid);
+}
+
+static void
 prepare_removal(QueryDesc *query, List *relids)
 {
 	ListCell   *cell;
@@ -82,6 +86,9 @@ prepare_removal(QueryDesc *query, List *relids)
 		lock_for_removal(lfirst_oid(cell));
 	if (relids)
 		renew_snapshot(query);
+	foreach(cell, relids)
+		if (take_buffer(lfirst_oid(cell), query->snapshot) > 0)
+			replace_snapshot(query, query->snapshot, GetCurrentCommandId(false));
 }
 
 static List *

@@ -6,6 +6,8 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#define KEPT_WRITERS 64
+
 typedef struct Contents
 {
 	Oid			file_number;
@@ -107,26 +109,57 @@ close_all_streams(void)
 	}
 }
 
+/* The writer's spec, the definition, and whether the table is buffered. */
+static List *
+describe_writer(Oid relid)
+{
+	/* Asking Python would double the cost of a buffered one-row INSERT. */
+	static MemoryContext kept = NULL;
+	static uint64 generation = 0;
+	static List *relids, *replies;
+	ListCell   *id, *reply;
+
+	if (table_is_changing(relid))
+		return python_write("changing_writer", list_make1(oid_text(relid)));
+	if (!kept)
+		kept = AllocSetContextCreate(TopMemoryContext, "pglake writers", ALLOCSET_SMALL_SIZES);
+	if (generation != schema_generation || list_length(relids) == KEPT_WRITERS)
+	{
+		MemoryContextReset(kept);
+		relids = replies = NIL;
+		generation = schema_generation;
+	}
+	forboth(id, relids, reply, replies)
+		if (lfirst_oid(id) == relid)
+			return lfirst(reply);
+
+	List	   *asked = python_read("writer", list_make1(oid_text(relid)), NULL);
+	MemoryContext outer = MemoryContextSwitchTo(kept);
+
+	replies = lappend(replies, list_make3(pstrdup(linitial(asked)), pstrdup(lsecond(asked)), pstrdup(lthird(asked))));
+	relids = lappend_oid(relids, relid);
+	MemoryContextSwitchTo(outer);
+	return asked;
+}
+
 /* The stream of a table's new rows, ready for them as the table is now defined. */
 Stream *
 open_rows(Relation relation)
 {
-	Stream	   *stream = &pending_of(relation)->rows;
+	Pending    *pending = pending_of(relation);
+	Stream	   *stream = &pending->rows;
 
 	if (likely(stream->writer && stream->generation == schema_generation))
 		return stream;
 
-	Oid			relid = OidIsValid(relation->rd_rel->relrewrite) ?
-		relation->rd_rel->relrewrite : RelationGetRelid(relation);
 	uint64		generation = schema_generation;
-	bool		changing = table_is_changing(relid);
-	List	   *reply = changing ? python_write("changing_writer", list_make1(oid_text(relid))) :
-		python_read("writer", list_make1(oid_text(relid)), NULL);
+	List	   *reply = describe_writer(OidIsValid(relation->rd_rel->relrewrite) ?
+										relation->rd_rel->relrewrite : RelationGetRelid(relation));
 
+	pending->is_buffered = *(char *) lthird(reply);
 	if (!stream->writer || strcmp(stream->definition, lsecond(reply)) != 0)
-		stream_open(stream, RelationGetDescr(relation), linitial(reply), lsecond(reply));
+		stream_open(stream, RelationGetDescr(relation), pstrdup(linitial(reply)), pstrdup(lsecond(reply)));
 	stream->generation = generation;
-	list_free_deep(reply);
 	return stream;
 }
 
@@ -149,15 +182,24 @@ stage_row(Relation relation, TupleTableSlot *slot, CommandId command)
 	if (unlikely(streams_are_too_large()))
 		close_all_streams();
 
-	Stream	   *stream = open_rows(relation);
+	Pending    *pending = pending_of(relation);
 
 	slot_getallattrs(slot);
-	return PENDING_ROWS + stream_append(stream, slot->tts_values, slot->tts_isnull, command);
+
+	int64		row = stream_append(open_rows(relation), slot->tts_values, slot->tts_isnull, command);
+
+	if (pending->is_buffered)
+		hold_for_buffer(pending, row, slot);
+	return PENDING_ROWS + row;
 }
 
 void
 stage_delete(Pending *pending, int64 row, CommandId command)
 {
+	/* An old snapshot saw it in the buffer, which another transaction has since published. */
+	if (row >= PENDING_ROWS && !stream_has_row(&pending->rows, row - PENDING_ROWS))
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("could not serialize access due to concurrent update"));
 	stream_append(open_deletes(pending), (Datum[]) {Int64GetDatum(row)}, (bool[]) {false}, command);
 }
 
@@ -171,8 +213,8 @@ pending_row_change(Relation relation)
 }
 
 /* The contents that a table has now; NULL if they are untouched, or the table is gone. */
-static Pending *
-current_pending(Oid relid)
+static Contents *
+current_contents(Oid relid)
 {
 	HeapTuple	tuple = all_contents ? SearchSysCache1(RELOID, ObjectIdGetDatum(relid)) : NULL;
 
@@ -182,19 +224,27 @@ current_pending(Oid relid)
 	Contents   *contents = find_contents(((Form_pg_class) GETSTRUCT(tuple))->relfilenode);
 
 	ReleaseSysCache(tuple);
+	return contents;
+}
+
+Pending *
+current_pending(Oid relid)
+{
+	Contents   *contents = current_contents(relid);
+
 	return contents ? contents->pending : NULL;
 }
 
 static List *
-describe(List *arguments, Oid relid, Pending *pending, CommandId before)
+describe(List *arguments, Oid relid, Pending *pending, CommandId before, Run buffered)
 {
 	arguments = lappend(arguments, oid_text(relid));
-	if (!pending || (!pending->replaced && !pending->rows.run_count && !pending->deletes.run_count))
+	if (!pending || (!pending->replaced && !pending->rows.length && !pending->deletes.run_count))
 		return lappend(arguments, "null");
 	return lappend(arguments, psprintf("{\"replaced\":%s,\"rows\":%s,\"deletes\":%s}",
 									   pending->replaced ? "true" : "false",
-									   stream_json(&pending->rows, before),
-									   stream_json(&pending->deletes, before)));
+									   stream_json(&pending->rows, before, buffered),
+									   stream_json(&pending->deletes, before, (Run) {0})));
 }
 
 char *
@@ -206,7 +256,10 @@ table_references(List *relids, Snapshot snapshot)
 	foreach(cell, relids)
 	{
 		define_if_new(lfirst_oid(cell));
-		arguments = describe(arguments, lfirst_oid(cell), current_pending(lfirst_oid(cell)), snapshot->curcid);
+
+		Run			buffered = show_buffer(lfirst_oid(cell), snapshot);
+
+		arguments = describe(arguments, lfirst_oid(cell), current_pending(lfirst_oid(cell)), snapshot->curcid, buffered);
 	}
 	return linitial(python_read("references", arguments, snapshot));
 }
@@ -218,7 +271,7 @@ check_deletes(Oid relid)
 	Pending    *pending = current_pending(relid);
 
 	if (pending && pending->deletes.run_count && !pending->replaced)
-		python_read("check_deletes", describe(NIL, relid, pending, InvalidCommandId), NULL);
+		python_read("check_deletes", describe(NIL, relid, pending, InvalidCommandId, (Run) {0}), NULL);
 }
 
 void
@@ -244,8 +297,9 @@ publish_pending(void)
 		Pending    *pending = current_pending(lfirst_oid(cell));
 
 		if (pending && is_iceberg_oid(lfirst_oid(cell)) &&
-			(pending->redefined || pending->replaced || pending->rows.run_count || pending->deletes.run_count))
-			arguments = describe(arguments, lfirst_oid(cell), pending, InvalidCommandId);
+			(pending->redefined || pending->replaced || pending->rows.run_count || pending->deletes.run_count) &&
+			!commit_to_buffer(lfirst_oid(cell), current_contents(lfirst_oid(cell))->file_number, pending))
+			arguments = describe(arguments, lfirst_oid(cell), pending, InvalidCommandId, (Run) {0});
 	}
 	if (arguments)
 		python_write("commit", arguments);

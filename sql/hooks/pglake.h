@@ -7,7 +7,6 @@
 
 #include "postgres.h"
 
-#include "executor/execdesc.h"
 #include "executor/tuptable.h"
 #include "nodes/pg_list.h"
 #include "tcop/utility.h"
@@ -76,9 +75,6 @@ extern void keep_row(Relation relation, TupleTableSlot *slot);
 /* locks.c: held until commit by whatever removes rows or files, and by whatever publishes. */
 extern void lock_for_removal(Oid relid);
 extern void lock_pointer(Oid relid);
-
-/* The same for a statement about to remove rows from these tables, whose snapshot it renews. */
-extern void prepare_removal(QueryDesc *query, List *relids);
 
 /* vacuum.c: true if it ran the statement; otherwise Postgres runs it. */
 extern bool run_vacuum(PlannedStmt *statement, const char *text, ProcessUtilityContext context);

@@ -59,11 +59,11 @@ stream_close(Stream *stream)
 static char *
 destination(Stream *stream, bool with_definition)
 {
-	char	   *context = request_context(true);
+	const char *transaction = sidecar_transaction();
 
-	return psprintf("%s,\"stream\":\"%s.%d\",\"start\":" INT64_FORMAT "%s%s", context, sidecar_transaction(),
-					stream->id, stream->sent, with_definition ? ",\"definition\":" : "",
-					with_definition ? stream->definition : "");
+	return psprintf("%s,\"transaction\":\"%s\",\"stream\":\"%s.%d\",\"start\":" INT64_FORMAT "%s%s",
+					request_context(false), transaction, transaction, stream->id, stream->sent,
+					with_definition ? ",\"definition\":" : "", with_definition ? stream->definition : "");
 }
 
 /* The buffer is cleared last: after an error the same rows are sent again, and skipped there. */
@@ -87,6 +87,7 @@ stream_flush(Stream *stream)
 	MemoryContextDelete(scratch);
 }
 
+/* Rows of no command are only for a reader to look at. */
 static void
 stream_add_run(Stream *stream, int64 rows, CommandId command)
 {
@@ -94,6 +95,8 @@ stream_add_run(Stream *stream, int64 rows, CommandId command)
 	Run		   *last = stream->run_count ? &stream->runs[stream->run_count - 1] : NULL;
 
 	stream->length = run.end;
+	if (command == InvalidCommandId)
+		return;
 	if (last && last->end == run.start && last->command == command &&
 		last->subtransaction == run.subtransaction)
 	{
@@ -137,9 +140,50 @@ stream_reserve(Stream *stream, Channel *channel, int64 rows, CommandId command)
 	channel_send(channel, FRAME_BATCH, "", 0);
 }
 
-/* The protocol's Stream, with the rows of the commands before `before`. */
+bool
+stream_has_row(Stream *stream, int64 row)
+{
+	int			low = 0,
+				high = stream->run_count;
+
+	while (low < high)
+	{
+		int			middle = low + (high - low) / 2;
+
+		if (stream->runs[middle].end <= row)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low < stream->run_count && stream->runs[low].start <= row;
+}
+
+int64
+stream_live_rows(Stream *stream)
+{
+	int64		rows = 0;
+
+	for (Run *run = stream->runs; run < stream->runs + stream->run_count; run++)
+		rows += run->end - run->start;
+	return rows;
+}
+
+/* `ranges` lacks the end of its last range, which is kept in `end`. */
+static void
+add_range(StringInfo ranges, int64 *end, Run run)
+{
+	if (run.start == run.end)
+		return;
+	if (*end >= 0 && run.start != *end)
+		appendStringInfo(ranges, INT64_FORMAT "],", *end);
+	if (run.start != *end)
+		appendStringInfo(ranges, "[" INT64_FORMAT ",", run.start);
+	*end = run.end;
+}
+
+/* The protocol's Stream, with the rows of the commands before `before`, and `also`. */
 char *
-stream_json(Stream *stream, CommandId before)
+stream_json(Stream *stream, CommandId before, Run also)
 {
 	StringInfoData ranges;
 	int64		end = -1;
@@ -147,14 +191,15 @@ stream_json(Stream *stream, CommandId before)
 	initStringInfo(&ranges);
 	for (Run *run = stream->runs; run < stream->runs + stream->run_count; run++)
 	{
-		if (run->command >= before)
-			continue;
-		if (end >= 0 && run->start != end)
-			appendStringInfo(&ranges, INT64_FORMAT "],", end);
-		if (run->start != end)
-			appendStringInfo(&ranges, "[" INT64_FORMAT ",", run->start);
-		end = run->end;
+		if (run->start >= also.end)
+		{
+			add_range(&ranges, &end, also);
+			also.start = also.end;
+		}
+		if (run->command < before)
+			add_range(&ranges, &end, *run);
 	}
+	add_range(&ranges, &end, also);
 	if (end < 0)
 		return "null";
 	stream_flush(stream);

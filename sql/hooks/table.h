@@ -50,11 +50,16 @@ typedef struct Pending
 	Stream		deletes;
 	HTAB	   *deleted;		/* deleted_rows.c */
 	struct KeptRows *kept;		/* kept_rows.c */
+	bool		is_buffered;	/* buffers.c, like the rest */
+	StringInfo	held;
+	int			held_rows;
+	struct Shown *shown;
 } Pending;
 
 /* pending.c */
 extern MemoryContext pending_memory(void);
 extern Pending *pending_of(Relation relation);
+extern Pending *current_pending(Oid relid);
 extern void start_contents(Relation relation, Oid file_number, Pending *inherited);
 extern Oid	transient_file_number(Oid relid);
 extern void note_transient_table(Oid transient, Oid relid);
@@ -75,15 +80,25 @@ extern char *stream_destination(Stream *stream);
 extern void stream_reserve(Stream *stream, Channel *channel, int64 rows, CommandId command);
 extern void stream_flush(Stream *stream);
 extern void stream_close(Stream *stream);
-extern char *stream_json(Stream *stream, CommandId before);
+extern bool stream_has_row(Stream *stream, int64 row);
+extern int64 stream_live_rows(Stream *stream);
+extern char *stream_json(Stream *stream, CommandId before, Run also);
 extern bool streams_are_too_large(void);
 extern void forget_streams(void);
+
+/* buffers.c */
+extern void hold_for_buffer(Pending *pending, int64 row, TupleTableSlot *slot);
+extern bool commit_to_buffer(Oid relid, Oid file_number, Pending *pending);
+extern Run	show_buffer(Oid relid, Snapshot snapshot);
+extern int64 take_buffer(Oid relid, Snapshot snapshot);
+extern void discard_buffer(Oid relid);
 
 /* deleted_rows.c: the command of this transaction that deleted a row, or InvalidCommandId. */
 extern CommandId deleting_command(Pending *pending, int64 row);
 extern void delete_row(Pending *pending, int64 row, CommandId command);
 
 /* kept_rows.c */
+extern HeapTuple self_contained_tuple(TupleTableSlot *slot);
 extern bool fetch_kept_row(Relation relation, int64 row, TupleTableSlot *slot);
 extern void close_kept_rows(Pending *pending);
 

@@ -281,7 +281,10 @@ on_access(ObjectAccessType access, Oid class, Oid object, int column, void *argu
 	else if (access == OAT_DROP && column == 0)
 	{
 		if (is_iceberg_oid(object))
+		{
+			discard_buffer(object);
 			python_write("drop", list_make1(oid_text(object)));
+		}
 	}
 	else if (running_statement && column != 0 &&
 			 (is_iceberg_oid(object) || get_rel_relkind(object) == RELKIND_COMPOSITE_TYPE))
