@@ -1,8 +1,11 @@
 """What a commit writes: files, their statistics, deletes and manifests, as others read them."""
 
+from pathlib import Path
+
 import pyarrow.parquet as pq
 import pytest
-from support.files import column, row_counts, stored
+from psycopg import errors
+from support.files import column, location, row_counts, stored
 from support.readers import assert_readers_agree, open_with_pyiceberg
 from support.waiting import wait_until
 
@@ -113,3 +116,13 @@ def test_sorted_writes(db):
     expected = column(db, "SELECT a FROM t ORDER BY b DESC NULLS LAST, a")
     assert pq.read_table(path.removeprefix("file://"))["a"].to_pylist() == expected
     assert len(open_with_pyiceberg(db, "t").sort_order().fields) == 2
+
+
+def test_a_data_file_that_cannot_be_stored_fails_the_commit(db):
+    db.execute("CREATE TABLE t USING iceberg AS SELECT 1 a")
+    folder = Path(location(db, "t").removeprefix("file://"), "data")
+    folder.chmod(0o500)
+    with pytest.raises(errors.InsufficientPrivilege):
+        db.execute("INSERT INTO t VALUES (2)")
+    folder.chmod(0o700)
+    assert column(db, "SELECT a FROM t") == [1]

@@ -1,6 +1,7 @@
 """Looking at a table's snapshots, going back to one, tags, and undoing a DROP."""
 
 import json
+import re
 
 import pytest
 from psycopg import errors
@@ -36,6 +37,7 @@ def test_the_views_show_what_pyiceberg_sees(db):
     ]
     query = "SELECT content, row_count, deleted_row_count FROM lake_table.files ORDER BY 1"
     assert db.execute(query).fetchall() == [(0, 20, 1), (1, 1, 0)]
+    assert re.search(r"/\d+-[-0-9a-f]+\.metadata\.json$", url), "Trino refuses other names"
     assert referenced(db, url) == stored(location(db, "t"))
     with pytest.raises(errors.DataCorrupted):
         db.execute("SELECT lake_iceberg.metadata(%s)", [min(paths)])
@@ -89,6 +91,7 @@ def test_rollback_is_transactional_and_can_be_undone(db, versions):
     [
         ("ALTER TABLE t ADD CHECK (a < 0)", errors.CheckViolation),
         ("ALTER TABLE t ALTER a TYPE text", errors.ObjectNotInPrerequisiteState),
+        ("ALTER TABLE t ALTER a TYPE smallint", errors.ObjectNotInPrerequisiteState),
         ("ALTER TABLE t ADD b int DEFAULT 7", errors.ObjectNotInPrerequisiteState),
         ("BEGIN; INSERT INTO t VALUES (0)", errors.ObjectNotInPrerequisiteState),
         ("ALTER TABLE t SET (max_snapshot_age = 0)", errors.UndefinedObject),
@@ -100,6 +103,14 @@ def test_refused_rollbacks(db, versions, change, error):
         db.execute("SELECT lake_iceberg.rollback_to_snapshot('t', %s)", versions[:1])
     db.rollback()
     assert column(db, "SELECT sum(a::int) FROM t") == [-209]
+
+
+def test_rollback_keeps_added_and_widened_columns(db, versions):
+    db.execute("ALTER TABLE t ALTER a TYPE bigint")
+    db.execute("ALTER TABLE t ADD b text")
+    db.execute("TRUNCATE t; INSERT INTO t VALUES (5e9, 'x')")
+    db.execute("SELECT lake_iceberg.rollback_to_snapshot('t', %s)", [versions[1]])
+    assert db.execute("SELECT sum(a), count(b) FROM t").fetchone() == (209, 0)
 
 
 def test_a_tagged_snapshot_never_expires(db, versions):

@@ -1,17 +1,22 @@
 """The updates that bring a table's metadata in line with its definition."""
 
+import re
+from collections.abc import Iterator
+
 from pglake.iceberg import avro, transforms
 from pglake.iceberg.metadata import by_id, empty
 from pglake.iceberg.schemas import Json, can_read_as, schema_fields, walk
-from pglake.protocol import Definition
+from pglake.protocol import Definition, Field
 
 #: Table option: the property that tells other engines the same, and the suffix of its value.
 _PROPERTIES = {
     "column_stats_mode": ("write.metadata.metrics.default", ""),
     "max_snapshot_age": ("history.expire.max-snapshot-age-ms", "000"),
 }
-#: The ids of fields that came with values for the rows already there, and so with a rewrite.
-_FILLED = "pglake.filled-field-ids"
+#: "<field id>:<type OID>:<type modifier>" for each field. Iceberg's own types are coarser.
+_POSTGRES_TYPES = "pglake.postgres-types"
+#: "<field id>:<sequence number>": a rewrite after that snapshot added the field or retyped it.
+_REWRITTEN = "pglake.rewritten-fields"
 
 
 def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
@@ -30,6 +35,10 @@ def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
         {"action": "set-default-spec", "spec-id": -1},
         {"action": "add-sort-order", "sort-order": {"fields": _sort_fields(definition)}},
         {"action": "set-default-sort-order", "sort-order-id": -1},
+        {
+            "action": "set-properties",
+            "updates": {_POSTGRES_TYPES: " ".join(_postgres_types(definition["fields"]))},
+        },
         {"action": "remove-properties", "removals": [name for name, _ in _PROPERTIES.values()]},
         {
             "action": "set-properties",
@@ -40,6 +49,12 @@ def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
             },
         },
     ]
+
+
+def _postgres_types(fields: list[Field]) -> Iterator[str]:
+    for field in fields:
+        yield f"{field['id']}:{field['pg_type']}:{field['typmod']}"
+        yield from _postgres_types(field["children"])
 
 
 def _sort_fields(definition: Definition) -> list[Json]:
@@ -97,25 +112,34 @@ def without_name_clashes(metadata: Json, definition: Definition) -> Json:
     return metadata | {"partition-specs": specs}
 
 
+def _rewritten(metadata: Json) -> dict[int, int]:
+    pairs = re.findall(r"(\d+):(\d+)", metadata["properties"].get(_REWRITTEN, ""))
+    return {int(field_id): int(sequence) for field_id, sequence in pairs}
+
+
 def rewrite_updates(base: Json, definition: Definition) -> list[Json]:
-    """Note the fields that a rewrite brings, of which earlier snapshots know nothing."""
-    fields = walk({"fields": schema_fields(definition["fields"])})
-    new = [str(field_id) for field_id, _ in fields if field_id > base["last-column-id"]]
-    filled = " ".join(base["properties"].get(_FILLED, "").split() + new)
-    return [{"action": "set-properties", "updates": {_FILLED: filled}}] if new else []
+    """Note the fields whose values in earlier snapshots a rewrite has made wrong."""
+    before = set(base["properties"].get(_POSTGRES_TYPES, "").split())
+    changed = (t for t in _postgres_types(definition["fields"]) if t not in before)
+    fields = _rewritten(base) | {
+        int(t.split(":")[0]): base["last-sequence-number"] for t in changed
+    }
+    text = " ".join(f"{field_id}:{sequence}" for field_id, sequence in fields.items())
+    return [{"action": "set-properties", "updates": {_REWRITTEN: text}}] if text else []
 
 
 def unfit_column(metadata: Json, snapshot: Json, definition: Definition) -> str | None:
     """A column of the definition that would misrepresent the snapshot's rows, if there is one."""
     then = dict(walk(by_id(metadata["schemas"], "schema-id", snapshot["schema-id"])))
-    filled = set(map(int, metadata["properties"].get(_FILLED, "").split()))
+    rewritten = _rewritten(metadata)
     for column in schema_fields(definition["fields"]):
         if column["required"] and column["id"] not in then:
             return str(column["name"])
         for field_id, type_ in walk({"fields": [column]}):
-            is_unpublished = field_id > metadata["last-column-id"]
-            if field_id in then and can_read_as(then[field_id], type_):
-                continue
-            if field_id in then or field_id in filled or is_unpublished:
+            if (
+                field_id > metadata["last-column-id"]
+                or snapshot["sequence-number"] <= rewritten.get(field_id, -1)
+                or not can_read_as(then.get(field_id, type_), type_)
+            ):
                 return str(column["name"])
     return None
