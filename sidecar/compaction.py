@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 from pglake_sidecar.file_rows import rows_of
 from pglake_sidecar.file_sets import FileSet
@@ -12,7 +12,8 @@ from pglake_sidecar.table_writer import TableWriter
 from pglake_sidecar.tables import TableState, listed_files
 from pglake_sidecar.uploads import Uploads
 
-from pglake.iceberg.metadata import by_id
+from pglake.iceberg.manifests import live_count
+from pglake.iceberg.metadata import by_id, current_snapshot
 from pglake.iceberg.schemas import Json, primitive_types
 from pglake.protocol import Changes, DataFile, Request
 
@@ -90,9 +91,9 @@ def _split_shared_deletes(files: FileSet, writer: TableWriter, talk: Conversatio
 @handler("compact")
 def compact(request: Request, talk: Conversation) -> Changes:
     """One round, under the removal lock. Nothing is removed once there is no more to do."""
-    table, no_stats = request["table"], {"columns": {}}
+    table = request["table"]
     # Statistics are most of a list of files, and the queries' cache has better uses.
-    files = FileSet(cast(DataFile, file | no_stats) for file in listed_files(table["relid"], talk))
+    files = FileSet(file | {"columns": {}} for file in listed_files(table["relid"], talk))
     state = TableState(talk.services.tables.definition(table, talk), files)
     with Uploads() as uploads:
         writer = TableWriter(request, state.definition, uploads, talk)
@@ -110,19 +111,15 @@ def compact(request: Request, talk: Conversation) -> Changes:
     return Changes(added=writer.added, removed=removed)
 
 
-def _unusable_specs(metadata: Json, talk: Conversation) -> list[int]:
-    """Those of a dropped column that no snapshot needs. Older engines cannot load them."""
-    columns = primitive_types(
-        [by_id(metadata["schemas"], "schema-id", metadata["current-schema-id"])]
-    )
-    specs = {
+def _outdated_specs(metadata: Json) -> set[int]:
+    """Those of a dropped column. Older engines cannot load a table that has one."""
+    schema = by_id(metadata["schemas"], "schema-id", metadata["current-schema-id"])
+    columns = primitive_types([schema])
+    return {
         spec["spec-id"]
         for spec in metadata["partition-specs"]
         if any(field["source-id"] not in columns for field in spec["fields"])
     }
-    for snapshot in metadata["snapshots"] if specs else ():
-        specs -= {m["partition_spec_id"] for m in talk.services.metadata.manifests(snapshot)}
-    return sorted(specs)
 
 
 @handler("expire")
@@ -132,10 +129,17 @@ def expire(request: Request, talk: Conversation) -> dict[str, Any]:
         version = NextVersion(request, uploads, talk)
         writer = version.new_snapshot()
         merged = writer.merge(min(version.settings.manifests_to_merge, _fewest_inputs(request)))
-        if merged:
+        manifests, outdated = talk.services.metadata.manifests, _outdated_specs(version.metadata)
+        # The next snapshot leaves out manifests that only tell of removed files.
+        is_cluttered = any(
+            manifest["partition_spec_id"] in outdated and not live_count(manifest)
+            for manifest in manifests(current_snapshot(version.metadata))
+        )
+        if merged or is_cluttered:
             version.apply(writer.finish(same_rows=True))
         expired = version.expire()
-        unusable = _unusable_specs(version.metadata, talk)
-        version.apply([{"action": "remove-partition-specs", "spec-ids": unusable}])
-        published = version.publish() if merged or expired or unusable else None
+        for snapshot in version.metadata["snapshots"] if outdated else ():
+            outdated -= {manifest["partition_spec_id"] for manifest in manifests(snapshot)}
+        version.apply([{"action": "remove-partition-specs", "spec-ids": list(outdated)}])
+        published = version.publish() if merged or is_cluttered or expired or outdated else None
     return {"published": published, "manifests": merged, "snapshots": expired}

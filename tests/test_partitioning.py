@@ -72,7 +72,7 @@ def test_partition_columns_can_be_widened_renamed_and_dropped(db, spark):
         db.execute(statement)
         assert_readers_agree(db, "t", spark=True)
     assert row_counts(db, "t") == [38]
-    db.execute("ALTER TABLE t SET (max_snapshot_age = 0); INSERT INTO t VALUES (1)")
+    db.execute("ALTER TABLE t SET (max_snapshot_age = 0)")
     db.execute("VACUUM t")
     assert [spec.fields for spec in open_with_pyiceberg(db, "t").specs().values()] == [()]
 

@@ -120,16 +120,18 @@ def _rewritten(metadata: Json) -> dict[int, int]:
 def rewrite_updates(base: Json, definition: Definition) -> list[Json]:
     """Note the fields whose values in earlier snapshots a rewrite has made wrong."""
     before = set(base["properties"].get(_POSTGRES_TYPES, "").split())
-    changed = (t for t in _postgres_types(definition["fields"]) if t not in before)
-    fields = _rewritten(base) | {
-        int(t.split(":")[0]): base["last-sequence-number"] for t in changed
-    }
+    fields = _rewritten(base)
+    for entry in _postgres_types(definition["fields"]):
+        if before and entry not in before:
+            fields[int(entry.partition(":")[0])] = base["last-sequence-number"]
     text = " ".join(f"{field_id}:{sequence}" for field_id, sequence in fields.items())
     return [{"action": "set-properties", "updates": {_REWRITTEN: text}}] if text else []
 
 
 def unfit_column(metadata: Json, snapshot: Json, definition: Definition) -> str | None:
     """A column of the definition that would misrepresent the snapshot's rows, if there is one."""
+    if snapshot.get("summary", {}).get("total-data-files") == "0":
+        return None
     then = dict(walk(by_id(metadata["schemas"], "schema-id", snapshot["schema-id"])))
     rewritten = _rewritten(metadata)
     for column in schema_fields(definition["fields"]):
