@@ -76,8 +76,14 @@ def test_a_bulk_load_skips_the_buffer(db):
 )
 def test_changes_reach_buffered_rows(buffered, change):
     for ending in ("ROLLBACK", "COMMIT"):
-        for statement in ("BEGIN", "INSERT INTO t VALUES (4)", change, "TABLE t", ending,
-            "TABLE t"):
+        for statement in (
+            "BEGIN",
+            "INSERT INTO t VALUES (4)",
+            change,
+            "TABLE t",
+            ending,
+            "TABLE t",
+        ):
             buffered.same_outcome(statement)
     buffered.lake.execute("SELECT lake_iceberg.flush('t')")
     buffered.same_as_heap("TABLE t")
@@ -126,8 +132,8 @@ def test_writers_and_flushes_at_random(db, connect):
             key = chance.randrange(20)
             change = chance.choice(
                 [f"INSERT INTO {{}} VALUES ({key}, 'new')"] * 6
-                + [f"UPDATE {{}} SET v = v || '!' WHERE id = {key}", f"DELETE
-                    FROM {{}} WHERE id = {key}"]
+                + [f"UPDATE {{}} SET v = v || '!' WHERE id = {key}"]
+                + [f"DELETE FROM {{}} WHERE id = {key}"]
             )
             connection.execute(f"WITH twin AS ({change.format('t')}) {change.format('h')}")
             if chance.random() < 0.1:
