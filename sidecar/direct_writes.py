@@ -37,8 +37,8 @@ def write(request: Request, talk: Conversation) -> None:
         raise Decline(str(reason)) from None
     stream, start = talk.services.streams.open(into), into["start"]
     # A NOT NULL that old rows need not meet is not in the definition.
-    fields: list[Field] = [
-        {**field, "required": field["attnum"] in request["not_null"]}
+    fields = [
+        field | {"required": field["attnum"] in request["not_null"]}
         for field in into["definition"]["fields"]
     ]
     with talk.services.engine.batches(bound, talk) as reader:

@@ -6,11 +6,12 @@ A result is kept under the query, its parameters and the versions of its tables,
 from collections.abc import Hashable
 from itertools import islice
 
-from pglake.protocol import Frame, Request
 from pglake_sidecar import batches, results
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine import Query
 from pglake_sidecar.lru import Lru
+
+from pglake.protocol import Frame, Request
 
 _MOST_ROWS_READ = 100
 _LARGEST_RESULT = 64 << 10

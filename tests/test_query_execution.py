@@ -207,7 +207,8 @@ def test_merge_still_sees_rows_that_the_source_lacks(twins):
         pytest.skip("WHEN NOT MATCHED BY SOURCE came with Postgres 17")
     twins.same_as_heap(NUMBERS.format(30000))
     twins.same_as_heap(
-        "MERGE INTO t USING generate_series(1, 9) s ON s = id WHEN NOT MATCHED BY SOURCE THEN DELETE"
+        "MERGE INTO t USING generate_series(1, 9) s ON s = id"
+        " WHEN NOT MATCHED BY SOURCE THEN DELETE"
     )
     twins.same_as_heap("TABLE t")
 

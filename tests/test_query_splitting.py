@@ -14,13 +14,15 @@ CREATE TABLE customers (id int, gone int, name text, region int);
 ALTER TABLE customers DROP gone;
 INSERT INTO customers SELECT n, 'name ' || n, nullif(n % 4, 3) FROM generate_series(1, 25) n;
 CREATE VIEW spending AS
-SELECT c.id, to_postgres(c.name) AS name, o.total FROM customers c JOIN orders o ON o.customer = c.id;
+SELECT c.id, to_postgres(c.name) AS name, o.total
+FROM customers c JOIN orders o ON o.customer = c.id;
 """
 SHARED = """
 CREATE TYPE public.mood AS ENUM ('sad', 'fine');
-CREATE TABLE public.regions (id int PRIMARY KEY, name text, rate numeric, mood public.mood, since date);
-INSERT INTO public.regions VALUES (0, 'north', 1.5, 'sad', 'infinity'), (1, 'south', 2.5, 'fine', NULL),
-  (7, NULL, NULL, NULL, NULL);
+CREATE TABLE public.regions (id int PRIMARY KEY, name text, rate numeric,
+  mood public.mood, since date);
+INSERT INTO public.regions VALUES (0, 'north', 1.5, 'sad', 'infinity'),
+  (1, 'south', 2.5, 'fine', NULL), (7, NULL, NULL, NULL, NULL);
 CREATE FUNCTION public.fails() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN 1 / 0; END';
 """
 JOINED = "orders o JOIN customers c ON c.id = o.customer"
@@ -44,7 +46,8 @@ def shop(cluster, new_database):
         "SELECT * FROM orders WHERE id = 7",
         "SELECT FROM orders",
         f"SELECT c.name, sum(total) FROM {JOINED} GROUP BY 1 HAVING count(*) > 13",
-        "SELECT id FROM orders WHERE day > current_date - interval '100 years' AND note <> current_setting('port')",
+        "SELECT id FROM orders WHERE day > current_date - interval '100 years'"
+        " AND note <> current_setting('port')",
         "SELECT id FROM customers c WHERE EXISTS (SELECT FROM orders WHERE customer = c.id)",
         "WITH t AS (SELECT customer FROM orders) SELECT * FROM t UNION SELECT id FROM customers",
         "SELECT r.name, count(*) FROM customers c JOIN regions r ON r.id = c.region GROUP BY 1",
@@ -55,7 +58,7 @@ def shop(cluster, new_database):
         "SELECT id FROM customers WHERE region IN (SELECT id FROM regions WHERE name < 'p')",
         "SELECT id FROM customers c WHERE NOT EXISTS (SELECT FROM regions WHERE id = c.region)",
         "SELECT id FROM customers EXCEPT SELECT id FROM regions",
-        "SELECT o.id, n FROM orders o JOIN unnest('{3,5}'::int[]) WITH ORDINALITY u(k, n) ON k = id",
+        "SELECT id, n FROM orders JOIN unnest('{3,5}'::int[]) WITH ORDINALITY u(k, n) ON k = id",
         "SELECT id FROM orders WHERE id > (SELECT to_postgres(max(id)) FROM customers)",
     ],
 )
@@ -73,7 +76,8 @@ def test_runs_wholly_in_the_sidecar(shop, query):
         f"SELECT region, avg(total) a FROM {JOINED} GROUP BY 1 ORDER BY a DESC, 1 LIMIT 2",
         f"SELECT to_postgres(region + 1), max(day) FROM {JOINED} GROUP BY region + 1",
         f"SELECT total::numeric(6,1), to_postgres(count(*)) FROM {JOINED} GROUP BY 1",
-        f"SELECT region FROM {JOINED} GROUP BY 1 HAVING to_postgres(sum(o.id)) > 9000 AND min(o.id) > 0",
+        f"SELECT region FROM {JOINED} GROUP BY 1"
+        " HAVING to_postgres(sum(o.id)) > 9000 AND min(o.id) > 0",
         f"SELECT region, grouping(region), avg(total) FROM {JOINED} GROUP BY ROLLUP (region)",
         f"SELECT DISTINCT to_postgres(count(*)) FROM {JOINED} GROUP BY c.id",
         f"SELECT region, rank() OVER (ORDER BY to_postgres(sum(total))) FROM {JOINED} GROUP BY 1",
@@ -122,7 +126,8 @@ def test_joins_in_the_sidecar(shop, query):
         "SELECT c.id, r FROM customers c JOIN regions r ON r.id = c.region",
         "SELECT r.name, count(*) FROM regions r JOIN customers c ON r.id = c.region GROUP BY r.id",
         "SELECT r.since FROM regions r JOIN customers c ON r.id = c.region",
-        "SELECT id, (SELECT to_postgres(sum(total)) FROM orders WHERE customer = c.id) FROM customers c",
+        "SELECT id, (SELECT to_postgres(sum(total)) FROM orders WHERE customer = c.id)"
+        " FROM customers c",
         "SELECT (SELECT to_postgres(sum(c.id))) FROM customers c",
         "SELECT * FROM customers c, LATERAL (SELECT to_postgres(o.id) FROM orders o"
         " WHERE customer = c.id ORDER BY id LIMIT 2) o",
