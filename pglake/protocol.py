@@ -82,6 +82,23 @@ class Definition(TypedDict):
     options: dict[str, str]
 
 
+class Outline(TypedDict):
+    """What Iceberg metadata from outside asks of a Postgres table."""
+
+    uuid: str
+    #: As the metadata spells it.
+    location: str
+    #: Composites and arrays have no `pg_type`.
+    fields: list[Field]
+    last_field_id: int
+    partition: list[PartitionField]
+    sort: list[SortField]
+    #: The table options that its properties stand for, unchecked.
+    options: dict[str, str]
+    #: Why Postgres can only read such a table.
+    unwritable: str | None
+
+
 #: Dates and times as Iceberg counts them, decimals unscaled, binary and uuid in hex.
 Bound = bool | int | float | str | None
 
@@ -162,6 +179,8 @@ class TableRef(TypedDict):
     #: The metadata file, which fixes the list of files. None before the first commit.
     version: str | None
     pending: Pending | None
+    #: Only the committed files with row ids from here on count.
+    rows_from: NotRequired[int]
 
 
 class Changes(TypedDict):

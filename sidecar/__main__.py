@@ -21,14 +21,17 @@ FOLDER = Path("pgsql_tmp_pglake")
 
 #: Importing these registers their handlers.
 HANDLER_MODULES = [
+    "pglake_sidecar.adoption",
     "pglake_sidecar.cache_status",
     "pglake_sidecar.cleanup",
     "pglake_sidecar.compaction",
     "pglake_sidecar.copy_chunks",
     "pglake_sidecar.credentials",
     "pglake_sidecar.direct_writes",
+    "pglake_sidecar.files_in_place",
     "pglake_sidecar.history",
     "pglake_sidecar.inspection",
+    "pglake_sidecar.outside_tables",
     "pglake_sidecar.publishing",
     "pglake_sidecar.queries",
     "pglake_sidecar.rows",

@@ -67,7 +67,7 @@ class StatsCollector:
         for index, field in enumerate(_leaves(self._fields)):
             if field is None:
                 continue
-            stats = _combine(field["type"], [group.column(index).statistics for group in groups])
+            stats = combine(field["type"], [group.column(index).statistics for group in groups])
             if field["id"] in self._nans:
                 stats["nans"] = self._nans[field["id"]]
             if digits := self._digits.get(field["id"]):
@@ -76,7 +76,7 @@ class StatsCollector:
         return columns
 
 
-def _combine(iceberg_type: str, chunks: list[pq.Statistics | None]) -> ColumnStats:
+def combine(iceberg_type: str, chunks: list[pq.Statistics | None]) -> ColumnStats:
     known = [chunk for chunk in chunks if chunk is not None and chunk.has_null_count]
     if len(known) < len(chunks):
         return {}
@@ -109,7 +109,7 @@ def in_mode(columns: Columns, fields: list[Field], mode: str) -> Columns:
     shortened = dict(columns)
     for field in filter(None, _leaves(fields)):
         key, type_ = str(field["id"]), family(field["type"])
-        if type_ in ("string", "binary") and "lower" in columns[key]:
+        if type_ in ("string", "binary") and "lower" in columns.get(key, {}):
             stats = shortened[key] = columns[key].copy()
             stats["lower"] = values.shorten_lower(type_, str(stats["lower"]), width)
             if (upper := values.shorten_upper(type_, str(stats.pop("upper")), width)) is not None:

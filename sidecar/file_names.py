@@ -58,6 +58,11 @@ class FileNames:
         return self._new(f"metadata/{int(number[1]) + 1 if number else 0:05}-", ".metadata.json")
 
 
+def is_ours(url: str) -> bool:
+    """Whether pglake wrote a file, for whichever table."""
+    return bool(_NAME.fullmatch("/".join(url.split("/")[-2:])))
+
+
 def origin(url: str, location: str, uuid: str) -> Origin | None:
     """Who wrote a file, if its place and name show that it was written for this table."""
     name = _NAME.fullmatch(url, len(location) + 1) if url.startswith(f"{location}/") else None

@@ -111,6 +111,12 @@ class FileSet:
         for file in data if deletes else ():
             self._attach(file, [*scopes.get(None, ()), *scopes.get(_scope(file), ())])
 
+    def only(self, data: list[DataFile]) -> "FileSet":
+        return FileSet([*data, *(f for file in data for f in self.own_deletes(file)), *self.shared])
+
+    def since(self, first_row: int) -> "FileSet":
+        return self.only(list(compress(self.data, self.first_rows >= first_row)))
+
     def own_deletes(self, data: DataFile) -> list[DataFile]:
         """The delete files that go when this data file does."""
         return [file for file in self.deletes.get(data["path"], ()) if "target" in file]

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pglake_sidecar.file_names import STEM, FileNames, Origin, instance_of, origin
+from pglake_sidecar.file_names import STEM, FileNames, Origin, instance_of, is_ours, origin
 
 from pglake.protocol import Definition, Request
 from pglake.storage import Storage
@@ -96,9 +96,20 @@ class Ledger:
 
     def is_free(self, entry: Entry) -> Callable[[str], bool]:
         """A test of whether no other database can need a file, once this one does not."""
-        others = (hold.xid for hold in self.holds(entry).values() if hold.owner != entry.owner)
+        holds = self.holds(entry).values()
+        others = [hold.xid for hold in holds if hold.owner != entry.owner]
         held_before = max(others, default=0)
-        return lambda url: (xid := own_transaction(entry, url)) is not None and xid >= held_before
+        is_alone = not holds or (entry.adopted and not others)
+        folders = f"{entry.location}/data/", f"{entry.location}/metadata/"
+
+        def is_free(url: str) -> bool:
+            if (xid := own_transaction(entry, url)) is not None:
+                return xid >= held_before
+            # The names that other engines give do not tell which copy a file was written for.
+            is_inside = url.startswith(folders) and ".." not in url.split("/")
+            return is_alone and is_inside and not is_ours(url)
+
+        return is_free
 
     def _path(self, owner: str, uuid: str) -> Path:
         return self._folder / f"{owner}.{uuid}.json"

@@ -97,6 +97,12 @@ class MetadataStore:
             "paths", manifest_url, lambda: _live_paths(avro.read(self._bytes(manifest_url)))
         )
 
+    def remember_metadata(self, url: str, metadata: Json) -> None:
+        """A file of others, as it was when it was checked."""
+        self._remember(
+            "metadata", url, metadata, len(table_metadata.serialize(metadata)) * _JSON_WEIGHT
+        )
+
     def put_manifest(self, url: str, data: bytes, entries: list[Json], uploads: Uploads) -> None:
         uploads.start(self._storage.put, url, data)
         self._remember("bytes", url, data, len(data))

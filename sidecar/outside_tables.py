@@ -1,6 +1,7 @@
 """Any Iceberg metadata file as a table to read."""
 
 import json
+from collections.abc import Callable
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from pglake.iceberg import outlines
 from pglake.iceberg.schemas import Json, can_read_as
 from pglake.protocol import Definition, Field, Request
 from pglake.storage import local_path
+from pglake.storage.urls import redact
 
 
 class _Version(NamedTuple):
@@ -30,8 +32,8 @@ _versions: Lru[tuple[str, str], _Version] = Lru(200_000, lambda v: 200 + len(v.f
 
 
 def read_metadata(url: str, talk: Conversation) -> Json:
-    with distrusted(f'"{url}"'):
-        return table_metadata.parse(talk.services.storage.get(url), url)
+    with distrusted(f'"{redact(url)}"'):
+        return table_metadata.parse(talk.services.storage.get(url), redact(url))
 
 
 def _load(url: str, metadata: Json, talk: Conversation) -> _Version:
@@ -50,18 +52,21 @@ def _load(url: str, metadata: Json, talk: Conversation) -> _Version:
     return _Version(metadata, FileSet(files), next(iter(crossings), None))
 
 
-def _version(url: str, metadata: Json | None, talk: Conversation) -> _Version:
-    """A catalog's metadata never changes under its name, but a file may."""
-    key = url, "" if metadata else str(talk.services.storage.stat(url))
-    if version := _versions.get(key):
+def _version(url: str, key: str, read: Callable[[], Json], talk: Conversation) -> _Version:
+    if version := _versions.get((url, key)):
         if version.crossing:
             talk.ask("require_readable", version.crossing)
         return version
-    metadata = table_metadata.completed(metadata) if metadata else read_metadata(url, talk)
-    return _versions.put(key, _load(url, metadata, talk))
+    return _versions.put((url, key), _load(url, read(), talk))
 
 
-def _matched(declared: list[Field], stored: list[Field], url: str, within: str = "") -> list[Field]:
+def files_of(url: str, metadata: Json, key: str, talk: Conversation) -> FileSet:
+    """Of the current snapshot of metadata that came from elsewhere. `key` tells versions apart."""
+    with distrusted(f'"{redact(url)}"'):
+        return _version(url, key, lambda: table_metadata.completed(metadata), talk).files
+
+
+def matched(declared: list[Field], stored: list[Field], url: str, within: str = "") -> list[Field]:
     """The declared fields with the ids of the stored ones of the same name."""
     by_name = {field["name"]: field for field in stored}
     # Postgres cuts names short, and folds those that are not quoted.
@@ -71,14 +76,16 @@ def _matched(declared: list[Field], stored: list[Field], url: str, within: str =
     for field in declared:
         name, found = within + field["name"], by_name.pop(field["name"], None)
         if found is None or any(found["id"] == other["id"] for other in fields):
-            message = f'column "{name}" does not exist in "{url}"'
+            message = f'column "{name}" does not exist in "{redact(url)}"'
             raise LakeError(SqlState.UNDEFINED_COLUMN, message)
         if not can_read_as(found["type"], field["type"]):
-            message = f'column "{name}" has type {found["type"]} in "{url}", not {field["type"]}'
+            message = (
+                f'column "{name}" has type {found["type"]} in "{redact(url)}", not {field["type"]}'
+            )
             raise LakeError(SqlState.DATATYPE_MISMATCH, message)
-        members = _matched(field["children"], found["children"], url, f"{name}.")
+        members = matched(field["children"], found["children"], url, f"{name}.")
         if "stored" in found and members and _width(members) != _width(found["children"]):
-            message = f'the elements of column "{name}" lack an attribute that "{url}" has'
+            message = f'the elements of column "{name}" lack an attribute that "{redact(url)}" has'
             raise LakeError(SqlState.DATATYPE_MISMATCH, message)
         fields.append(found | field | {"id": found["id"], "required": False, "children": members})
     return fields
@@ -88,12 +95,11 @@ def _width(elements: list[Field]) -> list[int]:
     return [member["id"] for member in elements[0]["children"]]
 
 
-def state_of(
-    url: str, definition: Definition, talk: Conversation, metadata: Json | None = None
-) -> TableState:
+def state_of(url: str, definition: Definition, talk: Conversation) -> TableState:
     """The current snapshot, with the definition's columns. The caller has checked `url`."""
-    with distrusted(f'"{url}"'):
-        version = _version(url, metadata, talk)
+    with distrusted(f'"{redact(url)}"'):
+        etag = talk.services.storage.stat(url).etag
+        version = _version(url, etag, lambda: read_metadata(url, talk), talk)
         schema = outlines.current_schema(version.metadata)
         names = {field["name"].lower() for field in definition["fields"]}
         used = {
@@ -101,12 +107,12 @@ def state_of(
             for member in schema["fields"]
             if member["name"].encode()[:63].decode(errors="ignore").lower() in names
         }
-        fields = _matched(definition["fields"], outlines.fields_of(schema, used), url)
+        fields = matched(definition["fields"], outlines.fields_of(schema, used), url)
     token = sha256(json.dumps([definition["token"], fields]).encode()).hexdigest()[:32]
     return TableState(definition | {"token": token, "fields": fields}, version.files)
 
 
 @handler("outside_columns")
 def outside_columns(request: Request, talk: Conversation) -> list[Field]:
-    with distrusted(f'"{request["url"]}"'):
+    with distrusted(f'"{redact(request["url"])}"'):
         return outlines.fields_of(outlines.current_schema(read_metadata(request["url"], talk)))

@@ -8,11 +8,56 @@ from pglake_sidecar.write_settings import WriteSettings
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import evolution, snapshots
-from pglake.iceberg.manifests import DATA
+from pglake.iceberg.manifests import DATA, live_count
 from pglake.iceberg.metadata import current_snapshot, empty
 from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
-from pglake.protocol import PENDING_ROWS, Changes, DataFile, Published, Request, TableRef
+from pglake.protocol import (
+    PENDING_ROWS,
+    Changes,
+    DataFile,
+    Definition,
+    Published,
+    Request,
+    TableRef,
+)
+from pglake.storage.urls import canonical
+
+
+def number_rows(added: list[DataFile], next_row: int) -> int:
+    """Give added rows ids that none has had before. Returns the next free one."""
+    for file in added:
+        if file["content"] == DATA:
+            file["first_row"] = next_row
+            next_row += file["rows"]
+    if next_row > PENDING_ROWS:
+        raise LakeError(
+            SqlState.PROGRAM_LIMIT_EXCEEDED,
+            "the table has used up its row ids",
+            hint="Copy its rows to a new table.",
+        )
+    return next_row
+
+
+def outcome(
+    version: str,
+    metadata: Json,
+    definition: Definition,
+    changes: Changes,
+    next_row: int,
+    released: list[str],
+) -> Published:
+    snapshot, folder = current_snapshot(metadata), f"{definition['location']}/"
+    rows = snapshots.total(snapshot, "records") - snapshots.total(snapshot, "position-deletes")
+    return Published(
+        version=version,
+        added=changes["added"],
+        removed=changes["removed"],
+        next_row=next_row,
+        rows=max(rows, 0),
+        size=snapshots.total(snapshot, "files-size"),
+        unreferenced=sorted({url for url in map(canonical, released) if url.startswith(folder)}),
+    )
 
 
 class NextVersion:
@@ -43,24 +88,16 @@ class NextVersion:
         return SnapshotWriter(self.metadata, self._names, size, self._uploads, self._talk)
 
     def record(self, added: list[DataFile], removed: list[str]) -> None:
-        """What changes in the list of live files. Added rows get ids that none has had before."""
-        for file in added:
-            if file["content"] == DATA:
-                file["first_row"] = self._next_row
-                self._next_row += file["rows"]
-        if self._next_row > PENDING_ROWS:
-            raise LakeError(
-                SqlState.PROGRAM_LIMIT_EXCEEDED,
-                "the table has used up its row ids",
-                hint="Copy its rows to a new table.",
-            )
+        """What changes in the list of live files."""
+        self._next_row = number_rows(added, self._next_row)
         self._added += added
         self._removed += removed
 
     def change(self, changes: Changes, replace: bool, same_rows: bool) -> None:
         if replace and self._table["version"]:
             self.apply(evolution.rewrite_updates(self.base, self.definition))
-        had_files = snapshots.total(current_snapshot(self.metadata), "data-files") > 0
+        listed = self._talk.services.metadata.manifests(current_snapshot(self.metadata))
+        had_files = any(map(live_count, listed))
         if not (changes["added"] or changes["removed"] or (replace and had_files)):
             return
         writer = self.new_snapshot()
@@ -93,19 +130,16 @@ class NextVersion:
         services, previous = self._talk.services, self._table["version"]
         version = self._names.metadata(previous)
         services.metadata.put_metadata(version, self.metadata, previous, self._uploads)
-        snapshot = current_snapshot(self.metadata)
         released = Reach(services.metadata, self._talk).released(
             self.base, self.metadata, self._expired
         )
-        published = Published(
-            version=version,
-            added=self._added,
-            removed=self._removed,
-            next_row=self._next_row,
-            rows=snapshots.total(snapshot, "records")
-            - snapshots.total(snapshot, "position-deletes"),
-            size=snapshots.total(snapshot, "files-size"),
-            unreferenced=[u for u in released if u.startswith(f"{self.definition['location']}/")],
+        published = outcome(
+            version,
+            self.metadata,
+            self.definition,
+            Changes(added=self._added, removed=self._removed),
+            self._next_row,
+            released,
         )
         services.tables.advance(self._table["relid"], previous, published)
         return published

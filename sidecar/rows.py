@@ -2,7 +2,6 @@
 
 import numpy as np
 from pglake_sidecar.engine import Query
-from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.scans import ROW_ID, Scan
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.tables import TableState
@@ -19,8 +18,7 @@ def _some_files(state: TableState) -> TableState:
     order = np.random.default_rng().permutation(len(files.data))[:_SAMPLED_FILES]
     sizes = files.sizes[order]
     data = [files.data[index] for index in order[np.cumsum(sizes) - sizes < _SAMPLED_BYTES]]
-    deletes = [delete for file in data for delete in files.own_deletes(file)]
-    return TableState(state.definition, FileSet(data + deletes + files.shared), state.pending)
+    return TableState(state.definition, files.only(data), state.pending)
 
 
 @handler("rows")

@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 
-from pglake_sidecar.file_names import FileNames
+from pglake_sidecar.file_names import FileNames, is_ours
 from pglake_sidecar.sealing import concurrent_change
 from pglake_sidecar.server import Conversation
 from pglake_sidecar.uploads import Uploads
 
-from pglake.iceberg import snapshots
+from pglake.iceberg import outlines, snapshots
 from pglake.iceberg.manifests import DATA, DELETES, ManifestFormat, Status, live_count
 from pglake.iceberg.metadata import current_snapshot
 from pglake.iceberg.schemas import Json
@@ -39,6 +39,7 @@ class SnapshotWriter:
         self._store = talk.services.metadata
         self._parent = current_snapshot(metadata)
         self.snapshot = snapshots.begin_snapshot(metadata)
+        self._can_sort = outlines.sort_of(metadata) is not None
         self.removed: list[str] = []
         self._kept = [m for m in self._store.manifests(self._parent) if live_count(m)]
         self._written: list[Json] = []
@@ -59,7 +60,8 @@ class SnapshotWriter:
         return self._formats[spec_id]
 
     def add(self, file: DataFile) -> None:
-        order = self._metadata["default-sort-order-id"] if file["content"] == DATA else None
+        is_sorted = file["content"] == DATA and self._can_sort and is_ours(file["path"])
+        order = self._metadata["default-sort-order-id"] if is_sorted else None
         entry = self._format(file["spec_id"]).entry(file, self.snapshot["snapshot-id"], order)
         snapshots.count_file(self._added, entry)
         self._append((file["spec_id"], min(file["content"], DELETES)), entry)

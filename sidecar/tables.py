@@ -110,6 +110,8 @@ class Tables:
 
     def resolve(self, table: TableRef, talk: Conversation) -> TableState:
         definition, pending = self.definition(table, talk), table["pending"]
+        if "rows_from" in table:
+            return TableState(definition, self._files(table, talk).since(table["rows_from"]))
         if pending is None:
             return TableState(definition, self._files(table, talk), is_current=True)
         streams, rows = talk.services.streams, pending["rows"]
@@ -131,6 +133,8 @@ class Tables:
     def advance(self, relid: int, old_version: str | None, published: Published) -> None:
         """Derive the files of a new version, which saves its first reader from listing them."""
         old = self._versions.get((relid, old_version)) if old_version else FileSet()
+        # Others choose their own names, and may try one again after a failed commit.
+        self._versions.discard((relid, published["version"]))
         if old is not None:
             files = old.changed(published["added"], published["removed"])
             self._versions.put((relid, published["version"]), files)

@@ -22,6 +22,8 @@ class Table(NamedTuple):
 
 _tables: dict[int, Table] = {}
 _tables_generation = 0
+#: While a table's new files are being checked, queries see only the rows from this id on.
+rows_from: dict[int, int] = {}
 
 
 def find(relid: int) -> Table | None:
@@ -72,7 +74,8 @@ def reference(relid: int, pending: Pending | None = None) -> TableRef:
                 )
             version = seen["version"]
     token = current.definition["token"]
-    return {"relid": relid, "definition": token, "version": version, "pending": pending}
+    found: TableRef = {"relid": relid, "definition": token, "version": version, "pending": pending}
+    return found | {"rows_from": rows_from[relid]} if relid in rows_from else found
 
 
 def pending_by_table(arguments: tuple[str, ...]) -> list[tuple[int, Pending | None]]:

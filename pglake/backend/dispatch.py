@@ -22,6 +22,10 @@ MODULES = [
     "vacuum",
     "history",
     "dropped",
+    "outside_columns",
+    "adoption",
+    "namespaces",
+    "files_in_place",
     "credentials",
 ]
 

@@ -129,6 +129,8 @@ def walk(fields: list[Field]) -> Iterator[Field]:
 
 def is_widened(old: Field, new: Field) -> bool:
     """Whether each old value is a value of the new type, which Iceberg lets readers promote."""
+    if old["kind"] == new["kind"] == "array":
+        return is_widened(old["children"][0], new["children"][0])
     if old["kind"] == new["kind"] == "decimal":
         (old_precision, old_scale), (precision, scale) = map(
             decimal_digits, (old["type"], new["type"])

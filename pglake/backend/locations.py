@@ -27,16 +27,26 @@ def _url(text: str, source: str) -> str:
     return f"{scheme.lower()}://{path}"
 
 
-def _default(relid: int) -> str:
+def default(schema: str, table: str, leaf: str) -> str:
     name = "pg_lake_iceberg.default_location_prefix"
     prefix = postgres.setting(name) or f"{postgres.setting('data_directory')}/pglake"
-    names = postgres.value(
-        """SELECT ARRAY[current_database(), nspname, relname]::text[]
+    names = postgres.value("SELECT current_database()"), schema, table
+    parts = [re.sub(r"[^\w-]", "_", part, flags=re.ASCII) for part in names]
+    return "/".join([_url(prefix, name), *parts, leaf])
+
+
+def _default(relid: int) -> str:
+    (names,) = postgres.rows(
+        """SELECT nspname, relname
            FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid""",
         relid,
     )
-    parts = [re.sub(r"[^\w-]", "_", part, flags=re.ASCII) for part in names]
-    return "/".join([_url(prefix, name), *parts, str(relid)])
+    return default(names["nspname"], names["relname"], str(relid))
+
+
+def from_outside(location: str) -> str:
+    """Hadoop writes file:/path."""
+    return _url(re.sub("^file:/(?!/)", "/", location), "the location of a table")
 
 
 def claim(relid: int, uuid: str, named: str | None) -> str:

@@ -41,6 +41,7 @@ def type_of(field: Field, schema: str, stem: str) -> str:
     members = ", ".join(declaration(member, schema, stem) for member in field["children"])
     name = _free_type_name(schema, stem)
     run_as_caller(f"CREATE TYPE {name} AS ({members})")
+    run_as_caller(f"COMMENT ON TYPE {name} IS 'struct of an Iceberg table'")
     return name
 
 

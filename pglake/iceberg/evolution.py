@@ -5,14 +5,10 @@ from collections.abc import Iterator
 
 from pglake.iceberg import avro, transforms
 from pglake.iceberg.metadata import by_id, empty
+from pglake.iceberg.outlines import PROPERTIES, current_schema, sort_of
 from pglake.iceberg.schemas import Json, can_read_as, schema_fields, walk
 from pglake.protocol import Definition, Field
 
-#: Table option: the property that tells other engines the same, and the suffix of its value.
-_PROPERTIES = {
-    "column_stats_mode": ("write.metadata.metrics.default", ""),
-    "max_snapshot_age": ("history.expire.max-snapshot-age-ms", "000"),
-}
 #: "<field id>:<type OID>:<type modifier>" for each field. Iceberg's own types are coarser.
 _POSTGRES_TYPES = "pglake.postgres-types"
 #: "<field id>:<sequence number>": a rewrite after that snapshot added the field or retyped it.
@@ -27,24 +23,24 @@ def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
         {"action": "set-location", "location": definition["location"]},
         {
             "action": "add-schema",
-            "schema": {"fields": schema_fields(definition["fields"])},
+            "schema": _schema(base, definition),
             "last-column-id": definition["last_field_id"],
         },
         {"action": "set-current-schema", "schema-id": -1},
         {"action": "add-spec", "spec": {"fields": _spec_fields(base or empty(), definition)}},
         {"action": "set-default-spec", "spec-id": -1},
-        {"action": "add-sort-order", "sort-order": {"fields": _sort_fields(definition)}},
+        {"action": "add-sort-order", "sort-order": {"fields": _sort_fields(base, definition)}},
         {"action": "set-default-sort-order", "sort-order-id": -1},
         {
             "action": "set-properties",
             "updates": {_POSTGRES_TYPES: " ".join(_postgres_types(definition["fields"]))},
         },
-        {"action": "remove-properties", "removals": [name for name, _ in _PROPERTIES.values()]},
+        {"action": "remove-properties", "removals": [name for name, _ in PROPERTIES.values()]},
         {
             "action": "set-properties",
             "updates": {
                 name: options[option] + suffix
-                for option, (name, suffix) in _PROPERTIES.items()
+                for option, (name, suffix) in PROPERTIES.items()
                 if option in options
             },
         },
@@ -57,7 +53,46 @@ def _postgres_types(fields: list[Field]) -> Iterator[str]:
         yield from _postgres_types(field["children"])
 
 
-def _sort_fields(definition: Definition) -> list[Json]:
+def _schema(base: Json | None, definition: Definition) -> Json:
+    """What others have said of the columns, and a definition cannot say, stays."""
+    earlier = current_schema(base) if base else {"fields": []}
+    fields = _like_before(schema_fields(definition["fields"]), earlier["fields"])
+    keys = earlier.get("identifier-field-ids")
+    if keys and set(keys) <= {field["id"] for field in fields if field["required"]}:
+        return {"fields": fields, "identifier-field-ids": keys}
+    return {"fields": fields}
+
+
+def _like_before(fields: list[Json], before: list[Json]) -> list[Json]:
+    """In the order, and with the comments, that they had."""
+    now = {field["id"]: field for field in fields}
+    staying = [old for old in before if old["id"] in now]
+    known, in_order = {old["id"] for old in staying}, iter(staying)
+    result = []
+    for field in fields:
+        if field["id"] in known:
+            old = next(in_order)
+            field = now[old["id"]] | {key: old[key] for key in old.keys() & {"doc"}}
+            field["type"] = _type_like_before(field["type"], old["type"])
+        result.append(field)
+    return result
+
+
+def _type_like_before(type_: str | Json, before: str | Json) -> str | Json:
+    if isinstance(type_, str) or isinstance(before, str) or type_["type"] != before["type"]:
+        return type_
+    if type_["type"] == "list":
+        return type_ | {"element": _type_like_before(type_["element"], before["element"])}
+    return type_ | {"fields": _like_before(type_["fields"], before["fields"])}
+
+
+def _sort_fields(base: Json | None, definition: Definition) -> list[Json]:
+    """An order of others that no option can state stays, for as long as its columns do."""
+    if base and not definition["sort"] and sort_of(base) is None:
+        order = by_id(base["sort-orders"], "order-id", base["default-sort-order-id"])
+        present = dict(walk({"fields": schema_fields(definition["fields"])}))
+        if all(field["source-id"] in present for field in order["fields"]):
+            return list(order["fields"])
     return [
         {
             "transform": "identity",

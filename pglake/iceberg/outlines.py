@@ -1,12 +1,13 @@
 """What a table's metadata means for a Postgres table: its columns and the layout of its files."""
 
 from collections.abc import Container
+from uuid import UUID
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import values
 from pglake.iceberg.metadata import by_id
-from pglake.iceberg.schemas import Json, family
-from pglake.protocol import Field
+from pglake.iceberg.schemas import Json, family, walk
+from pglake.protocol import Field, Outline, PartitionField, SortField
 from pglake.types import KINDS, MAX_DECIMAL_PRECISION, NUMERIC_OID, decimal_digits
 
 #: Iceberg types that are not the name of a kind: the kind that they are read as.
@@ -21,6 +22,11 @@ _READ_AS = {
 }
 _SAME_NAME = ("int", "long", "float", "double", "uuid", "date", "time", "timestamp", "timestamptz")
 _INT4 = 23
+#: Table option: the property that tells other engines the same, and the suffix of its value.
+PROPERTIES = {
+    "column_stats_mode": ("write.metadata.metrics.default", ""),
+    "max_snapshot_age": ("history.expire.max-snapshot-age-ms", "000"),
+}
 #: Added to a member's id for the composite that wraps it, which Iceberg has no id for.
 _WRAPPER = 1 << 31
 
@@ -110,3 +116,67 @@ def narrowed(fields: list[Field], ids: Container[int]) -> list[Field]:
         elif field["kind"] == "composite" and (members := narrowed(field["children"], ids)):
             kept.append(field | {"children": members})
     return kept
+
+
+def partition_of(metadata: Json) -> list[PartitionField]:
+    spec = by_id(metadata["partition-specs"], "spec-id", metadata["default-spec-id"])
+    return [
+        {"source": field["source-id"], "transform": field["transform"]}
+        for field in spec["fields"]
+        if field["transform"] != "void"
+    ]
+
+
+def sort_of(metadata: Json) -> list[SortField] | None:
+    """None for an order that a table's options cannot state."""
+    order = by_id(metadata["sort-orders"], "order-id", metadata["default-sort-order-id"])
+    columns = {field["id"] for field in current_schema(metadata)["fields"]}
+    if any(f["transform"] != "identity" or f["source-id"] not in columns for f in order["fields"]):
+        return None
+    return [
+        {
+            "source": field["source-id"],
+            "descending": field["direction"] == "desc",
+            "nulls_first": field["null-order"] == "nulls-first",
+        }
+        for field in order["fields"]
+    ]
+
+
+def _options(properties: dict[str, str]) -> dict[str, str]:
+    return {
+        option: properties[name].removesuffix(suffix)
+        for option, (name, suffix) in PROPERTIES.items()
+        if name in properties and properties[name].endswith(suffix)
+    }
+
+
+def _obstacle(metadata: Json, fields: list[Field], partition: list[PartitionField]) -> str | None:
+    if metadata["format-version"] != 2:
+        return f"It has format version {metadata['format-version']}, and only 2 can be written."
+    waiting = list(fields)
+    for field in waiting:
+        if "stored" in field:
+            return f'Column "{field["name"]}" is a {field["stored"]}.'
+        waiting += field["children"]
+    if any(part["source"] not in [field["id"] for field in fields] for part in partition):
+        return "It is partitioned by a member of a struct."
+    return None
+
+
+def outline(metadata: Json) -> Outline:
+    fields, partition = fields_of(current_schema(metadata)), partition_of(metadata)
+    ids = [field_id for field_id, _ in walk(current_schema(metadata))]
+    if len(set(ids)) < len(ids) or not all(0 <= i <= metadata["last-column-id"] for i in ids):
+        raise ValueError("field ids")
+    obstacle = _obstacle(metadata, fields, partition)
+    return Outline(
+        uuid=str(UUID(metadata["table-uuid"])),
+        location=metadata["location"].rstrip("/"),
+        fields=fields,
+        last_field_id=int(metadata["last-column-id"]),
+        partition=[] if obstacle else partition,
+        sort=[] if obstacle else sort_of(metadata) or [],
+        options=_options(metadata["properties"]),
+        unwritable=obstacle,
+    )

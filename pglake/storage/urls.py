@@ -1,5 +1,6 @@
 """The parts of a URL, and what every kind of store offers."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -37,6 +38,12 @@ def local_path(url: str) -> str | None:
     # Hadoop writes file:/path, and some writers leave the scheme out.
     path = url.removeprefix("file:")
     return path if path.startswith("/") and not path.startswith("//") else None
+
+
+def canonical(url: str) -> str:
+    """One spelling for a file on this machine."""
+    path = local_path(url)
+    return url if path is None else f"file://{os.path.normpath(path)}"
 
 
 def split_url(url: str) -> tuple[str, str, str]:

@@ -51,11 +51,12 @@ SELECT current_database()::text::varchar(255) AS catalog_name,
        n.nspname::text::varchar(255) AS table_namespace,
        c.relname::text::varchar(255) AS table_name,
        p.version::varchar AS metadata_location,
-       p.previous_version::varchar AS previous_metadata_location
+       p.previous_version::varchar AS previous_metadata_location,
+       'TABLE'::varchar(5) AS iceberg_type
 FROM pglake.pointers p
 JOIN pg_class c ON c.oid = p.relid
 JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE has_table_privilege(c.oid, 'SELECT');
+WHERE p.version IS NOT NULL AND has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid);
 GRANT SELECT ON pg_catalog.iceberg_tables TO PUBLIC;
 
 SET LOCAL allow_system_table_mods = off;

@@ -1,0 +1,32 @@
+"""The SQL function that adds existing Parquet files to a table."""
+
+from pglake.backend import catalog, constraints, history, postgres, privileges, sidecar
+from pglake.backend.hooks import sql_function
+from pglake.errors import LakeError, SqlState
+
+_MANAGED = """
+SELECT path FROM unnest($1::text[]) path,
+     (SELECT definition ->> 'location' FROM pglake.tables
+      UNION SELECT definition ->> 'location' FROM pglake.dropped_tables) tables (location)
+WHERE starts_with(path, location || '/data/') OR starts_with(path, location || '/metadata/') LIMIT 1
+"""
+
+
+@sql_function("lake_iceberg.add_files")
+def add_files(relid_text: str, pattern: str) -> list[int]:
+    relid = int(relid_text)
+    privileges.require_owner(relid)
+    privileges.require_access(pattern)
+    postgres.rows("SELECT pglake.lock_for_maintenance($1::oid, true)", relid)
+    catalog.forget(relid)
+    files = sidecar.request("describe_files", table=catalog.reference(relid), pattern=pattern)
+    if managed := postgres.value(_MANAGED, [file["path"] for file in files]):
+        raise LakeError(
+            SqlState.INVALID_PARAMETER_VALUE,
+            f'"{managed}" is in the folder of an Iceberg table',
+            detail="VACUUM of that table may delete it.",
+        )
+    if files:
+        published = history.change("add_files", relid, on_latest=True, files=files)
+        constraints.check_new_files(relid, published["added"])
+    return [len(files)]
