@@ -1,5 +1,6 @@
 """Makes existing Parquet files part of a table, without copying them."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -19,6 +20,7 @@ from pglake.iceberg.manifests import DATA
 from pglake.iceberg.name_mapping import FIELD_ID, members_of
 from pglake.iceberg.schemas import can_read_as
 from pglake.protocol import Bound, DataFile, Definition, Field, Names, Published, Request
+from pglake.storage import Entry
 from pglake.storage.urls import canonical
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -73,7 +75,8 @@ class _File:
             if str(field["id"]) not in names and field["name"] in folders:
                 if {"source": field["id"], "transform": "identity"} not in definition["partition"]:
                     raise _Unfit(
-                        f'Column "{field["name"]}" is only in the name of its folder, and the table is not partitioned by it.'
+                        f'Column "{field["name"]}" is only in the name of its folder,'
+                        " and the table is not partitioned by it."
                     )
                 value = _folder_value(field, folders[field["name"]])
                 file.setdefault("constants", {})[str(field["id"])] = field["type"], value
@@ -155,6 +158,14 @@ def _partition_value(file: DataFile, field: Field, transform: str, names: Names)
     raise _Unfit(
         f'Its footer does not show that all its rows are in one partition of "{field["name"]}".'
     )
+
+
+def matching_files(pattern: str, talk: Conversation) -> list[Entry]:
+    if "*" not in pattern:
+        return [talk.services.storage.stat(pattern)]
+    folder = pattern.partition("*")[0].rpartition("/")[0]
+    expression = re.escape(pattern).replace(r"\*\*/", "(.*/)?").replace(r"\*", "[^/]*")
+    return sorted(e for e in talk.services.storage.list(folder) if re.fullmatch(expression, e.url))
 
 
 @handler("describe_files")

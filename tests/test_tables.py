@@ -167,7 +167,7 @@ def test_the_pointer_moves_once_a_transaction(db):
         for number in range(1000):
             db.execute("INSERT INTO t VALUES (%s)", [number])
     row = db.execute("SELECT * FROM iceberg_tables").fetchone()
-    assert row == (db.info.dbname, "public", "t", metadata_location(db, "t"), before)
+    assert row == (db.info.dbname, "public", "t", metadata_location(db, "t"), before, "TABLE")
     table = open_with_pyiceberg(db, "t")
     assert [task.file.record_count for task in table.scan().plan_files()] == [1000]
 

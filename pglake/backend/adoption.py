@@ -117,8 +117,10 @@ def _publish(relid: int, pointer: dict[str, Any], change: Commit, found: dict[st
     published = commit.request_version("adopt_commit", pointer, changes=files, **change)
     # A file that comes back, or goes and comes at once, must not meet its earlier self.
     twice = postgres.execute_latest(
-        """WITH removed AS (DELETE FROM pglake.files WHERE relid = $1::oid AND path = ANY ($2::text[])),
-                kept AS (DELETE FROM pglake.deletion_queue WHERE uuid = $4::uuid AND path = ANY ($3::text[]))
+        """WITH removed AS (DELETE FROM pglake.files
+                            WHERE relid = $1::oid AND path = ANY ($2::text[])),
+                kept AS (DELETE FROM pglake.deletion_queue
+                         WHERE uuid = $4::uuid AND path = ANY ($3::text[]))
            SELECT path FROM pglake.files WHERE relid = $1::oid
                   AND path IN (SELECT unnest($3::text[]) EXCEPT SELECT unnest($2::text[]))""",
         relid,
