@@ -135,8 +135,6 @@ on_database(ObjectAccessType access, Oid class, Oid object, int part, void *argu
 {
 	if (next_access)
 		next_access(access, class, object, part, argument);
-	if (access == OAT_DROP && class == DatabaseRelationId)
-		stop_autovacuum_in(object);
 	if (access != OAT_POST_CREATE || class != DatabaseRelationId)
 		return;
 

@@ -26,5 +26,5 @@ _PG_init(void)
 	init_sizes();
 	init_sidecar_worker();
 	init_database_copies();
-	init_autovacuum();
+	init_scheduler();
 }

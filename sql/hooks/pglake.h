@@ -85,12 +85,12 @@ extern char *writer_name(void);
 /* maintenance_functions.c */
 extern uint64 full_xid(TransactionId xid);
 
-extern void init_autovacuum(void);
 extern void init_database_copies(void);
 extern void init_ddl(void);
 extern void init_locks(void);
 extern void init_planner(void);
 extern void init_python(void);
+extern void init_scheduler(void);
 extern void init_settings(void);
 extern void init_sidecar_worker(void);
 extern void init_sizes(void);

@@ -48,6 +48,8 @@ static Setting settings[] = {
 	PGC_SIGHUP, SIDECAR, AT_LEAST(0, 0, GUC_UNIT_MB)},
 	{"pglake.threads", "Threads for the sidecar's queries; 0 is one for each core.",
 	PGC_SIGHUP, SIDECAR, RANGE(0, 0, 1024)},
+	{"pglake.max_job_workers", "The most background jobs that run at once; 0 stops them.",
+	PGC_SIGHUP, NOBODY, RANGE(3, 0, 1024)},
 
 	{"pg_lake_engine.max_cache_size", "Disk space for the sidecar's caches.",
 	PGC_SIGHUP, SIDECAR, AT_LEAST(20 * 1024, 0, GUC_UNIT_MB)},

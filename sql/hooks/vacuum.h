@@ -8,9 +8,6 @@
 extern void next_transaction(void);
 extern void vacuum_table(const char *relid, List *manner);
 
-/* autovacuum.c */
-extern void stop_autovacuum_in(Oid database);
-
 /* database_copies.c */
 extern List *list_databases(bool only_connectable);
 extern void review_databases(bool purge);

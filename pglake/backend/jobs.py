@@ -1,0 +1,42 @@
+"""Work that background workers repeat, each run in a transaction of its own."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from pglake.backend import postgres
+from pglake.backend.hooks import hook
+
+#: A module's own function, which gets the subject. A true result asks for another run at once.
+Task = Callable[[str], object]
+
+
+def name_of(task: Task) -> str:
+    return f"{task.__module__}.{task.__name__}"
+
+
+def schedule(task: Task, subject: object, every: str) -> None:
+    """From the commit on, starting at once. `every` is an interval."""
+    postgres.execute_latest(
+        """INSERT INTO pglake.jobs (task, subject, every) VALUES ($1, $2, $3::interval)
+           ON CONFLICT (task, subject)
+           DO UPDATE SET every = excluded.every, due_at = excluded.due_at""",
+        name_of(task),
+        str(subject),
+        every,
+    )
+    postgres.rows("SELECT pglake.wake_scheduler()")
+
+
+def unschedule(task: Task, subject: object) -> None:
+    """A run that has been claimed still takes place."""
+    sql = "DELETE FROM pglake.jobs WHERE task = $1 AND subject = $2"
+    postgres.execute_latest(sql, name_of(task), str(subject))
+
+
+@hook
+def run_job(job: str) -> list[bool]:
+    for row in postgres.rows("SELECT task, subject FROM pglake.jobs WHERE id = $1::int8", job):
+        module, _, function = row["task"].rpartition(".")
+        if getattr(import_module(module), function)(row["subject"]):
+            return [True]
+    return []

@@ -1,0 +1,29 @@
+"""Runs SQL with a user's text or code in it as that user, who cannot get back to the superuser."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import plpy
+
+_RUN = "SELECT pglake.run_as($1, $2, $3, $4) AS outcome"
+
+
+class Outcome(NamedTuple):
+    #: How many rows the last statement returned or changed.
+    rows: int
+    #: The first column of its first row, as text.
+    value: str | None
+
+
+def run_as(
+    role: int, sql: str, *arguments: object, settings: Mapping[str, str] | None = None
+) -> Outcome:
+    """Parameters arrive as text. The search path is pg_catalog, unless `settings` has another.
+
+    As in a materialized view's query, temporary objects and deferred triggers are refused.
+    """
+    texts = [None if argument is None else str(argument) for argument in arguments]
+    pairs = [part for pair in (settings or {}).items() for part in pair]
+    plan = plpy.prepare(_RUN, ["oid", "text", "text[]", "text[]"])
+    rows, value = plan.execute([role, sql, texts, pairs])[0]["outcome"]
+    return Outcome(int(rows), value)

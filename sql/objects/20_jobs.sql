@@ -1,0 +1,59 @@
+-- Background work. `task` is a function of pglake.backend, which is given `subject`.
+CREATE TABLE pglake.jobs (
+    id bigint GENERATED ALWAYS AS IDENTITY UNIQUE,
+    task text,
+    subject text,
+    every interval NOT NULL,
+    due_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    -- The process that is running the job, if it is still a worker.
+    worker integer,
+    succeeded_at timestamptz,
+    -- Since the last success.
+    failures integer NOT NULL DEFAULT 0,
+    error text,
+    PRIMARY KEY (task, subject)
+) USING heap WITH (fillfactor = 30);
+
+CREATE VIEW pglake.waiting_jobs AS
+SELECT id, due_at FROM pglake.jobs
+WHERE worker IS NULL OR worker = pg_backend_pid() OR NOT EXISTS (
+    SELECT FROM pg_stat_get_activity(worker) a
+    WHERE backend_type = 'pglake job worker'
+      AND datid = (SELECT oid FROM pg_database WHERE datname = current_database()));
+
+CREATE FUNCTION pglake.claim_job() RETURNS bigint LANGUAGE sql AS $$
+    UPDATE pglake.jobs SET worker = pg_backend_pid(), due_at = clock_timestamp() + every
+    WHERE id = (SELECT id FROM pglake.waiting_jobs WHERE due_at <= clock_timestamp()
+                ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
+    RETURNING id
+$$;
+
+-- A job that is due and was not claimed is locked by a transaction: look again soon.
+CREATE FUNCTION pglake.milliseconds_to_next_job() RETURNS bigint LANGUAGE sql AS $$
+    SELECT CASE WHEN due_at < now() THEN 500
+                ELSE ceil(1000 * extract(epoch FROM due_at - clock_timestamp())) END
+    FROM pglake.waiting_jobs ORDER BY due_at LIMIT 1
+$$;
+
+-- The pause after a failure doubles from a second up to the job's interval, or a minute.
+CREATE FUNCTION pglake.finish_job(job bigint, failure text, has_more_work boolean) RETURNS void
+LANGUAGE sql AS $$
+    UPDATE pglake.jobs
+    SET worker = NULL,
+        error = failure,
+        failures = CASE WHEN failure IS NULL THEN 0 ELSE failures + 1 END,
+        succeeded_at = CASE WHEN failure IS NULL THEN now() ELSE succeeded_at END,
+        due_at = CASE WHEN failure IS NOT NULL
+                      THEN now() + least(interval '1s' * 2 ^ least(failures, 20), greatest(every, '1 min'))
+                      WHEN has_more_work THEN now() ELSE due_at END
+    WHERE id = job
+$$;
+
+CREATE FUNCTION pglake.wake_scheduler() RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME';
+
+CREATE FUNCTION pglake.run_as(role oid, statement text, arguments text[], settings text[]) RETURNS text[]
+LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+
+REVOKE ALL ON FUNCTION pglake.claim_job, pglake.milliseconds_to_next_job, pglake.finish_job,
+    pglake.wake_scheduler, pglake.run_as FROM PUBLIC;
