@@ -27,6 +27,7 @@ MODULES = [
     "namespaces",
     "files_in_place",
     "credentials",
+    "jobs",
 ]
 
 
