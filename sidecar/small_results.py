@@ -35,7 +35,7 @@ def send_known(request: Request, talk: Conversation) -> bool:
 def is_worth_keeping(request: Request, query: Query) -> bool:
     return (
         not query.inputs
-        and not any(table["pending"] for table in request["tables"])
+        and all(table["version"] and not table["pending"] for table in request["tables"])
         and sum(scan.state.live_rows for scan in query.scans) <= _MOST_ROWS_READ
     )
 

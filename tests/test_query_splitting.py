@@ -3,8 +3,8 @@
 import random
 
 import pytest
-from support.plans import JOINS, PUSHDOWN, SCAN, rows_from_sidecar, steps
-from support.twins import Twins
+from support.plans import JOINS, PUSHDOWN, SCAN, plan_nodes, rows_from_sidecar, steps
+from support.twins import Twins, outcome
 
 TABLES = """
 CREATE TABLE orders (id int, customer int, total numeric(10,2), note text, day date);
@@ -178,6 +178,38 @@ def test_gives_heaps_error(shop, query):
     assert "sidecar" not in shop.same_error(query).message
 
 
+@pytest.mark.core
+@pytest.mark.parametrize(
+    "statement",
+    [
+        f"UPDATE regions r SET rate = total FROM {JOINED} WHERE r.id = region AND o.id < 2"
+        " RETURNING r.id, rate, c.name",
+        f"DELETE FROM orders d USING {JOINED} WHERE d.id = o.id + 1 AND region = 1 RETURNING d.id",
+        "UPDATE customers SET (name, region) = (SELECT max(note), count(*) FROM orders)",
+        "UPDATE customers c SET region = (SELECT count(*) FROM orders WHERE customer = c.id)",
+        "INSERT INTO regions (id, rate) SELECT region, avg(id) FROM customers WHERE region >= 0"
+        " GROUP BY 1 ON CONFLICT (id) DO UPDATE SET rate = excluded.rate RETURNING id, rate",
+        "INSERT INTO customers SELECT count(*), 'literal', NULL FROM orders",
+        "MERGE INTO customers c USING (SELECT customer + 9 k, max(note) m FROM orders GROUP BY 1) s"
+        " ON k = id WHEN MATCHED THEN UPDATE SET name = m WHEN NOT MATCHED THEN INSERT VALUES (k)",
+        "WITH gone AS (DELETE FROM customers WHERE region = 1 RETURNING id)"
+        f" SELECT count(*), (SELECT count(*) FROM gone) FROM {JOINED}",
+        "SELECT r.id, n FROM regions r, (SELECT count(*) n FROM orders) s FOR UPDATE OF r",
+        "SELECT * FROM (SELECT id FROM customers ORDER BY id LIMIT 2 FOR SHARE) s",
+        """SELECT count(*) ":location 1", min("<>") "{é} (\\ ""x" FROM orders "true"("<>")""",
+    ],
+)
+def test_statements_around_fragments(shop, statement):
+    """One side at a time, since both have the same regions."""
+    outcomes = []
+    for side in (shop.heap, shop.lake):
+        with side.transaction(force_rollback=True):
+            checks = (statement, "TABLE customers", "SELECT sum(id) FROM orders")
+            outcomes.append([outcome(side, check) for check in checks])
+    assert outcomes[0][0].sqlstate is None
+    assert outcomes[1] == outcomes[0]
+
+
 def test_filters_reach_a_fragment_inside_a_view(shop):
     query = "SELECT name FROM spending WHERE id = 3 AND random() < 2"
     assert rows_from_sidecar(shop.lake, query) == len(shop.same_as_heap(query).rows)
@@ -188,6 +220,14 @@ def test_deeply_nested_queries(shop, depth):
     total = " + ".join(["id"] * depth)
     shop.same_as_heap(f"SELECT {total} FROM customers WHERE {total} > 1000")
     shop.same_as_heap(" UNION ".join(f"SELECT id + {n} FROM customers" for n in range(depth // 2)))
+
+
+def test_the_last_division_is_left_to_postgres(shop):
+    query = "SELECT customer, avg(total), sum(total) / 3 FROM orders GROUP BY 1 ORDER BY 1 LIMIT 9"
+    shop.same_as_heap(query, ordered=True)
+    (node,) = plan_nodes(shop.lake, query)
+    assert "numeric_div" in node["Output"][1]
+    assert "Not Vectorized Constructs" not in node
 
 
 def test_a_limit_reaches_the_scan(shop):

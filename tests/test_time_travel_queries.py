@@ -22,8 +22,10 @@ def first(db):
     return snapshot
 
 
-def test_reads_a_snapshot_by_id_or_time(db, first):
-    for version in (first.snapshot_id, f"to_timestamp({first.timestamp_ms + 0.5} / 1000)"):
+def test_reads_a_snapshot_by_id_time_or_tag(db, first):
+    db.execute("SELECT lake_iceberg.create_tag('t', 'first', %s)", [first.snapshot_id])
+    moment = f"to_timestamp({first.timestamp_ms + 0.5} / 1000)"
+    for version in (first.snapshot_id, moment, "'first'"):
         old = f"lake_iceberg.at(NULL::t, {version})"
         query = f"SELECT count(*), sum(old.n)::text FROM {old} old LEFT JOIN t USING (id)"
         assert db.execute(query).fetchall() == [(4, "12.50")]

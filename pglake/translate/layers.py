@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from pglake.translate import common_tables
 from pglake.translate.environment import Unpushable
-from pglake.translate.nodes import Node
+from pglake.translate.nodes import Node, walk
 from pglake.translate.trees import (
     Maker,
     conjunction,
     conjuncts,
+    contains,
     from_clause,
     level_of,
     meaning,
@@ -116,6 +117,20 @@ def _disjoint(upper: Node, lower: Node) -> Node:
     if common_tables.names(upper) & common_tables.names(lower):
         raise Unpushable("a CTE that is also used outside the sidecar")
     return upper
+
+
+def divides_aggregates(query: Node) -> bool:
+    """Whether the select list has an exact division, which takes DuckDB milliseconds to plan."""
+    shown = [target.expr for target in query.targetList or [] if not target.ressortgroupref]
+    found = list(walk(shown, lambda node: node.tag != "AGGREF"))
+    return (
+        query.hasAggs
+        and not (query.distinctClause or contains([shown, query.havingQual], "SUBLINK"))
+        and any(
+            node.get("opfuncid") == _NUMERIC_DIVIDE or node.get("aggfnoid") in _SUM_OF_AVERAGE
+            for node in found
+        )
+    )
 
 
 def below_select_list(query: Node, make: Maker) -> Cut:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from pglake.translate import common_tables, layers
 from pglake.translate.environment import Environment, Translation, Unpushable
@@ -48,6 +49,11 @@ class Splitter:
         if query.querySource == FRAGMENT or not self._catalog.reads_iceberg(query):
             return query
         is_select = query.commandType == SELECT and not query.rowMarks
+        if is_select and is_top and layers.divides_aggregates(query):
+            for cut in islice(self._cuts(query), 1):
+                with suppress(Unpushable):
+                    lower, finish = cut()
+                    return finish(self._fragment(lower))
         # Postgres merges a plain scan into the query above, whose filters then reach the sidecar.
         if is_select and (is_top or not _is_plain_scan(query)):
             with suppress(Unpushable):
