@@ -1,6 +1,7 @@
 """Whole queries: DuckDB runs them, with heap's answers, and scans no more than they need."""
 
 import os
+import re
 from contextlib import suppress
 from random import Random
 
@@ -57,6 +58,9 @@ SELECT sum((doc ->> 'a')::numeric), max(mood), sum(size + 1) FROM x WHERE mood >
 SELECT id, list @> '{1,1.50}', list && ARRAY[1.5, NULL], '{}' <@ list, list @> '{NULL}' FROM x
 SELECT b, percentile_disc(0.3) WITHIN GROUP (ORDER BY s DESC) FILTER (WHERE i > 0) FROM p GROUP BY b
 SELECT coalesce(d, 'infinity'), greatest(t, '-infinity'), coalesce(z, 'infinity') FROM p
+SELECT (small / wide)::text t FROM numbers WHERE wide <> 0 ORDER BY small / wide DESC, t
+SELECT avg(small), i FROM numbers, p WHERE abs(small) < i GROUP BY i ORDER BY 1, 2 LIMIT 3
+SELECT array_agg(span ORDER BY id), array_agg(mood ORDER BY id), array_agg(doc ORDER BY id) FROM x
 SELECT span, count(*) FROM x WHERE id > 1 GROUP BY span ORDER BY span
 SELECT i FROM p WHERE d < 'infinity' AND coalesce(t, '-infinity') < '2020-02-01'
 SELECT count(*) FROM p WHERE v IN ('a', 'B') OR s LIKE ANY ('{a%,%b}') OR c <> ALL ('{a,NULL}')
@@ -70,6 +74,8 @@ REFUSED = {
     "SELECT s FROM p ORDER BY s USING ~<~": r"operator ~<~",
     "SELECT random() FROM p": r"function random\(\)",
     "SELECT doc FROM x GROUP BY doc": "comparison of type jsonb",
+    "SELECT array_agg(n) FROM p UNION ALL SELECT array_agg(m) FROM p": "stored differently",
+    f"SELECT {'nullif(' * 40}i{', j)' * 40} FROM p": "too large",
     "SELECT i FROM p FOR UPDATE": "FOR UPDATE",
     "SELECT array_agg(i) FROM (SELECT i FROM p ORDER BY i) s": "takes its order from a subquery",
     "SELECT (SELECT sum(p.i) FROM q LIMIT 1) FROM p": "belongs to an outer query",
@@ -94,6 +100,22 @@ PRUNING = {
 }
 
 
+def random_numbers():
+    """Of every size, and often round, so that quotients end in exactly a half."""
+    random = Random(0)
+
+    def number(whole, scale):
+        length = random.randint(1, whole + scale)
+        digits = "".join(random.choices(random.choice(["0123456789", "0000001259", "9"]), k=length))
+        return f"{random.choice('+-')}{digits}e-{scale}"
+
+    rows = (
+        f"({number(10, 2)}, {number(14, 8)}, {number(9, random.randrange(7))})"
+        for _ in range(10 * RANDOM_QUERIES)
+    )
+    return ", ".join(rows)
+
+
 @pytest.fixture(scope="module")
 def translator(cluster, new_database):
     with new_database() as name:
@@ -116,13 +138,17 @@ def translator(cluster, new_database):
         twins.same_as_heap(
             "CREATE TABLE hours AS SELECT n * interval '1h' AS h FROM generate_series(0, 8760) n"
         )
+        twins.same_as_heap(f"""
+            CREATE TABLE numbers (small numeric(12,2), wide numeric(38,8), loose numeric);
+            INSERT INTO numbers VALUES {random_numbers()}""")
         yield Translator(twins)
 
 
 @pytest.mark.parametrize("query", PUSHED.strip().splitlines())
 def test_pushed(translator, query):
-    translator.same_as_heap(query)
-    translator.twins.same_as_heap(query)
+    ordered = bool(re.search(r"ORDER BY [^()]*$", query))
+    translator.same_as_heap(query, ordered=ordered)
+    translator.twins.same_as_heap(query, ordered=ordered)
 
 
 @pytest.mark.parametrize("query", REFUSED)
@@ -187,6 +213,18 @@ def test_time_zones_whose_rules_have_changed(translator, zone):
             for kind in ("timestamp", "timestamptz")
         )
         translator.twins.same_as_heap(f"SELECT {', '.join(sums)} FROM hours")
+
+
+@pytest.mark.parametrize(
+    "quotient",
+    [
+        *(f"{x} / {y}" for x in ("small", "wide", "loose") for y in ("small", "wide", "loose")),
+        *(f"{x} / {c}" for x in ("small", "loose") for c in ("2", "-0.25", "100.0", "1e4", "5e8")),
+        *("small / (small / 3)", "round(small / 7, 1)", "(loose / 8) / 3", "loose / 0.00005"),
+    ],
+)
+def test_division_of_random_numbers(translator, quotient):
+    translator.same_as_heap(f"SELECT {quotient} FROM numbers WHERE 0 NOT IN (small, wide, loose)")
 
 
 def test_random_regular_expressions(translator):

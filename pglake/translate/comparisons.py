@@ -24,7 +24,7 @@ def key(context: Context, value: Value, collation: int, *, ordered: bool) -> str
     """SQL that is equal, and if asked also sorts, as rows of this one value do in Postgres."""
     if value.type == oids.NUMERIC:
         value = numerics.usable(value)
-        return value.sql if value.digits else floating.split(value.sql, 38)
+        return value.sql if value.digits else floating.key(value.sql)
     if value.form is Form.LABEL:
         if not ordered:
             return value.sql
@@ -52,7 +52,9 @@ def trimmed(value: Value) -> Value:
     if value.constant is not None:
         text = constants.literal(oids.TEXT, value.constant.rstrip(" "))
         return text._replace(assumed=value.assumed)
-    return Value(f"rtrim({value.sql}, ' ')", oids.TEXT)
+    # Text that fills its column, as codes and phone numbers do, is spared the slow rtrim.
+    template = "CASE WHEN suffix({0}, ' ') THEN rtrim({0}, ' ') ELSE {0} END"
+    return Value(let(template.format, value.sql), oids.TEXT)
 
 
 def as_moment(context: Context, value: Value, type_oid: int) -> Value:

@@ -18,7 +18,11 @@ _HANDLERS: dict[str, Handler] = {}
 _RTE_JOIN, _RTE_GROUP = 2, 9
 _PARAM_EXTERN, _PARAM_SUBLINK = 0, 2
 #: Fields that do not change what an expression means.
-_INCIDENTAL = re.compile(r" :(location|var\w+syn|\w+format|varnullingrels) (\(b[ \d]*\)|-?\d+)")
+_INCIDENTAL = re.compile(
+    r" :(location|list_start|list_end|var\w+syn|\w+format|varnullingrels) (\(b[ \d]*\)|-?\d+)"
+)
+#: Some translations repeat an operand, so that nesting them doubles the SQL at every level.
+_MOST_PARENTHESES = 20_000
 _CONSTRUCTS = {
     "ARRAYCOERCEEXPR": "cast of an array",
     "ARRAYEXPR": "ARRAY constructor",
@@ -52,7 +56,10 @@ def expression(scope: Scope, node: Node) -> Value:
     if node.tag not in _HANDLERS:
         raise Unpushable(_CONSTRUCTS.get(node.tag, f"expression of kind {node.tag}"))
     result = _HANDLERS[node.tag](scope, node)
-    return Value(result, oids.BOOL) if isinstance(result, str) else scope.context.note(result)
+    value = Value(result, oids.BOOL) if isinstance(result, str) else scope.context.note(result)
+    if value.varies and (value.sql + (value.shown or "")).count("(") > _MOST_PARENTHESES:
+        raise Unpushable("expression that is too large")
+    return value
 
 
 def collation_of(node: Node) -> int:

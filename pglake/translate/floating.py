@@ -11,7 +11,9 @@ from typing import NamedTuple
 from pglake.translate.sql import cast, let, unless
 
 #: The decimals that a sum is added up with, which leaves room for 10^10 rows.
-SUM_SCALE = 28
+_SUM_SCALE = 28
+#: More than two estimates can be off by, for any quotient that fits.
+_SLACK = 10**9
 
 
 class Parts(NamedTuple):
@@ -41,7 +43,7 @@ def _over(body: Callable[..., str], *numbers: Number) -> str:
 
 
 def power_of_ten(exponent: str) -> str:
-    return f"rpad('1', ({exponent} + 1)::INTEGER, '0')::HUGEINT"
+    return f"('1e' || ({exponent}))::HUGEINT"
 
 
 def _struct(mantissa: str, scale: str, *operands: Parts) -> str:
@@ -91,10 +93,6 @@ def with_scale(number: Parts, scale: str) -> str:
     return _over(body, number, Parts("0", scale))
 
 
-def quotient_scale(left: Number, right: Number) -> str:
-    return _over(_quotient_scale, left, right)
-
-
 def _quotient_scale(a: Parts, b: Parts) -> str:
     """select_div_scale: 16 significant digits, judged by the leading digits in base 10,000."""
 
@@ -110,33 +108,41 @@ def _quotient_scale(a: Parts, b: Parts) -> str:
     return f"greatest({let(body, exponent(a), _digits(a), exponent(b), _digits(b))}, {a.k}, {b.k})"
 
 
-def divide(left: Number, right: Number, *, short_divisor: bool) -> str:
-    """Rounded half away from zero.
+def _rounded_quotient(dividend: str, unit: str, divisor: str) -> str:
+    """dividend * unit / divisor, none of them negative, where the product may outgrow a HUGEINT.
 
-    With a divisor of up to 15 digits the scaled dividend fits a HUGEINT. A longer one may take
-    two steps of long division.
+    DuckDB divides HUGEINTs bit by bit. Two estimates in floating point, each with its exact
+    remainder, settle some 30 digits several times faster.
     """
 
+    def step(q: str, r: str, d: str, factor: str = "") -> str:
+        estimate = f"({r}::DOUBLE / {d}::DOUBLE)::HUGEINT"
+        rest = f"({r} - {estimate} * {d}){factor}"
+        return f"struct_pack(q := ({q}{estimate}){factor}, r := {rest}, d := {d})"
+
+    def finish(s: str) -> str:
+        near = f"(2 * {s}.r >= {s}.d)::INTEGER - (-2 * {s}.r > {s}.d)::INTEGER"
+        far = f"({s}.r + {s}.d * {_SLACK} + ({s}.d >> 1)) // {s}.d - {_SLACK}"
+        return f"({s}.q + CASE WHEN abs({s}.r) <= {s}.d THEN {near} ELSE {far} END)"
+
+    first = let(
+        lambda n, u, d: step("", n, d, "" if u == "1" else f" * {u}"), dividend, unit, divisor
+    )
+    return let(finish, let(lambda s: step(f"{s}.q + ", f"{s}.r", f"{s}.d"), first))
+
+
+def divide(left: Number, right: Number, *, short_divisor: bool) -> str:
+    """Rounded half away from zero. Only a divisor of over 15 digits needs a longer dividend."""
+
     def at_scale(a: Parts, b: Parts, scale: str) -> str:
-        shift, half = f"{scale} + {b.k} - {a.k}", f"sign({a.m}) * (abs({b.m}) >> 1)"
-        if short_divisor:
-            return f"({a.m} * {power_of_ten(shift)} + {half}) // {b.m}"
-        later = f"greatest({shift} + strlen({_digits(a)}) - 38, 0)"
-        return let(
-            lambda n, unit, d, h: (
-                f"CASE WHEN {unit} = 1 THEN ({n} + {h}) // {d} "
-                f"ELSE {n} // {d} * {unit} + ({n} % {d} * {unit} + {h}) // {d} END"
-            ),
-            f"{a.m} * {power_of_ten(f'{shift} - {later}')}",
-            power_of_ten(later),
-            b.m,
-            half,
-        )
+        shift, unit = f"{scale} + {b.k} - {a.k}", "1"
+        if not short_divisor:
+            sooner = f"least({shift}, greatest(38 - strlen({_digits(a)}), 0))"
+            shift, unit = sooner, power_of_ten(f"{shift} - {sooner}")
+        size = _rounded_quotient(f"abs({a.m}) * {power_of_ten(shift)}", unit, f"abs({b.m})")
+        return _struct(f"{size} * (sign({a.m}) * sign({b.m}))", scale, a, b)
 
-    def body(a: Parts, b: Parts) -> str:
-        return let(lambda k: _struct(at_scale(a, b, k), k, a, b), _quotient_scale(a, b))
-
-    return _over(body, left, right)
+    return _over(lambda a, b: let(lambda k: at_scale(a, b, k), _quotient_scale(a, b)), left, right)
 
 
 def square_root(number: Number) -> str:
@@ -185,24 +191,37 @@ def rescale(number: Number, scale: int, direction: str) -> str:
     return _over(body, number)
 
 
-def split(number: Number, scale: int) -> str:
-    """A struct of the whole part `w`, and the rest times 10^scale, `f`. It sorts as the number."""
+def key(number: Number) -> str:
+    """What sorts and compares as the number does: its magnitude, then its digits from the left."""
 
     def body(a: Parts) -> str:
-        unit = power_of_ten(a.k)
-        rest = unless(f"{a.k} > {scale}", f"{a.m} % {unit} * {power_of_ten(f'{scale} - {a.k}')}")
-        return (
-            f"CASE WHEN {a.m} IS NOT NULL THEN struct_pack(w := {a.m} // {unit}, f := {rest}) END"
-        )
+        length = f"strlen({_digits(a)})"
+        magnitude = f"sign({a.m}) * ({length} - {a.k} + {2**31})"
+        digits = unless(f"{length} > 38", f"{a.m} * {power_of_ten(f'38 - {length}')}")
+        return f"CASE WHEN {a.m} IS NOT NULL THEN struct_pack(e := {magnitude}, m := {digits}) END"
+
+    return _over(body, number)
+
+
+def whole_part(number: Number) -> str:
+    return _over(lambda a: f"({a.m} // {power_of_ten(a.k)})", number)
+
+
+def fraction(number: Number) -> str:
+    """What follows the point, with the number's sign, times 10^_SUM_SCALE."""
+
+    def body(a: Parts) -> str:
+        rest = f"{a.m} % {power_of_ten(a.k)} * {power_of_ten(f'{_SUM_SCALE} - {a.k}')}"
+        return unless(f"{a.k} > {_SUM_SCALE}", rest)
 
     return _over(body, number)
 
 
 def from_sums(wholes: str, fractions: str, scale: str) -> str:
-    """The sum of some numbers, from the sums of their `split` at `SUM_SCALE`."""
+    """The sum of some numbers, from the sums of their `whole_part` and `fraction`."""
 
     def body(w: str, f: str, k: str) -> str:
-        mantissa = f"{w} * {power_of_ten(k)} + {f} // {power_of_ten(f'{SUM_SCALE} - {k}')}"
+        mantissa = f"{w} * {power_of_ten(k)} + {f} // {power_of_ten(f'{_SUM_SCALE} - {k}')}"
         return _struct(mantissa, k, Parts(w, k))
 
     return let(body, wholes, fractions, scale)

@@ -59,7 +59,11 @@ def in_common(values: Sequence[Value]) -> list[Value]:
     first = present[0]
     if first.type == oids.NUMERIC and any(value.form is not Form.DIGITS for value in present):
         return numerics.in_common(values)
-    if any((v.form, _shape(v.field)) != (first.form, _shape(first.field)) for v in present):
+    # DuckDB would give the elements of two aggregated arrays one scale.
+    untold = first.form is Form.STORED and not first.field and len(present) > 1
+    if untold or any(
+        (v.form, _shape(v.field)) != (first.form, _shape(first.field)) for v in present
+    ):
         raise Unpushable("choice between values that are stored differently")
     bounds = [value.digits for value in present if value.digits]
     common = first._replace(

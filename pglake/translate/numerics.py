@@ -4,6 +4,7 @@ A numeric is a DECIMAL while its scale has a known bound, with `Value.shown` bes
 differ. A quotient has no such bound, and is `floating`.
 """
 
+import math
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -175,6 +176,24 @@ def multiply(left: Value, right: Value) -> Value:
     return result
 
 
+def _quotient_scale(left: Value, divisor: Value) -> str:
+    """select_div_scale for a constant divisor: it falls by 4 at every 10,000-fold dividend."""
+    assert left.digits
+    weight = divisor.constant.adjusted() // 4
+    above_divisor = int(abs(Fraction(divisor.constant)) / Fraction(10_000) ** weight) + 1
+    whole, scale = left.digits.whole, left.digits.scale
+    arms = []
+    for n in range((whole + 3) // 4, -(scale // 4) - 3, -1):
+        units = math.ceil(above_divisor * Fraction(10) ** (4 * n + scale))
+        if units < 10 ** (whole + scale):
+            bound = f"'{Decimal(f'{units}e-{scale}'):f}'::{decimal_type(left.digits)}"
+            arms.append(f"WHEN {{0}} >= {bound} THEN {16 - 4 * (n - weight)}")
+            if units == 1:
+                break
+    by_size = f"CASE {' '.join(arms)} ELSE {20 + 4 * weight} END"
+    return f"greatest({let(by_size.format, f'abs({left.sql})')}, {shown(left)}, {shown(divisor)})"
+
+
 def _by_reciprocal(left: Value, right: Value) -> Value | None:
     """A division by a constant such as 2 or 100 is exact, and so as cheap as a product.
 
@@ -195,7 +214,7 @@ def _by_reciprocal(left: Value, right: Value) -> Value | None:
         left = left.at(small, left.shown)
     product = multiply(left, literal(Decimal(f"{ratio * 10**places}e-{places}")))
     assert product.digits and left.digits
-    decimals = floating.quotient_scale(as_floating(left), as_floating(right))
+    decimals = _quotient_scale(left, right)
     fallible = product.fallible or left.digits.whole > limit
     digits = product.digits._replace(padded=True)
     return product._replace(digits=digits, shown=decimals, fallible=fallible)

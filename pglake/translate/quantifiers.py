@@ -112,7 +112,8 @@ def _quantified(scope: Scope, node: Node, *, null_is_false: bool) -> str:
         name = comparison_name(scope, test.opno)
         left, right = (expression(testing, argument) for argument in test.args)
         first, second = comparisons.operands(scope.context, name, left, right, test.inputcollid)
-        return f"({first} {name} {'ALL' if every else 'ANY'} (SELECT {second} FROM {rows.sql}))"
+        quantified = f"{name} {'ALL' if every else 'ANY'}"
+        return f"({first} {quantified} (SELECT {second} FROM {rows.sql}))"
     if any(part.tag == "WINDOWFUNC" for part in walk(test)):
         raise Unpushable("window function in a row that is compared with a subquery")
     holds = expression(testing, test).sql

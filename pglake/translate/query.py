@@ -66,10 +66,15 @@ def _select(scope: Scope, present: Callable[[Value], Value]) -> Relation:
     kept = [n for n, target in enumerate(targets) if not target.resjunk]
     origins = [rows.origins[n] for n in kept] if rows.origins and not limited else []
     source = rows.named(scope.context.name("t"))
-    columns = [present(source.columns[n]) for n in kept]
     order = order_by(scope, query.sortClause, targets, lambda t: source.column(t.resno))
-    sql = f"SELECT {select_list(columns)} FROM {source.sql}{_ordered_and_limited(scope, order)}"
-    return Relation(ctes.sql() + sql, columns, origins)
+    rest = f" FROM {source.sql}{_ordered_and_limited(scope, order)}"
+    columns = [source.columns[n] for n in kept]
+    if limited and any(present(value).sql != value.sql for value in columns):
+        # So that only the rows within the limit are turned into text.
+        source = Relation(f"SELECT {select_list(columns)}{rest}", columns, []).named("kept")
+        columns, rest = source.columns, f" FROM {source.sql}"
+    columns = [present(value) for value in columns]
+    return Relation(f"{ctes.sql()}SELECT {select_list(columns)}{rest}", columns, origins)
 
 
 def _rows(scope: Scope, present: Callable[[Value], Value]) -> Relation:

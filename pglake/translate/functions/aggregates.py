@@ -44,8 +44,8 @@ def _sum_exact(call: Call, value: Value) -> Value:
         digits = value.digits._replace(whole=value.digits.whole + _ROW_DIGITS)
         return call.context.note(numerics.decimal(call.fold("sum", value.sql), digits, shown))
     _every_row(call)
-    parts = floating.split(value.sql, floating.SUM_SCALE)
-    wholes, fractions = (call.fold("sum", f"({parts}).{part}") for part in "wf")
+    wholes = call.fold("sum", floating.whole_part(value.sql))
+    fractions = call.fold("sum", floating.fraction(value.sql))
     return value.at(floating.from_sums(wholes, fractions, call.fold("max", f"({value.sql}).k")))
 
 
