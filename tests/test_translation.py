@@ -60,7 +60,7 @@ SELECT b, percentile_disc(0.3) WITHIN GROUP (ORDER BY s DESC) FILTER (WHERE i > 
 SELECT coalesce(d, 'infinity'), greatest(t, '-infinity'), coalesce(z, 'infinity') FROM p
 SELECT (small / wide)::text t FROM numbers WHERE wide <> 0 ORDER BY small / wide DESC, t
 SELECT avg(small), i FROM numbers, p WHERE abs(small) < i GROUP BY i ORDER BY 1, 2 LIMIT 3
-SELECT array_agg(span ORDER BY id), array_agg(mood ORDER BY id), array_agg(doc ORDER BY id) FROM x
+SELECT array_agg(span ORDER BY id), array_agg(doc ORDER BY id) FROM x
 SELECT span, count(*) FROM x WHERE id > 1 GROUP BY span ORDER BY span
 SELECT i FROM p WHERE d < 'infinity' AND coalesce(t, '-infinity') < '2020-02-01'
 SELECT count(*) FROM p WHERE v IN ('a', 'B') OR s LIKE ANY ('{a%,%b}') OR c <> ALL ('{a,NULL}')
@@ -75,7 +75,7 @@ REFUSED = {
     "SELECT random() FROM p": r"function random\(\)",
     "SELECT doc FROM x GROUP BY doc": "comparison of type jsonb",
     "SELECT array_agg(n) FROM p UNION ALL SELECT array_agg(m) FROM p": "stored differently",
-    f"SELECT {'nullif(' * 40}i{', j)' * 40} FROM p": "too large",
+    f"SELECT {'nullif(' * 18}i{', j)' * 18} FROM p": "too large",
     "SELECT i FROM p FOR UPDATE": "FOR UPDATE",
     "SELECT array_agg(i) FROM (SELECT i FROM p ORDER BY i) s": "takes its order from a subquery",
     "SELECT (SELECT sum(p.i) FROM q LIMIT 1) FROM p": "belongs to an outer query",

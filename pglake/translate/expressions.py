@@ -22,7 +22,7 @@ _INCIDENTAL = re.compile(
     r" :(location|list_start|list_end|var\w+syn|\w+format|varnullingrels) (\(b[ \d]*\)|-?\d+)"
 )
 #: Some translations repeat an operand, so that nesting them doubles the SQL at every level.
-_MOST_PARENTHESES = 20_000
+_MOST_TERMS = 20_000
 _CONSTRUCTS = {
     "ARRAYCOERCEEXPR": "cast of an array",
     "ARRAYEXPR": "ARRAY constructor",
@@ -57,7 +57,8 @@ def expression(scope: Scope, node: Node) -> Value:
         raise Unpushable(_CONSTRUCTS.get(node.tag, f"expression of kind {node.tag}"))
     result = _HANDLERS[node.tag](scope, node)
     value = Value(result, oids.BOOL) if isinstance(result, str) else scope.context.note(result)
-    if value.varies and (value.sql + (value.shown or "")).count("(") > _MOST_PARENTHESES:
+    sql = value.sql + (value.shown or "")
+    if value.varies and sql.count("(") + sql.count("CASE") > _MOST_TERMS:
         raise Unpushable("expression that is too large")
     return value
 
