@@ -39,6 +39,7 @@ bench: install environment-peers
 test-programs: environment-spark environment-dbt environment-peers environment-gcs
 	scripts/provide azurite
 	scripts/provide java
+	scripts/provide jdbc
 	scripts/provide minio
 	scripts/provide postgres-18
 

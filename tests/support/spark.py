@@ -35,6 +35,16 @@ class Spark:
         """Returns a dictionary for each row."""
         return self._call("sql", statement)
 
+    def delete_equal(self, table, keys, partition=None):
+        """Each key, and the partition, is a dictionary by name."""
+        self._call("delete_equal", (table, keys, partition))
+
+    def add_catalog(self, name, **settings):
+        prefix = f"spark.sql.catalog.{name}"
+        self.sql(f"SET {prefix}=org.apache.iceberg.spark.SparkCatalog")
+        for key, value in {"cache-enabled": "false", **settings}.items():
+            self.sql(f"SET `{prefix}.{key}`=`{value}`")
+
     def read(self, metadata_location):
         if metadata_location.startswith("s3://"):
             self._download(metadata_location.rpartition("/metadata/")[0])

@@ -5,6 +5,7 @@ import pickle
 import sys
 import sysconfig
 from pathlib import Path
+from uuid import uuid4
 
 from pyspark.sql import SparkSession
 
@@ -13,7 +14,7 @@ def start(mirror):
     (runtime,) = Path(sysconfig.get_path("purelib")).rglob("iceberg-spark-runtime-3.5_2.12*.jar")
     settings = {
         "spark.master": "local[1]",
-        "spark.driver.extraClassPath": str(runtime),
+        "spark.driver.extraClassPath": f"{runtime}:/usr/share/java/postgresql.jar",
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
@@ -35,12 +36,42 @@ def start(mirror):
     return SparkSession.builder.config(map=settings).getOrCreate()
 
 
+def delete_equal(spark, name, keys, partition):
+    """Spark writes no equality deletes itself, but Java Iceberg does."""
+    iceberg = spark._jvm.org.apache.iceberg
+    table = iceberg.spark.Spark3Util.loadIcebergTable(spark._jsparkSession, name)
+    schema = table.schema().select(list(keys[0]))
+    ids = spark._sc._gateway.new_array(spark._jvm.int, len(keys[0]))
+    for index, column in enumerate(schema.columns()):
+        ids[index] = column.fieldId()
+
+    def record(struct, values):
+        row = iceberg.data.GenericRecord.create(struct)
+        for column, value in values.items():
+            row.setField(column, value)
+        return row
+
+    factory = iceberg.data.GenericAppenderFactory(table.schema(), table.spec(), ids, schema, None)
+    file = table.io().newOutputFile(f"{table.location()}/data/{uuid4()}.parquet")
+    writer = factory.newEqDeleteWriter(
+        iceberg.encryption.EncryptedFiles.plainAsEncryptedOutput(file),
+        iceberg.FileFormat.PARQUET,
+        record(table.spec().partitionType(), partition) if partition else None,
+    )
+    for key in keys:
+        writer.write(record(schema, key))
+    writer.close()
+    table.newRowDelta().addDeletes(writer.toDeleteFile()).commit()
+    return spark.range(0)
+
+
 def serve():
     # The JVM inherits both standard streams, so the pipes move out of its way.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     spark = start(Path(sys.argv[1]))
     operations = {"sql": spark.sql, "read": lambda path: spark.read.format("iceberg").load(path)}
+    operations["delete_equal"] = lambda arguments: delete_equal(spark, *arguments)
     while requests.peek(1):
         operation, argument = pickle.load(requests)
         try:
