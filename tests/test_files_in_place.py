@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
 from support.files import NO_RETENTION, column, location, row_counts, snapshot_ids
-from support.readers import assert_readers_agree
+from support.readers import as_postgres_rows, assert_readers_agree, read_with_pyiceberg, read_with_spark
 
 
 @pytest.fixture
@@ -44,7 +44,9 @@ def test_files_join_a_table_and_outlive_it(db, folder):
         write(folder / "b.parquet", id=[3, 4], at=moments, price=prices),
     ]
     assert add(db, folder / "*.parquet") == 2
-    assert_readers_agree(db, "t")
+    texts = sorted(column(db, "SELECT t::text FROM t"))
+    assert as_postgres_rows(db, "t", read_with_spark(db, "t")) == texts
+    assert set(read_with_pyiceberg(db, "t")["Name"].to_pylist()) == {"a", "b", None}
     assert column(db, "SELECT id FROM t WHERE at = '2020-01-02'") == [4]
     assert files_scanned(db, "id = 3") == 1
     with pytest.raises(errors.DuplicateObject):

@@ -65,7 +65,8 @@ def test_spark_and_postgres_take_turns(db, spark, outside):
         "ALTER TABLE {}.t ALTER COLUMN id TYPE bigint",
         "ALTER TABLE {}.t ADD COLUMN extra struct<a: int>",
         "ALTER TABLE {}.t DROP PARTITION FIELD truncate(100, id)",
-        "CALL {catalog}.system.rewrite_data_files('public.t', options => map('rewrite-all', 'true'))",
+        "CALL {catalog}.system.rewrite_data_files(table => 'public.t',"
+        " options => map('rewrite-all', 'true'))",
         "CALL {catalog}.system.expire_snapshots('public.t', TIMESTAMP '2999-01-01 00:00:00')",
     )
     db.execute("UPDATE t SET extra = ROW(1) WHERE id = 1")
