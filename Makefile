@@ -36,7 +36,7 @@ bench: install environment-peers
 	scripts/provide minio
 	$(BIN)/python -m bench $(ARGS)
 
-test-programs: environment-spark environment-dbt environment-peers environment-gcs
+test-programs: environment-spark environment-dbt environment-dlt environment-peers environment-gcs
 	scripts/provide azurite
 	scripts/provide java
 	scripts/provide jdbc

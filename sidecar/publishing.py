@@ -69,6 +69,7 @@ class NextVersion:
         self.definition = definition = talk.services.tables.definition(self._table, talk)
         self._names = talk.services.ledger.names(request, definition)
         self._next_row: int = request["next_row"]
+        self._snapshot_id: int | None = request.get("snapshot_id")
         self._added: list[DataFile] = []
         self._removed: list[str] = []
         self._expired: list[Json] = []
@@ -101,6 +102,8 @@ class NextVersion:
         if not (changes["added"] or changes["removed"] or (replace and had_files)):
             return
         writer = self.new_snapshot()
+        if self._snapshot_id:
+            writer.snapshot["snapshot-id"] = self._snapshot_id
         if replace:
             writer.remove_all()
         else:

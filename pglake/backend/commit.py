@@ -1,6 +1,7 @@
 """Publishes a transaction's work just before it commits: files first, then each table's pointer."""
 
 import json
+import os
 from typing import Any
 
 from pglake.backend import catalog, postgres, sidecar
@@ -25,6 +26,21 @@ WHERE relid = $1::oid AND version IS DISTINCT FROM $2
 """
 
 
+#: By table and transaction: the id that the commit's snapshot is to have.
+_promised: dict[tuple[int, str], int] = {}
+
+
+def _transaction() -> str:
+    return str(postgres.value("SELECT pg_current_xact_id()"))
+
+
+def promise_snapshot(relid: int) -> int:
+    transaction = _transaction()
+    if any(other != transaction for _, other in _promised):
+        _promised.clear()
+    return _promised.setdefault((relid, transaction), (int.from_bytes(os.urandom(8)) >> 2) + 1)
+
+
 @hook
 def writer(relid: str) -> list[str]:
     table = catalog.table(int(relid))
@@ -38,7 +54,8 @@ def commit(*tables: str) -> None:
     work = catalog.pending_by_table(tables)
     sealed = [_seal(relid, pending) for relid, pending in work]
     for (relid, pending), changes in zip(work, sealed, strict=True):
-        publish(relid, changes, replace=bool(pending and pending["replaced"]))
+        promised = _promised.pop((relid, _transaction()), None) if _promised else None
+        publish(relid, changes, replace=bool(pending and pending["replaced"]), snapshot_id=promised)
 
 
 def _seal(relid: int, pending: Pending | None) -> Changes:
@@ -65,13 +82,18 @@ def locked_pointer(relid: int) -> dict[str, Any]:
 
 
 def publish(
-    relid: int, changes: Changes, *, replace: bool = False, same_rows: bool = False
+    relid: int,
+    changes: Changes,
+    *,
+    replace: bool = False,
+    same_rows: bool = False,
+    snapshot_id: int | None = None,
 ) -> None:
     pointer = locked_pointer(relid)
     token = catalog.table(relid).definition["token"]
     if replace or changes["added"] or changes["removed"] or pointer["definition"] != token:
         members = {"changes": changes, "replace": replace, "same_rows": same_rows}
-        move_pointer(relid, request_version("publish", pointer, **members))
+        move_pointer(relid, request_version("publish", pointer, snapshot_id=snapshot_id, **members))
 
 
 def request_version(op: str, pointer: dict[str, Any], **members: object) -> Any:

@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import NamedTuple
 from uuid import uuid4
 
-from pglake.backend import arrangement, catalog, fields, locations, options, postgres
+from pglake.backend import arrangement, buffers, catalog, fields, locations, options, postgres
 from pglake.backend.columns import writer_spec
 from pglake.backend.hooks import hook
 from pglake.backend.privileges import require_role
@@ -150,6 +150,8 @@ def define(relid_text: str, rewritten: str = "") -> list[bool]:
         bool(rewritten),
     )
     catalog.forget(relid)
+    if new["options"].get("flush_interval") != old["options"].get("flush_interval"):
+        buffers.follow_option(relid, new["options"].get("flush_interval"))
     _mention_text_numerics(old, new)
     return [True]
 
@@ -177,8 +179,10 @@ def drop(relid: str) -> None:
     if catalog.find(int(relid)) is None:
         return  # the transient table of a rewrite
     postgres.execute_latest(_REMEMBER_DROPPED, relid)
+    buffers.follow_option(int(relid), None)
     postgres.execute_latest(
         """WITH files AS (DELETE FROM pglake.files WHERE relid = $1::oid),
+                receipts AS (DELETE FROM pglake.receipts WHERE relid = $1::oid),
                 pointer AS (DELETE FROM pglake.pointers WHERE relid = $1::oid)
            DELETE FROM pglake.tables WHERE relid = $1::oid""",
         relid,

@@ -22,6 +22,7 @@ MODULES = [
     "vacuum",
     "history",
     "dropped",
+    "receipts",
     "outside_columns",
     "adoption",
     "namespaces",

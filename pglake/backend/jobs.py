@@ -14,15 +14,17 @@ def name_of(task: Task) -> str:
     return f"{task.__module__}.{task.__name__}"
 
 
-def schedule(task: Task, subject: object, every: str) -> None:
-    """From the commit on, starting at once. `every` is an interval."""
+def schedule(task: Task, subject: object, every: str, *, first_in: str = "0") -> None:
+    """From the commit on. `every` and `first_in` are intervals."""
     postgres.execute_latest(
-        """INSERT INTO pglake.jobs (task, subject, every) VALUES ($1, $2, $3::interval)
+        """INSERT INTO pglake.jobs (task, subject, every, due_at)
+           VALUES ($1, $2, $3::interval, now() + $4::interval)
            ON CONFLICT (task, subject)
            DO UPDATE SET every = excluded.every, due_at = excluded.due_at""",
         name_of(task),
         str(subject),
         every,
+        first_in,
     )
     postgres.rows("SELECT pglake.wake_scheduler()")
 

@@ -79,7 +79,7 @@ hold_for_buffer(Pending *pending, int64 row, TupleTableSlot *slot)
 bool
 commit_to_buffer(Oid relid, Oid file_number, Pending *pending)
 {
-	if (!pending->held || pending->replaced || pending->redefined || pending->deletes.run_count)
+	if (!pending->held || pending->replaced || pending->must_publish || pending->deletes.run_count)
 		return false;
 
 	StringInfoData tuples;
@@ -255,5 +255,7 @@ flush_buffer(PG_FUNCTION_ARGS)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(relid));
 	table_close(table_open(relid, RowExclusiveLock), NoLock);
 	lock_for_removal(relid);
+	if (current_pending(relid))
+		current_pending(relid)->must_publish = true;
 	PG_RETURN_INT64(take_buffer(relid, GetLatestSnapshot()));
 }

@@ -297,7 +297,7 @@ publish_pending(void)
 		Pending    *pending = current_pending(lfirst_oid(cell));
 
 		if (pending && is_iceberg_oid(lfirst_oid(cell)) &&
-			(pending->redefined || pending->replaced || pending->rows.run_count || pending->deletes.run_count) &&
+			(pending->must_publish || pending->replaced || pending->rows.run_count || pending->deletes.run_count) &&
 			!commit_to_buffer(lfirst_oid(cell), current_contents(lfirst_oid(cell))->file_number, pending))
 			arguments = describe(arguments, lfirst_oid(cell), pending, InvalidCommandId, (Run) {0});
 	}

@@ -45,7 +45,7 @@ typedef struct Stream
 typedef struct Pending
 {
 	bool		replaced;
-	bool		redefined;
+	bool		must_publish;
 	Stream		rows;
 	Stream		deletes;
 	HTAB	   *deleted;		/* deleted_rows.c */

@@ -204,7 +204,7 @@ settle(Change *change)
 		if (python_write("define", list_make2(linitial(table),
 											  change->contents == contents_of(change->relid) ? "" : "rewritten")))
 		{
-			contents_of(change->relid)->redefined = true;
+			contents_of(change->relid)->must_publish = true;
 			CacheInvalidateRelcacheByRelid(change->relid);
 		}
 	}

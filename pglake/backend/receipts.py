@@ -1,0 +1,71 @@
+"""lake.ingest: a batch's receipt commits with its rows, so a batch that has one is not loaded."""
+
+import json
+from hashlib import sha256
+
+from pglake.backend import catalog, commit, postgres
+from pglake.backend.batch_loads import BatchLoad, invalid
+from pglake.backend.hooks import call, sql_function
+from pglake.errors import LakeError, SqlState
+
+MAX_ID_BYTES = 1000
+
+
+def _load(target: str | None, batch: str) -> BatchLoad:
+    if target is None:
+        raise invalid("the target must not be null")
+    catalog.table(int(target))
+    if not postgres.value(
+        "SELECT has_table_privilege($1::oid, $2::oid, 'INSERT')", call.user, target
+    ):
+        message = f"permission denied for table {catalog.name_of(int(target))}"
+        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
+    load = BatchLoad(int(target), **json.loads(batch))
+    if not 0 < len((load.id or "").encode()) <= MAX_ID_BYTES:
+        raise invalid(f"a batch id must have 1 to {MAX_ID_BYTES} bytes")
+    return load
+
+
+@sql_function("lake_engine.ingest_staging")
+def ingest_staging(target: str | None, batch: str) -> list[str]:
+    """Nothing, if the batch has been loaded. A rival with the same id is waited for."""
+    load, fingerprint = _load(target, batch), sha256(batch.encode()).hexdigest()
+    postgres.rows("SELECT pg_advisory_xact_lock($1::oid::int4, hashtext($2))", target, load.id)
+    sql = "SELECT fingerprint FROM pglake.receipts WHERE relid = $1::oid AND batch_id = $2"
+    stored = postgres.execute_latest(sql, target, load.id, locked=True)
+    if stored is None:
+        sql = "INSERT INTO pglake.receipts VALUES ($1::oid, $2, $3)"
+        postgres.execute_latest(sql, target, load.id, fingerprint)
+        return load.staging()
+    if stored != fingerprint:
+        raise LakeError(
+            SqlState.UNIQUE_VIOLATION,
+            f'batch "{load.id}" was loaded with another query or other arguments',
+            hint="Give each batch an id of its own.",
+        )
+    return []
+
+
+@sql_function("lake_engine.ingest_loading")
+def ingest_loading(target: str | None, batch: str) -> list[object]:
+    return [item for statement in _load(target, batch).loading() for item in statement]
+
+
+@sql_function("lake_engine.ingest_receipt")
+def ingest_receipt(target: str | None, batch: str, loaded: str | None) -> list[object]:
+    """The snapshot is the one that this transaction's commit is going to write."""
+    load = _load(target, batch)
+    if loaded is not None:
+        has_changed = int(loaded) or (load.mode == "replace" and catalog.size(load.target)[0])
+        postgres.execute_latest(
+            """UPDATE pglake.receipts SET rows = $3::int8, snapshot_id = $4::int8
+               WHERE relid = $1::oid AND batch_id = $2 AND rows IS NULL""",
+            target,
+            load.id,
+            loaded,
+            commit.promise_snapshot(load.target) if has_changed else None,
+            locked=True,
+        )
+    sql = """SELECT json_build_array(rows, snapshot_id) FROM pglake.receipts
+             WHERE relid = $1::oid AND batch_id = $2"""
+    return list(json.loads(postgres.execute_latest(sql, target, load.id, locked=True) or "[]"))
