@@ -12,7 +12,7 @@ from rich.console import Console
 from support.cluster import running_cluster
 from support.minio import Minio, use_only_test_credentials
 
-from bench import buffered, bulk, queries, small
+from bench import buffered, bulk, mixed, queries, shapes, small
 from bench.harness import Bench
 from pglake.cli.main import parse_settings
 
@@ -21,6 +21,7 @@ BENCHMARKS = {
     for benchmark in (
         *(queries.tpch, queries.tpch_minio, queries.tpcds),
         *(bulk.copy, bulk.insert, bulk.export, bulk.change),
+        *(mixed.inside, mixed.prune, mixed.crowd, shapes.shapes, shapes.clients),
         *(buffered.buffered_insert, buffered.buffered_stream),
         *(small.commit, small.history, small.tiny),
     )
