@@ -80,6 +80,8 @@ class Definition(TypedDict):
     sort: list[SortField]
     #: The table's options as the user gave them, checked.
     options: dict[str, str]
+    #: The location, field ids and layout are those of a table that another catalog keeps.
+    is_attached: NotRequired[bool]
 
 
 class Outline(TypedDict):
@@ -170,6 +172,24 @@ class Pending(TypedDict):
     deletes: Stream | None
 
 
+class Pin(TypedDict):
+    """The version of another catalog's table that a transaction works with."""
+
+    #: Under which the sidecar keeps its metadata.
+    key: str
+    name: str
+    version: str
+    location: str
+    has_snapshot: bool
+    rows: int
+    size: int
+
+
+class Attached(TypedDict):
+    pin: Pin
+    definition: Definition
+
+
 class TableRef(TypedDict):
     """One state of a table. The sidecar asks for what it has not cached under these keys."""
 
@@ -181,6 +201,8 @@ class TableRef(TypedDict):
     pending: Pending | None
     #: Only the committed files with row ids from here on count.
     rows_from: NotRequired[int]
+    #: For a table of another catalog, which has no "version" here.
+    attached: NotRequired[Attached]
 
 
 class Changes(TypedDict):

@@ -22,7 +22,11 @@ FOLDER = Path("pgsql_tmp_pglake")
 #: Importing these registers their handlers.
 HANDLER_MODULES = [
     "pglake_sidecar.adoption",
+    "pglake_sidecar.attached_commits",
+    "pglake_sidecar.attached_tables",
     "pglake_sidecar.cache_status",
+    "pglake_sidecar.catalog_trial",
+    "pglake_sidecar.catalogs",
     "pglake_sidecar.cleanup",
     "pglake_sidecar.compaction",
     "pglake_sidecar.copy_chunks",
@@ -31,6 +35,8 @@ HANDLER_MODULES = [
     "pglake_sidecar.files_in_place",
     "pglake_sidecar.history",
     "pglake_sidecar.inspection",
+    "pglake_sidecar.listings",
+    "pglake_sidecar.mirrors",
     "pglake_sidecar.outside_tables",
     "pglake_sidecar.publishing",
     "pglake_sidecar.queries",

@@ -40,6 +40,9 @@ def _check_columns(metadata: Json, snapshot: Json, definition: Definition) -> No
 
 
 def state_as_of(table: TableRef, point: Json, talk: Conversation) -> TableState:
+    if "attached" in table:
+        message = "earlier snapshots of a table in another catalog cannot be queried"
+        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
     store, definition = talk.services.metadata, talk.services.tables.definition(table, talk)
     metadata = store.metadata(table["version"]) if table["version"] else empty()
     snapshot = _find(metadata, point)

@@ -43,6 +43,9 @@ class Ledger:
 
     def names(self, request: Request, definition: Definition) -> FileNames:
         """For a transaction that is about to write files."""
+        if definition.get("is_attached"):
+            # Without an entry, nothing in another catalog's table is ever swept.
+            return FileNames(definition, request["writer"])
         writer, uuid = Origin.parse(request["writer"]), definition["uuid"]
         self.enter(writer, uuid, definition["location"])
         with self._lock:

@@ -6,12 +6,13 @@ from pglake_sidecar.file_names import FileNames, is_ours
 from pglake_sidecar.sealing import concurrent_change
 from pglake_sidecar.server import Conversation
 from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.write_settings import WriteSettings
 
 from pglake.iceberg import outlines, snapshots
 from pglake.iceberg.manifests import DATA, DELETES, ManifestFormat, Status, live_count
 from pglake.iceberg.metadata import current_snapshot
 from pglake.iceberg.schemas import Json
-from pglake.protocol import DataFile
+from pglake.protocol import Changes, DataFile
 
 #: Removing one file rewrites its whole manifest, so none grows past about this size.
 _LARGEST_MANIFEST = 1 << 20
@@ -58,6 +59,18 @@ class SnapshotWriter:
         if spec_id not in self._formats:
             self._formats[spec_id] = ManifestFormat(self._metadata, spec_id)
         return self._formats[spec_id]
+
+    def change(self, changes: Changes, replace: bool, settings: WriteSettings) -> None:
+        if replace:
+            self.remove_all()
+        else:
+            self.remove(set(changes["removed"]))
+        for file in changes["added"]:
+            file.setdefault("spec_id", self._metadata["default-spec-id"])
+            file["sequence"] = self.snapshot["sequence-number"]
+            self.add(file)
+        if settings.merge_on_write:
+            self.merge(settings.manifests_to_merge)
 
     def add(self, file: DataFile) -> None:
         is_sorted = file["content"] == DATA and self._can_sort and is_ours(file["path"])

@@ -222,7 +222,7 @@ def _bring_in(schema: str, name: str, change: Commit) -> str:
 
 
 def _require_own(relid: int) -> int:
-    if catalog.table(relid).definition["options"].get("catalog", "postgres") != "postgres":
+    if catalog.is_attached(catalog.table(relid).definition["options"]):
         message = f'table "{catalog.name_of(relid)}" belongs to another catalog'
         raise LakeError(SqlState.WRONG_OBJECT_TYPE, message)
     return relid

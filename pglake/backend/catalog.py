@@ -13,6 +13,8 @@ from pglake.backend.hooks import Json, call, hook, question, sql_function
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Definition, Pending, TableRef
 
+OBJECT_STORE = "object_store"
+
 
 class Table(NamedTuple):
     definition: Definition
@@ -24,6 +26,14 @@ _tables: dict[int, Table] = {}
 _tables_generation = 0
 #: While a table's new files are being checked, queries see only the rows from this id on.
 rows_from: dict[int, int] = {}
+#: The rows and bytes that each attached table had when this connection last looked.
+attached_sizes: dict[int, list[int]] = {}
+
+
+def is_attached(options: dict[str, str]) -> bool:
+    """Whether another catalog keeps the table's versions."""
+    chosen = options.get("catalog", "postgres")
+    return options.get("read_only") == "true" if chosen == OBJECT_STORE else chosen != "postgres"
 
 
 def find(relid: int) -> Table | None:
@@ -59,6 +69,10 @@ def table(relid: int) -> Table:
 def reference(relid: int, pending: Pending | None = None) -> TableRef:
     """The table as the current snapshot sees it. One created since then is empty."""
     current = table(relid)
+    if is_attached(current.definition["options"]):
+        from pglake.backend import attached
+
+        return attached.reference(relid, current.definition, pending)
     version = None
     if not (pending and pending["replaced"]):
         for seen in postgres.rows(
@@ -96,6 +110,8 @@ def stored_columns(relid: str) -> list[int]:
 
 @hook
 def size(relid: str | int) -> list[int]:
+    if int(relid) in attached_sizes:
+        return attached_sizes[int(relid)]
     sql = "SELECT row_count, size FROM pglake.pointers WHERE relid = $1::oid"
     return next((list(row.values()) for row in postgres.rows(sql, relid)), [0, 0])
 

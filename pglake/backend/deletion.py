@@ -110,7 +110,7 @@ def flush_deletion_queue(relid_text: str) -> list[str]:
 @sql_function("lake_engine.adopt_files")
 def adopt_files() -> None:
     for row in postgres.rows(
-        """SELECT definition::text FROM pglake.tables
+        """SELECT definition::text FROM pglake.tables WHERE definition ->> 'location' <> ''
            UNION ALL SELECT definition::text FROM pglake.dropped_tables"""
     ):
         sidecar.request("adopt_files", writes=True, table=_place(json.loads(row["definition"])))

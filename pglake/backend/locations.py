@@ -1,6 +1,8 @@
 """Chooses the folder of a new table. No two tables share one."""
 
 import re
+from typing import Any
+from uuid import uuid4
 
 from pglake.backend import postgres, sidecar
 from pglake.backend.privileges import require_role
@@ -27,12 +29,15 @@ def _url(text: str, source: str) -> str:
     return f"{scheme.lower()}://{path}"
 
 
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
+
+
 def default(schema: str, table: str, leaf: str) -> str:
     name = "pg_lake_iceberg.default_location_prefix"
     prefix = postgres.setting(name) or f"{postgres.setting('data_directory')}/pglake"
     names = postgres.value("SELECT current_database()"), schema, table
-    parts = [re.sub(r"[^\w-]", "_", part, flags=re.ASCII) for part in names]
-    return "/".join([_url(prefix, name), *parts, leaf])
+    return "/".join([_url(prefix, name), *map(_plain, names), leaf])
 
 
 def _default(relid: int) -> str:
@@ -47,6 +52,16 @@ def _default(relid: int) -> str:
 def from_outside(location: str) -> str:
     """Hadoop writes file:/path."""
     return _url(re.sub("^file:/(?!/)", "/", location), "the location of a table")
+
+
+def elsewhere(named: str | None, source: dict[str, Any]) -> str:
+    """For a new table in another catalog, which chooses if this is empty."""
+    if named is not None:
+        return _url(named, 'option "location"')
+    if prefix := source["options"].get("location_prefix"):
+        parts = [_plain(source["namespace"]), _plain(source["name"]), uuid4().hex[:12]]
+        return "/".join([_url(prefix, 'option "location_prefix"'), *parts])
+    return ""
 
 
 def claim(relid: int, uuid: str, named: str | None) -> str:

@@ -1,10 +1,27 @@
 """Checks of the calling role. The backend's SQL runs as a superuser, so nothing else checks it."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from pglake.backend import catalog, postgres
 from pglake.backend.hooks import call
 from pglake.errors import LakeError, SqlState
+
+
+@contextmanager
+def acting_as(role: int) -> Iterator[None]:
+    """Checks within are of this role."""
+    caller, call.user = call.user, role
+    try:
+        yield
+    finally:
+        call.user = caller
+
+
+def owner_of(relid: int) -> int:
+    sql = "SELECT relowner FROM pg_class WHERE oid = $1::oid"
+    return int(postgres.read_latest(lambda: postgres.value(sql, relid)))
 
 
 def require_role(role: str, action: str, *, grant: str = "") -> None:

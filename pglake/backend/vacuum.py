@@ -32,7 +32,12 @@ def tables_to_vacuum(*named: str) -> list[int]:
     """Those named, or all, that the user may. Postgres has warned of the others."""
     every = postgres.rows("SELECT relid FROM pglake.tables ORDER BY relid")
     relids = map(int, named or (row["relid"] for row in every))
-    return [relid for relid in relids if privileges.may_vacuum(relid)]
+    return [relid for relid in relids if privileges.may_vacuum(relid) and _is_ours(relid)]
+
+
+def _is_ours(relid: int) -> bool:
+    table = catalog.find(relid)
+    return not (table and catalog.is_attached(table.definition["options"]))
 
 
 @hook

@@ -9,6 +9,7 @@ import re
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,9 +67,10 @@ class Credentials(NamedTuple):
 class Loan(NamedTuple):
     prefix: str
     options: dict[str, str]
+    lender: object
     #: Seconds since the epoch.
     renew_at: float
-    renew: Callable[[], None]
+    renew: Callable[[], object]
 
 
 def _invalid(message: str, hint: str = "") -> LakeError:
@@ -111,26 +113,36 @@ class CredentialStore:
 
     def find(self, url: str) -> Credentials:
         """Those with the longest prefix."""
-        folders, by_prefix = _folders(url), self.by_prefix
+        folders, by_prefix, loans = _folders(url), self.by_prefix, self._loans
         prefix = next((folder for folder in folders if folder in by_prefix), "")
         own = by_prefix.get(prefix, {})
-        lent = next((folder for folder in folders if folder in self._loans), "")
+        lent = next((folder for folder in folders if folder in loans), "")
         if len(lent) <= len(prefix):
             return Credentials(prefix, own)
-        if self._loans[lent].renew_at < time.time():
-            self._loans[lent].renew()
-        options = self._loans[lent].options
+        options = self._renewed(lent, loans[lent]).options
         place = {name: own[name] for name in PLACE if name in own}
         usual = own.get("endpoint") or os.environ.get("AWS_ENDPOINT_URL", "")
         elsewhere = options.get("endpoint", usual).rstrip("/") != usual.rstrip("/")
         return Credentials(lent, place | options, guarded=elsewhere)
 
+    def _renewed(self, prefix: str, loan: Loan) -> Loan:
+        """A loan that cannot be renewed serves this once more."""
+        if loan.renew_at < time.time():
+            with suppress(LakeError):
+                loan.renew()
+            with self._lock:
+                if self._loans.get(prefix) is loan:
+                    self._loans = {p: other for p, other in self._loans.items() if p != prefix}
+        return self._loans.get(prefix, loan)
+
     def lend(self, loan: Loan) -> None:
         """One that is still good is kept, and with it the open connections."""
         check_options(loan.prefix, loan.options)
         prefix = _folders(loan.prefix)[0]
-        if prefix not in self._loans or self._loans[prefix].renew_at < time.time():
-            self._loans[prefix] = loan
+        with self._lock:
+            old = self._loans.get(prefix)
+            if old is None or old.lender is not loan.lender or old.renew_at < time.time():
+                self._loans[prefix] = loan
 
     def allows(self, url: str) -> bool:
         return any(is_within(url, prefix) for prefix in self.allowed)

@@ -46,6 +46,8 @@ static Setting settings[] = {
 	PGC_POSTMASTER, NOBODY, STRING(PACKAGE_PATH)},
 	{"pglake.memory_limit", "Memory for the sidecar's queries; 0 chooses by the machine.",
 	PGC_SIGHUP, SIDECAR, AT_LEAST(0, 0, GUC_UNIT_MB)},
+	{"pglake.commit_id", "Names a commit to another catalog, so that repeating it changes nothing.",
+	PGC_USERSET, NOBODY, STRING("")},
 	{"pglake.threads", "Threads for the sidecar's queries; 0 is one for each core.",
 	PGC_SIGHUP, SIDECAR, RANGE(0, 0, 1024)},
 	{"pglake.max_job_workers", "The most background jobs that run at once; 0 stops them.",
@@ -57,6 +59,8 @@ static Setting settings[] = {
 	PGC_SUSET, EACH_REQUEST, AT_LEAST(10 * 24 * 3600, 0, GUC_UNIT_S)},
 
 	{"pg_lake_iceberg.default_location_prefix", "Where new Iceberg tables are stored.",
+	PGC_SUSET, NOBODY, STRING("")},
+	{"pg_lake_iceberg.object_store_catalog_location_prefix", "Where object-store catalogs are.",
 	PGC_SUSET, NOBODY, STRING("")},
 	{"pg_lake_iceberg.default_compatibility_mode", "The compatibility_mode of new tables.",
 	PGC_USERSET, NOBODY, STRING("auto")},

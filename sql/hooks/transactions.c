@@ -3,6 +3,27 @@
 
 #include "access/xact.h"
 
+static int64 watched_transactions = 0;
+static bool is_watched = false;
+static bool preparing = false;
+
+/* A number for this transaction, at whose end definitions are stale: it has some from elsewhere. */
+PG_FUNCTION_INFO_V1(watch_transaction);
+Datum
+watch_transaction(PG_FUNCTION_ARGS)
+{
+	watched_transactions += !is_watched;
+	is_watched = true;
+	PG_RETURN_INT64(watched_transactions);
+}
+
+PG_FUNCTION_INFO_V1(is_preparing);
+Datum
+is_preparing(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(preparing);
+}
+
 static void
 on_transaction(XactEvent event, void *unused)
 {
@@ -10,11 +31,14 @@ on_transaction(XactEvent event, void *unused)
 	{
 		case XACT_EVENT_PRE_COMMIT:
 		case XACT_EVENT_PRE_PREPARE:
+			preparing = event == XACT_EVENT_PRE_PREPARE;
 			publish_pending();
 			break;
 		case XACT_EVENT_PARALLEL_PRE_COMMIT:
 			break;
 		default:
+			schema_generation += is_watched;
+			is_watched = false;
 			forget_pending();
 			end_sidecar_transaction();
 	}

@@ -1,0 +1,134 @@
+"""What DDL means for a table of another catalog. It never changes one that exists there."""
+
+import plpy
+
+from pglake.backend import attached, catalog, locations, options, postgres, servers, sidecar
+from pglake.backend.hooks import call, sql_function
+from pglake.backend.outside_columns import declaration, qualified, run_as_caller, type_of
+from pglake.backend.privileges import require_access, require_owner
+from pglake.errors import LakeError, SqlState
+from pglake.protocol import Definition, Pin
+
+_NAMING = ("catalog_name", "catalog_namespace", "catalog_table_name")
+#: These say where the table is, or how it was to be created there.
+_FIXED = ("catalog", *_NAMING, "partition_by", "sort_by")
+_NOT_ATTACHED = ("flush_interval",)
+
+_DEPEND = """
+INSERT INTO pg_depend
+VALUES ('pg_class'::regclass, $1::oid, 0, 'pg_foreign_server'::regclass, $2::oid, 0, 'n')
+"""
+
+
+def _refused(message: str, hint: str = "") -> LakeError:
+    return LakeError(SqlState.FEATURE_NOT_SUPPORTED, message, hint=hint)
+
+
+def schema_and_name(relid: int) -> list[str]:
+    sql = """SELECT ARRAY[nspname, relname]::text[]
+             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid"""
+    return list(postgres.read_latest(lambda: postgres.value(sql, relid)))
+
+
+def check_options(old: Definition, chosen: dict[str, str]) -> None:
+    before, is_attached = old["options"], catalog.is_attached(chosen)
+    if old["token"] and is_attached != catalog.is_attached(before):
+        raise _refused("a table cannot move to another catalog", "Copy it with CREATE TABLE AS.")
+    if not is_attached:
+        named = [name for name in _NAMING if name in chosen]
+        if named or chosen.get("read_only") == "true":
+            message = f'option "{(named or ["read_only"])[0]}" is for tables of other catalogs'
+            raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+        return
+    for name in _FIXED if old["token"] else ():
+        if chosen.get(name) != before.get(name):
+            hint = "Drop the table, which only detaches it, and attach it again."
+            raise _refused(f'option "{name}" of an attached table cannot be changed', hint)
+    if unfit := [name for name in _NOT_ATTACHED if name in chosen]:
+        raise _refused(f'option "{unfit[0]}" does not apply to a table of another catalog')
+
+
+def begin(relid: int, chosen: dict[str, str]) -> None:
+    """For a new table. Its names there are written down, so that it may be renamed here."""
+    names = zip(("catalog_namespace", "catalog_table_name"), schema_and_name(relid), strict=True)
+    options.change(relid, [("set", name, value) for name, value in names if name not in chosen])
+    if chosen["catalog"] != catalog.OBJECT_STORE:
+        if "catalog_name" in chosen:
+            raise _refused('option "catalog_name" belongs on the server, for a REST catalog')
+        postgres.rows(_DEPEND, relid, servers.find(chosen["catalog"], call.user)["oid"])
+
+
+def _find_or_create(relid: int, own: Definition) -> Pin:
+    chosen = own["options"]
+    if found := attached.find_pin(relid, chosen, missing_ok=chosen.get("read_only") != "true"):
+        return found
+    source = attached.source_of(chosen)
+    location = locations.elsewhere(chosen.get("location"), source)
+    if location:
+        require_access(location, write=True)
+    sidecar.request("catalog_create", source=source, definition=own | {"location": location})
+    return attached.pin(relid, chosen)
+
+
+def _cannot_rewrite(pin: Pin) -> LakeError:
+    return _refused(
+        f'cannot fill or rewrite table "{pin["name"]}", which exists in its catalog',
+        "Attach it with CREATE TABLE and then INSERT. Change its columns through its catalog.",
+    )
+
+
+def filled(relid: int, own: Definition) -> Definition:
+    """The definition for rows that a DDL statement writes."""
+    if not attached.is_restore() and (pin := _find_or_create(relid, own))["has_snapshot"]:
+        raise _cannot_rewrite(pin)
+    return attached.writable(relid, own)
+
+
+def defined(relid: int, old: Definition, new: Definition, rewritten: bool) -> None:
+    if not old["token"]:
+        postgres.rows("SELECT pglake.keep_files($1::oid)", relid)
+    elif rewritten:
+        raise _cannot_rewrite(attached.pin(relid, new["options"]))
+    # A restore needs no catalog: it may be down, or know the table's later owner only.
+    if relid in attached.reshaping or attached.is_restore() or old["fields"] == new["fields"]:
+        return
+    if not old["token"]:
+        _find_or_create(relid, new)
+    attached.bind(relid, new)
+
+
+def reshape(relid: int, own: Definition, chosen: dict[str, str]) -> bool:
+    """Give the Postgres table the columns that its catalog has. True if any had to change."""
+    pin, (schema, name) = attached.pin(relid, chosen), schema_and_name(relid)
+    compared = sidecar.request("compare_columns", pin=pin, fields=own["fields"])
+    kept = {column for _, column, action in compared if action in ("keep", "widen")}
+    required = {f["name"]: f["required"] for f in own["fields"] if f["name"] in kept}
+    changes = [
+        f"DROP {plpy.quote_ident(f['name'])}" for f in own["fields"] if f["name"] not in kept
+    ]
+    widenings = []
+    for field, column, action in compared:
+        quoted, nulls = plpy.quote_ident(column), " NOT NULL" * field["required"]
+        if action == "widen":
+            widenings.append(f"ALTER {quoted} TYPE {type_of(field, schema, name)}")
+        if column not in kept:
+            changes.append(f"ADD {declaration(field, schema, name)}{nulls}")
+        elif required[column] != field["required"]:
+            changes.append(f"ALTER {quoted} {'SET' if nulls else 'DROP'} NOT NULL")
+    attached.reshaping.add(relid)
+    try:
+        for commands in filter(None, (widenings, changes)):
+            run_as_caller(f"ALTER TABLE {qualified(schema, name)} {', '.join(commands)}")
+    finally:
+        attached.reshaping.discard(relid)
+    return bool(widenings or changes)
+
+
+@sql_function("lake.refresh_table")
+def refresh_table(relid: str | int) -> list[bool]:
+    own = catalog.table(int(relid)).definition
+    require_owner(int(relid))
+    if not catalog.is_attached(own["options"]):
+        message = f'"{catalog.name_of(int(relid))}" is not a table of another catalog'
+        raise LakeError(SqlState.WRONG_OBJECT_TYPE, message)
+    return [reshape(int(relid), own, own["options"])]

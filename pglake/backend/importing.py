@@ -1,0 +1,128 @@
+"""Attaches the tables of a namespace once, or those of a whole catalog again and again."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import plpy
+
+from pglake.backend import attaching, catalog, jobs, options, postgres, servers, sidecar
+from pglake.backend.hooks import call, hook, sql_function
+from pglake.backend.outside_columns import qualified, run_as_caller
+from pglake.backend.privileges import acting_as
+from pglake.errors import LakeError, SqlState
+
+_NAME_BYTES = 63
+
+_ATTACHED = """
+SELECT c.oid::int8, relowner = $2::oid AS is_own
+FROM pg_depend d JOIN pg_class c ON c.oid = objid
+WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_foreign_server'::regclass
+      AND refobjid = $1::oid
+"""
+
+
+def _attach(server: str, namespace: str, name: str, schema: str, read_only: object) -> None:
+    if max(len(name.encode()), len(schema.encode())) > _NAME_BYTES:
+        message = f'"{schema}.{name}" is too long for a name in Postgres'
+        hint = "Attach it under another with CREATE TABLE and the option catalog_table_name."
+        raise LakeError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, hint=hint)
+    chosen = {"catalog": server, "catalog_namespace": namespace, "catalog_table_name": name}
+    chosen["read_only"] = options.checked("read_only", str(read_only))
+    given = ", ".join(f"{key} = {plpy.quote_literal(value)}" for key, value in chosen.items())
+    run_as_caller(f"CREATE TABLE {qualified(schema, name)} () USING iceberg WITH ({given})")
+
+
+def _tables(server: str, namespace: str) -> list[str]:
+    source = servers.source(server, call.user, namespace=namespace)
+    return list(sidecar.request("catalog_tables", source=source))
+
+
+@hook
+def import_schema(server: str, namespace: str, schema: str, rule: str, *pairs: str) -> None:
+    given = list(zip(pairs[::2], pairs[1::2], strict=True))
+    named, chosen = {value for key, value in given if not key}, dict(given)
+    if unknown := chosen.keys() - {"", "read_only"}:
+        message = f'invalid option "{min(unknown)}"'
+        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Valid is: read_only.")
+    names = [name for name in _tables(server, namespace) if (name in named) == (rule == "only")]
+    for name in names:
+        _attach(server, namespace, name, schema, chosen.get("read_only", "false"))
+    if not names:
+        postgres.notice(f'there was no table to attach in namespace "{namespace}"')
+
+
+@contextmanager
+def _noting(problems: list[str], subject: str) -> Iterator[None]:
+    """One table's trouble must not hold up the others."""
+    try:
+        with plpy.subtransaction():
+            yield
+    except (LakeError, plpy.SPIError) as error:
+        problems.append(f"{subject}: {error}")
+
+
+def _follow(server: str, followed: postgres.Row) -> list[str]:
+    problems: list[str] = []
+    known = set()
+    for table in postgres.rows(_ATTACHED, followed["server"], call.user):
+        chosen = catalog.table(table["oid"]).definition["options"]
+        known.add(names := (chosen["catalog_namespace"], chosen["catalog_table_name"]))
+        with _noting(problems, ".".join(names)):
+            if table["is_own"]:
+                attaching.refresh_table(table["oid"])
+    source = servers.source(server, call.user)
+    for namespace in sidecar.request("catalog_namespaces", source=source):
+        schema = followed["schema_prefix"] + namespace
+        with _noting(problems, namespace):
+            for name in [n for n in _tables(server, namespace) if (namespace, n) not in known]:
+                with _noting(problems, f"{namespace}.{name}"):
+                    if not postgres.value("SELECT to_regnamespace(quote_ident($1))", schema):
+                        run_as_caller(f"CREATE SCHEMA {plpy.quote_ident(schema)}")
+                    _attach(server, namespace, name, schema, followed["read_only"])
+    return problems
+
+
+def follow(server: str) -> None:
+    found = postgres.rows(
+        """SELECT a.*, srvname FROM pglake.followed_catalogs a
+           JOIN pg_foreign_server s ON s.oid = server JOIN pg_roles r ON r.oid = role
+           WHERE server = $1::oid FOR UPDATE OF a""",
+        server,
+    )
+    if not found:
+        _forget(server)
+        return
+    with acting_as(int(found[0]["role"])):
+        problems = _follow(found[0]["srvname"], found[0])
+    sql = "UPDATE pglake.followed_catalogs SET problems = $2::text[] WHERE server = $1::oid"
+    postgres.rows(sql, server, problems)
+
+
+def _forget(server: str) -> None:
+    postgres.rows("DELETE FROM pglake.followed_catalogs WHERE server = $1::oid", server)
+    jobs.unschedule(follow, server)
+
+
+def _own_server(name: str) -> str:
+    server = servers.find(name, call.user)
+    if not server["is_owned"]:
+        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, f"must be owner of foreign server {name}")
+    return str(server["oid"])
+
+
+@sql_function("lake.attach_catalog")
+def attach_catalog(name: str, schema_prefix: str, read_only: str, every: str) -> None:
+    server = _own_server(name)
+    _forget(server)
+    sql = "INSERT INTO pglake.followed_catalogs VALUES ($1::oid, $2::oid, $3, $4::bool)"
+    postgres.rows(sql, server, call.user, schema_prefix, read_only)
+    follow(server)
+    sql = "SELECT problems FROM pglake.followed_catalogs WHERE server = $1::oid"
+    for problem in postgres.value(sql, server):
+        plpy.warning(f"could not attach {problem}")
+    jobs.schedule(follow, server, servers.checked_interval(every))
+
+
+@sql_function("lake.detach_catalog")
+def detach_catalog(name: str) -> None:
+    _forget(_own_server(name))

@@ -1,0 +1,57 @@
+"""The object-store catalog: a file in the bucket that lists a database's published tables."""
+
+import json
+from urllib.parse import quote
+
+from pglake.backend import jobs, postgres, privileges, sidecar
+from pglake.backend.hooks import sql_function
+from pglake.errors import LakeError, SqlState
+
+_PREFIX = "pg_lake_iceberg.object_store_catalog_location_prefix"
+
+_ENTRIES = """
+SELECT coalesce(json_agg(ARRAY[version, relname::text, nspname::text] ORDER BY nspname, relname),
+                '[]')::text
+FROM pglake.pointers JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = relnamespace
+WHERE version IS NOT NULL AND 'catalog=object_store' = ANY (reloptions)
+"""
+
+
+def url_of(database: str | None = None) -> str:
+    if not (prefix := postgres.setting(_PREFIX).rstrip("/")):
+        message = f'catalog "object_store" needs the setting {_PREFIX}'
+        raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+    name = quote(database or postgres.value("SELECT current_database()"), safe="")
+    return f"{prefix}/catalog/{name.replace('.', '%2E').replace('%', '~')}/catalog.json"
+
+
+def keep_published() -> None:
+    url_of()
+    jobs.schedule(publish, "", "5s")
+
+
+def publish(_: str) -> None:
+    # One at a time, so that an older list never overwrites a newer one.
+    postgres.rows("SELECT pglake.lock_pointer('pglake.listing'::regclass)")
+    url, entries = url_of(), postgres.read_latest(lambda: postgres.value(_ENTRIES))
+    is_news = postgres.execute_latest(
+        """INSERT INTO pglake.listing AS old VALUES (true, md5($1))
+           ON CONFLICT (is_only) DO UPDATE SET digest = excluded.digest
+           WHERE old.digest <> excluded.digest RETURNING true""",
+        url + entries,
+    )
+    if is_news:
+        sidecar.request("write_listing", listing=url, entries=json.loads(entries))
+
+
+@sql_function("lake_iceberg.force_push_object_store_catalog")
+def force_push() -> None:
+    privileges.require_superuser("publish the object-store catalog")
+    postgres.execute_latest("DELETE FROM pglake.listing")
+    publish("")
+
+
+@sql_function("lake_iceberg.list_object_store_tables")
+def list_tables(database: str) -> list[str]:
+    privileges.require_access(url := url_of(database))
+    return [part for entry in sidecar.request("read_listing", listing=url) for part in entry]

@@ -1,0 +1,95 @@
+"""Keeps a table of ours current in another catalog, and takes that catalog's commits back.
+
+The pointer is the queue: a transaction that moves it leaves it ahead of the version in the mirror.
+Only committed versions are sent, so taking and sending never share a transaction.
+"""
+
+from typing import Any
+
+from pglake.backend import adoption, attaching, catalog, jobs, postgres, servers, sidecar
+from pglake.backend.hooks import call, sql_function
+from pglake.backend.privileges import acting_as, owner_of, require_owner, sees_every_row
+from pglake.errors import LakeError, SqlState
+
+_MIRROR = """
+SELECT m.*, srvname FROM pglake.mirrors m
+JOIN pg_foreign_server s ON s.oid = server JOIN pglake.tables USING (relid)
+WHERE relid = $1::oid FOR UPDATE OF m
+"""
+
+
+def _exchange(relid: int, mirror: postgres.Row) -> Any:
+    names = {"namespace": mirror["namespace"], "name": mirror["name"]}
+    members = {key: mirror[key] for key in ("instance", "taken", "overrules")}
+    source = servers.source(mirror["srvname"], call.user, **names)
+    source["options"]["enable_vended_credentials"] = "false"
+
+    def request() -> Any:
+        # Without its buffered rows, which are in no version yet.
+        table = catalog.reference(relid) | {"pending": None}
+        return sidecar.request("mirror", writes=True, source=source, table=table, **members)
+
+    return postgres.read_latest(request)
+
+
+def synchronize(subject: str) -> bool:
+    relid, found = int(subject), postgres.rows(_MIRROR, subject)
+    if not found:
+        _forget(subject)
+        return False
+    with acting_as(owner_of(relid)):
+        reply = _exchange(relid, found[0])
+        if "updates" not in reply:
+            sql = """UPDATE pglake.mirrors SET version = $2, instance = $3, overrules = false
+                     WHERE relid = $1::oid AND (version IS DISTINCT FROM $2 OR overrules)"""
+            postgres.rows(sql, relid, reply["version"], reply["instance"])
+            return False
+        change = {"requirements": [], "updates": reply["updates"]}
+        if adoption.adopt(relid, change, reply["version"]):
+            sql = "UPDATE pglake.mirrors SET taken = $2::int8 WHERE relid = $1::oid"
+            postgres.rows(sql, relid, reply["taken"])
+    return True
+
+
+def _forget(relid: str) -> None:
+    postgres.rows("DELETE FROM pglake.mirrors WHERE relid = $1::oid", relid)
+    jobs.unschedule(synchronize, relid)
+
+
+@sql_function("lake.mirror")
+def mirror(
+    relid: str | None,
+    server: str | None,
+    namespace: str | None,
+    name: str | None,
+    every: str | None,
+    overrule: str | None,
+) -> None:
+    if relid is None or server is None or every is None:
+        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "table, server and interval are required")
+    chosen = catalog.table(int(relid)).definition["options"]
+    require_owner(int(relid))
+    if catalog.is_attached(chosen) or not sees_every_row(int(relid)):
+        message = "only a table of this database's catalog, with all its rows, can be mirrored"
+        raise LakeError(SqlState.WRONG_OBJECT_TYPE, message)
+    servers.source(server, owner_of(int(relid)))
+    schema, table = attaching.schema_and_name(int(relid))
+    postgres.rows(
+        """INSERT INTO pglake.mirrors (relid, server, namespace, name, overrules)
+           VALUES ($1::oid, $2::oid, $3, $4, $5::bool)
+           ON CONFLICT (relid) DO UPDATE
+           SET server = $2::oid, namespace = $3, name = $4, overrules = $5::bool,
+               version = NULL, instance = NULL""",
+        relid,
+        servers.find(server, call.user)["oid"],
+        namespace or schema,
+        name or table,
+        overrule == "t",
+    )
+    jobs.schedule(synchronize, relid, servers.checked_interval(every))
+
+
+@sql_function("lake.unmirror")
+def unmirror(relid: str) -> None:
+    require_owner(int(relid))
+    _forget(relid)

@@ -1,0 +1,51 @@
+"""Whether we can write to a table that others made."""
+
+from collections.abc import Iterator
+
+from pglake.iceberg import transforms
+from pglake.iceberg.outlines import current_schema, partition_of
+from pglake.iceberg.schemas import Json, schema_fields, walk
+from pglake.protocol import Definition, Field
+
+_TRANSFORMS = ("identity", "bucket", "truncate", *transforms.TIME_UNITS)
+
+
+def _shape(column: Json) -> dict[int, str]:
+    types = walk({"fields": [column]})
+    return {i: t.replace(" ", "") if isinstance(t, str) else t["type"] for i, t in types}
+
+
+def _is_same_type(field: Field, column: Json) -> bool:
+    """With every member, and the same ids."""
+    return _shape(schema_fields([field])[0]) == _shape(column)
+
+
+def _needs_members(column: Json) -> bool:
+    nested = [type_ for _, type_ in walk({"fields": [column]}) if not isinstance(type_, str)]
+    return any(
+        type_.get("element-required") or any(f["required"] for f in type_.get("fields", ()))
+        for type_ in nested
+    )
+
+
+def obstacles(metadata: Json, definition: Definition) -> Iterator[str]:
+    """Why rows of this definition, which has the table's field ids, are not rows of the table."""
+    if metadata["format-version"] != 2:
+        yield f"It has format version {metadata['format-version']}, and only 2 can be written."
+    fields = {field["id"]: field for field in definition["fields"]}
+    for column in current_schema(metadata)["fields"]:
+        name, field = column["name"], fields.get(column["id"])
+        if field is None:
+            yield f'It has a column "{name}" that the Postgres table lacks.'
+        elif not _is_same_type(field, column):
+            yield f'Its column "{name}" has a type that the Postgres column does not write.'
+        elif _needs_members(column):
+            yield f'Its column "{name}" has members that cannot be null.'
+        elif column["required"] and not field["required"]:
+            yield f'Its column "{name}" is required, but is not NOT NULL in Postgres.'
+    for part in partition_of(metadata):
+        if (
+            transforms.parse(part["transform"])[0] not in _TRANSFORMS
+            or part["source"] not in fields
+        ):
+            yield f"It is partitioned by {part['transform']} of field {part['source']}."

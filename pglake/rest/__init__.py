@@ -1,0 +1,1 @@
+"""The Iceberg REST catalog protocol: our server, and a client of others."""

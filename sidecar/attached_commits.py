@@ -1,0 +1,159 @@
+"""Commits to a table of another catalog: once, or not at all, or with an error that says so.
+
+Each attempt requires that the table is still at the snapshot that it was built on, so of all the
+attempts at most one can ever succeed, however late it arrives.
+"""
+
+from collections.abc import Iterable
+
+from pglake_sidecar.attached_tables import files_of, load, metadata_of
+from pglake_sidecar.catalogs import answers_of, catalog_of
+from pglake_sidecar.file_names import FileNames
+from pglake_sidecar.file_sets import FileSet
+from pglake_sidecar.sealing import concurrent_change
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.snapshot_writer import SnapshotWriter
+from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.write_settings import WriteSettings
+
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg.metadata import MAIN, current_snapshot
+from pglake.iceberg.schemas import Json
+from pglake.protocol import Changes, Definition, Pin, Request
+from pglake.rest.client import CatalogError
+from pglake.storage import web
+
+COMMIT_ID = "pglake.commit-id"
+
+_MOST_ATTEMPTS = 30
+_MOST_DOUBTS = 4
+
+
+def _deletes_by_file(files: FileSet) -> dict[str, set[str]]:
+    paths = (file["path"] for file in files.data)
+    return {path: {deletes["path"] for deletes in files.deletes.get(path, ())} for path in paths}
+
+
+def changed_files(before: FileSet, after: FileSet) -> set[str]:
+    """The data files that have gone, or whose deletes are no longer the same."""
+    later = _deletes_by_file(after)
+    return {path for path, its in _deletes_by_file(before).items() if later.get(path) != its}
+
+
+def unchanged(metadata: Json) -> list[Json]:
+    """The requirements that a table is still at this version."""
+    head = current_snapshot(metadata)
+    return [
+        {"type": "assert-table-uuid", "uuid": metadata["table-uuid"]},
+        {"type": "assert-current-schema-id", "current-schema-id": metadata["current-schema-id"]},
+        {
+            "type": "assert-ref-snapshot-id",
+            "ref": MAIN,
+            "snapshot-id": head and head["snapshot-id"],
+        },
+    ]
+
+
+def _is_refusal(error: LakeError) -> bool:
+    return isinstance(error, CatalogError) and 400 <= error.status < 500 and error.status != 408
+
+
+class Commit:
+    def __init__(self, request: Request, talk: Conversation) -> None:
+        self._request, self._talk, self._source = request, talk, request["source"]
+        self._pin: Pin = request["pin"]
+        self._base = metadata_of(self._pin, talk)
+        self._definition: Definition = request["definition"]
+        self._changes: Changes = request["changes"]
+        self._id: str = request["commit_id"] or request["writer"]
+        #: The snapshots that were sent, and how many of them got no clear answer.
+        self._sent: set[int] = set()
+        self._doubts = 0
+
+    def run(self) -> bool:
+        """False if an earlier transaction with this commit id has done it."""
+        try:
+            return self._insist()
+        except LakeError as error:
+            if not self._doubts:
+                raise
+            raise LakeError(
+                SqlState.TRANSACTION_RESOLUTION_UNKNOWN,
+                f'the catalog may or may not have taken the commit to "{self._pin["name"]}"',
+                detail=f"{error.message[0].upper()}{error.message[1:]}. {error.detail}".strip(),
+                hint=f"Run the transaction again after SET pglake.commit_id = '{self._id}'. "
+                "It then changes the table only if this one did not.",
+            ) from None
+
+    def _insist(self) -> bool:
+        source, talk, head = self._source, self._talk, None
+        for attempt in range(_MOST_ATTEMPTS):
+            talk.check_cancelled()
+            latest = load(source, talk)
+            metadata = metadata_of(latest, talk)
+            if any(snapshot["snapshot-id"] in self._sent for snapshot in metadata["snapshots"]):
+                return True
+            if any(self._has_our_id(snapshot) for snapshot in metadata["snapshots"]):
+                return False
+            if metadata["current-snapshot-id"] != head:
+                # What was sent before can no longer succeed.
+                head, self._doubts = metadata["current-snapshot-id"], 0
+            self._check_conflicts(latest, metadata)
+            updates = self._write_snapshot(metadata)
+            self._sent.add(updates[0]["snapshot"]["snapshot-id"])
+            try:
+                names = source["namespace"], source["name"]
+                catalog_of(source, talk).commit(*names, unchanged(metadata), updates)
+                return True
+            except LakeError as error:
+                self._doubts += not _is_refusal(error)
+                is_final = _is_refusal(error) and vars(error)["status"] not in (409, 429)
+                if is_final or self._doubts > _MOST_DOUBTS:
+                    raise
+            web.pause(min(attempt, 4))
+        raise self._conflict("Other writers kept getting ahead of this one.")
+
+    def _has_our_id(self, snapshot: Json) -> bool:
+        return bool(snapshot.get("summary", {}).get(COMMIT_ID) == self._id)
+
+    def _conflict(self, detail: str) -> LakeError:
+        message = f'could not serialize access to "{self._pin["name"]}" in another catalog'
+        return LakeError(SqlState.SERIALIZATION_FAILURE, message, detail=detail)
+
+    def _check_conflicts(self, latest: Pin, metadata: Json) -> None:
+        for key in ("table-uuid", "format-version", "current-schema-id"):
+            if metadata[key] != self._base[key]:
+                raise self._conflict("The table has been replaced, or its columns have changed.")
+        if latest["key"] == self._pin["key"] or not (touched := set(self._touched())):
+            return
+        if touched & changed_files(files_of(self._pin, self._talk), files_of(latest, self._talk)):
+            raise concurrent_change()
+
+    def _touched(self) -> Iterable[str]:
+        yield from self._changes["removed"]
+        yield from (file["target"] for file in self._changes["added"] if "target" in file)
+
+    def _write_snapshot(self, metadata: Json) -> list[Json]:
+        request, definition = self._request, self._definition
+        settings, names = (
+            WriteSettings(request, definition),
+            FileNames(definition, request["writer"]),
+        )
+        # The files were laid out as the pinned version has it.
+        layout = ("default-spec-id", "default-sort-order-id")
+        metadata = metadata | {key: self._base[key] for key in layout}
+        with Uploads() as uploads:
+            writer = SnapshotWriter(metadata, names, settings.manifest_size, uploads, self._talk)
+            writer.change(self._changes, request["replace"], settings)
+            updates = writer.finish(same_rows=False)
+        writer.snapshot["summary"][COMMIT_ID] = self._id
+        return updates
+
+
+@handler("commit_attached")
+def commit_attached(request: Request, talk: Conversation) -> bool:
+    # Sealing may have left its last uploads running.
+    with talk.services.streams.uploads(request["transaction"]):
+        pass
+    with answers_of(request["source"]):
+        return Commit(request, talk).run()

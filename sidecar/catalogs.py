@@ -1,0 +1,63 @@
+"""Requests about other catalogs.
+
+A "source" has the "server" by name with its "options" and the user mapping's, or else the "listing"
+of an object-store catalog; and where it means one table, its "namespace" and "name".
+"""
+
+import json
+from contextlib import AbstractContextManager
+
+from pglake_sidecar.lru import Lru
+from pglake_sidecar.outside_files import distrusted
+from pglake_sidecar.server import Conversation, handler
+
+from pglake.iceberg import evolution
+from pglake.iceberg.schemas import Json
+from pglake.iceberg.updates import apply_updates
+from pglake.protocol import Definition, Request
+from pglake.rest.client import Catalog
+
+#: Each keeps its configuration and its token.
+_catalogs: Lru[str, Catalog] = Lru(200)
+
+
+def catalog_of(source: Json, talk: Conversation) -> Catalog:
+    key = json.dumps([source["server"], source["options"]], sort_keys=True)
+    return _catalogs.get(key) or _catalogs.put(
+        key, Catalog(source["server"], source["options"], talk.services.storage)
+    )
+
+
+def answers_of(source: Json) -> AbstractContextManager[None]:
+    return distrusted(f'the answer of catalog "{source["server"]}"')
+
+
+def creation(metadata: Json) -> Json:
+    """The request for a table with the current columns and layout of this one."""
+    keys = {"schema": "schemas", "partition-spec": "partition-specs", "write-order": "sort-orders"}
+    described = {key: metadata[items][0] for key, items in keys.items()}
+    described["properties"] = {"format-version": "2"} | metadata["properties"]
+    return described | ({"location": metadata["location"]} if metadata["location"] else {})
+
+
+@handler("catalog_namespaces")
+def catalog_namespaces(request: Request, talk: Conversation) -> list[str]:
+    with answers_of(source := request["source"]):
+        return sorted(catalog_of(source, talk).namespaces())
+
+
+@handler("catalog_tables")
+def catalog_tables(request: Request, talk: Conversation) -> list[str]:
+    with answers_of(source := request["source"]):
+        return sorted(catalog_of(source, talk).tables(source["namespace"]))
+
+
+@handler("catalog_create")
+def catalog_create(request: Request, talk: Conversation) -> None:
+    """The catalog chooses the field ids, and the location if the definition has none."""
+    definition: Definition = request["definition"]
+    metadata = apply_updates(None, evolution.definition_updates(None, definition))
+    with answers_of(source := request["source"]):
+        catalog = catalog_of(source, talk)
+        catalog.add_namespace(source["namespace"])
+        catalog.create(source["namespace"], source["name"], creation(metadata))

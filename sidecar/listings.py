@@ -1,0 +1,41 @@
+"""Object-store catalogs: one file for each database, with the versions of its tables."""
+
+import orjson
+from pglake_sidecar.outside_files import distrusted
+from pglake_sidecar.server import Conversation, handler
+
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg.schemas import Json
+from pglake.protocol import Request
+from pglake.storage import local_path
+
+_KEYS = ("metadata-location", "table-name", "namespace")
+
+
+def _entries(url: str, talk: Conversation) -> list[list[str]]:
+    with distrusted(f'"{url}"'):
+        tables = orjson.loads(talk.services.storage.get(url))["tables"]
+        return [[str(table[key]) for key in _KEYS] for table in tables]
+
+
+def version_of(source: Json, talk: Conversation) -> str:
+    for version, name, namespace in _entries(source["listing"], talk):
+        if (namespace, name) == (source["namespace"], source["name"]):
+            if local_path(version) is not None:
+                talk.ask("require_readable", version)
+            return version
+    raise LakeError(
+        SqlState.UNDEFINED_OBJECT,
+        f'table "{source["namespace"]}.{source["name"]}" is not in "{source["listing"]}"',
+    )
+
+
+@handler("read_listing")
+def read_listing(request: Request, talk: Conversation) -> list[list[str]]:
+    return _entries(request["listing"], talk)
+
+
+@handler("write_listing")
+def write_listing(request: Request, talk: Conversation) -> None:
+    tables = [dict(zip(_KEYS, entry, strict=True)) for entry in request["entries"]]
+    talk.services.storage.put(request["listing"], orjson.dumps({"tables": tables}))

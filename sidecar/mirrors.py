@@ -1,0 +1,105 @@
+"""One step towards agreement between a table of ours and its mirror in another catalog.
+
+Both name the same files. Each snapshot that we send has our manifest list and a mark, so whatever
+follows the last mark is the other side's work. That is replayed here before anything more is sent.
+"""
+
+from pglake_sidecar import attached_tables, outside_tables
+from pglake_sidecar.attached_commits import changed_files, unchanged
+from pglake_sidecar.catalogs import answers_of, catalog_of, creation
+from pglake_sidecar.file_names import Origin
+from pglake_sidecar.file_sets import FileSet
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.snapshot_writer import SnapshotWriter
+from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.write_settings import WriteSettings
+
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg import mirroring
+from pglake.iceberg.metadata import NO_SNAPSHOT
+from pglake.iceberg.mirroring import conflict
+from pglake.iceberg.schemas import Json
+from pglake.iceberg.updates import apply_updates
+from pglake.protocol import Changes, DataFile, Request
+from pglake.rest.client import tolerating
+
+
+def _by_path(files: FileSet) -> dict[str, DataFile]:
+    deletes = (file for of_one in files.deletes.values() for file in of_one)
+    return {file["path"]: file for file in (*files.data, *deletes, *files.shared)}
+
+
+class _Mirror:
+    def __init__(self, request: Request, talk: Conversation) -> None:
+        self._request, self._talk = request, talk
+        self._catalog = catalog_of(source := request["source"], talk)
+        self._names: tuple[str, str] = source["namespace"], source["name"]
+        self.version: str = request["table"]["version"]
+        self._ours = talk.services.metadata.metadata(self.version)
+        self._theirs = self._load()[1]
+        if self._theirs["properties"].get(mirroring.MARK) != self._ours["table-uuid"]:
+            message = f'"{".".join(self._names)}" is another table in catalog "{source["server"]}"'
+            raise LakeError(SqlState.DUPLICATE_OBJECT, message, hint="Drop it there.")
+
+    def _load(self) -> tuple[str, Json]:
+        with tolerating(404):
+            return self._catalog.load(*self._names)
+        self._catalog.add_namespace(self._names[0])
+        marked = self._ours | {"properties": mirroring.properties(self._ours)}
+        self._catalog.create(*self._names, creation(marked))
+        return self._catalog.load(*self._names)
+
+    def _files_at(self, snapshot_id: int) -> FileSet:
+        metadata = self._theirs | {"current-snapshot-id": snapshot_id}
+        pin = attached_tables.pin_of(self._request["source"], self.version, metadata)
+        return attached_tables.files_of(pin, self._talk)
+
+    def _their_changes(self, base: int) -> Changes:
+        before, after = self._files_at(base), self._files_at(self._theirs["current-snapshot-id"])
+        if touched := changed_files(before, after):
+            current = outside_tables.files_of(self.version, self._ours, "", self._talk)
+            if touched & changed_files(before, current):
+                raise conflict("Both have deleted or moved rows of the same file.")
+        old, new = _by_path(before), _by_path(after)
+        added = [file.copy() for path, file in new.items() if path not in old]
+        if any("keys" in file or "span" in file for file in added):
+            raise conflict("Equality deletes and deletion vectors cannot be taken from a mirror.")
+        return Changes(added=added, removed=[path for path in old if path not in new])
+
+    def take(self) -> Json | None:
+        """The updates that give our table the other side's work, if there is any."""
+        request, talk, head = self._request, self._talk, self._theirs["current-snapshot-id"]
+        updates = mirroring.layout_to_take(self._ours, self._theirs)
+        if (base := mirroring.last_agreed(self._theirs, request["taken"])) != head:
+            changes = self._their_changes(base)
+            definition = talk.services.tables.definition(request["table"], talk)
+            settings = WriteSettings(request, definition)
+            names = talk.services.ledger.names(request, definition)
+            with Uploads() as uploads:
+                metadata = apply_updates(self._ours, updates)
+                writer = SnapshotWriter(metadata, names, settings.manifest_size, uploads, talk)
+                writer.change(changes, False, settings)
+                updates += writer.finish(same_rows=False)
+        taken = None if head == NO_SNAPSHOT else head
+        return {"updates": updates, "taken": taken, "version": self.version} if updates else None
+
+    def send(self) -> None:
+        if updates := mirroring.updates_to_send(self._ours, self.version, self._theirs):
+            self._catalog.commit(*self._names, unchanged(self._theirs), updates)
+
+
+@handler("mirror")
+def mirror(request: Request, talk: Conversation) -> Json:
+    instance = Origin.parse(request["writer"]).owner
+    if request["instance"] not in (None, instance):
+        raise LakeError(
+            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "this database is a copy of the one that the mirror was made for",
+            hint="If it has replaced the original, call lake.mirror() again.",
+        )
+    with answers_of(request["source"]):
+        both = _Mirror(request, talk)
+        if not request["overrules"] and (theirs := both.take()):
+            return theirs
+        both.send()
+    return {"version": both.version, "instance": instance}
