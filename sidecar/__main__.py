@@ -35,6 +35,7 @@ HANDLER_MODULES = [
     "pglake_sidecar.files_in_place",
     "pglake_sidecar.history",
     "pglake_sidecar.inspection",
+    "pglake_sidecar.lending",
     "pglake_sidecar.listings",
     "pglake_sidecar.mirrors",
     "pglake_sidecar.outside_tables",

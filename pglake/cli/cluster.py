@@ -3,6 +3,7 @@
 cluster.json   password, settings and AWS variables, kept for the next start
 postgres/      a copy of the installation, with the extension added
 data/          the data directory
+rest.log       what the REST server reports, if there is one
 warehouse/     Iceberg tables, unless another location is given
 """
 
@@ -20,6 +21,7 @@ import psycopg
 
 from pglake.cli.installation import Installation, search_path
 from pglake.cli.programs import Account, SetupError, run, write_file
+from pglake.cli.rest_process import RestProcess
 from pglake.cli.runtime import runtime_for
 
 LOCATION_SETTING = "pg_lake_iceberg.default_location_prefix"
@@ -32,6 +34,8 @@ class Remembered:
     pg_config: str | None = None
     pg_ctl: str = ""
     port: int = 0
+    #: 0 for no REST server.
+    rest_port: int = 0
     settings: dict[str, str] = field(default_factory=dict)
     aws: dict[str, str] = field(default_factory=dict)
 
@@ -43,6 +47,7 @@ class Cluster:
         self.log_file = self.data_directory / "server.log"
         self.socket = self.data_directory / "pgsql_tmp_pglake/socket"
         self.account = Account.for_server()
+        self.rest = RestProcess(self.folder, self.account)
         self._memory = self.folder / "cluster.json"
         self.state = Remembered(**json.loads(self._memory.read_text()) if self.exists() else {})
 
@@ -52,6 +57,9 @@ class Cluster:
     def url(self, database: str = "postgres", role: str = "postgres") -> str:
         login = f"{quote(role, safe='')}:{self.state.password}"
         return f"postgresql://{login}@127.0.0.1:{self.state.port}/{quote(database, safe='')}"
+
+    def address(self) -> str:
+        return f"postgresql://127.0.0.1:{self.state.port}/postgres"
 
     def client(self, program: str) -> Path:
         """A program such as psql, of the server's own version."""
@@ -63,6 +71,7 @@ class Cluster:
         location: str | None = None,
         pg_config: str | None = None,
         settings: Mapping[str, str] | None = None,
+        rest_port: int | None = None,
     ) -> None:
         """Creates or restarts the cluster. What is not given stays as it was the last time."""
         os.umask(0o022)  # the server's account must be able to read what we make for it
@@ -76,7 +85,7 @@ class Cluster:
 
         runtime = runtime_for(self.account)
         original.compile_bytecode(runtime)
-        self.stop()
+        self.down()
         private = original.private_copy(self.folder / "postgres")
         private.add_extension(runtime)
 
@@ -110,6 +119,16 @@ class Cluster:
             connection.execute("CREATE EXTENSION IF NOT EXISTS pglake CASCADE")
             if with_cron and chosen.get("cron.database_name", "postgres") == "postgres":
                 connection.execute("CREATE EXTENSION IF NOT EXISTS pg_cron")
+        if rest_port is not None:
+            self.state.rest_port = rest_port
+        if self.state.rest_port:
+            self.rest.start(runtime.python, self.address(), self.state.rest_port)
+        self._remember()
+
+    def down(self, mode: str = "fast") -> None:
+        if self.exists():
+            self.rest.stop()
+        self.stop(mode)
 
     def start(self) -> None:
         self.socket.unlink(missing_ok=True)

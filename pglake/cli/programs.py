@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 
 class SetupError(Exception):
@@ -39,6 +39,12 @@ class Account:
     @property
     def is_borrowed(self) -> bool:
         return self.uid != os.geteuid()
+
+    def identity(self) -> dict[str, Any]:
+        """The arguments that make a subprocess run as this account."""
+        groups = os.getgrouplist(self.name, self.gid)
+        borrowed = {"user": self.uid, "group": self.gid, "extra_groups": groups}
+        return borrowed if self.is_borrowed else {}
 
     def can_read(self, path: Path) -> bool:
         try:
@@ -75,25 +81,22 @@ def run(
     account: Account | None = None,
     env: Mapping[str, str] | None = None,
 ) -> str:
-    borrowed = account if account and account.is_borrowed else None
     try:
         result = subprocess.run(
             command,
             env=env,
             cwd="/",
-            user=borrowed.uid if borrowed else None,
-            group=borrowed.gid if borrowed else None,
-            extra_groups=os.getgrouplist(borrowed.name, borrowed.gid) if borrowed else None,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             errors="replace",
+            **account.identity() if account else {},
         )
     except OSError as error:
         raise SetupError(f"could not run {command[0]}: {error.strerror}") from error
     if result.returncode != 0:
         raise SetupError(f"{Path(command[0]).name} failed:\n{result.stdout}{result.stderr}".strip())
-    return result.stdout
+    return str(result.stdout)
 
 
 def state_folder() -> Path:

@@ -10,16 +10,16 @@ from pglake.errors import LakeError, SqlState
 _RENEW_EARLY = timedelta(minutes=5)
 
 
-def _session(options: dict[str, str]) -> Any:
+def session(options: dict[str, str]) -> Any:
     # Imported here because boto3 takes a quarter of a second to load.
     import boto3
     from botocore.exceptions import BotoCoreError
 
     keys = (options.get(name) for name in ("access_key_id", "secret_access_key", "session_token"))
     try:
-        session = boto3.Session(*keys, region_name=options.get("region"))
-        if session.get_credentials():
-            return session
+        found = boto3.Session(*keys, region_name=options.get("region"))
+        if found.get_credentials():
+            return found
     except BotoCoreError:
         pass
     raise LakeError(
@@ -34,7 +34,7 @@ class Keys:
     """Calling it gives obstore's S3Credential, renewed before it expires."""
 
     def __init__(self, options: dict[str, str]) -> None:
-        self._options, self._session = options, _session(options)
+        self._options, self._session = options, session(options)
         self.region: str | None = os.environ.get("AWS_REGION") or self._session.region_name
         self._current: dict[str, Any] = {}
         self()

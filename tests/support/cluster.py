@@ -95,7 +95,7 @@ def cluster_folder():
     try:
         yield folder
     finally:
-        Cluster(folder).stop("immediate")
+        Cluster(folder).down("immediate")
         shutil.rmtree(folder)
 
 

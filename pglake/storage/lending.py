@@ -1,0 +1,110 @@
+"""Short-lived keys for one table's files on S3, from the store's token service."""
+
+import json
+import os
+import re
+from functools import lru_cache
+from typing import Any, TypedDict
+
+from pglake.errors import LakeError, SqlState
+from pglake.storage import aws
+from pglake.storage.credentials import CredentialStore
+from pglake.storage.urls import split_url
+
+LIFE_SECONDS = 3600
+#: Stores such as MinIO narrow the caller's own rights, and ignore the role that they require.
+_ANY_ROLE = "arn:aws:iam::000000000000:role/pglake"
+_WRITING = ["s3:PutObject", "s3:AbortMultipartUpload"]
+
+
+class Rights(TypedDict):
+    """Besides reading."""
+
+    write: bool
+    delete: bool
+
+
+def _refusal(location: str, detail: str) -> LakeError:
+    message = f'no credentials can be lent for "{location}"'
+    return LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, detail=detail)
+
+
+def _policy(location: str, rights: Rights, protected: str | None) -> str:
+    _, bucket, key = split_url(location)
+    root, folder = f"arn:aws:s3:::{bucket}", f"{key}/" if key else ""
+    # Not the whole folder, since another table may lie inside it.
+    files = [f"{folder}data/*", f"{folder}metadata/*"]
+    actions = ["s3:GetObject", *_WRITING * rights["write"], *["s3:DeleteObject"] * rights["delete"]]
+    statements: list[dict[str, Any]] = [
+        {"Effect": "Allow", "Action": actions, "Resource": [f"{root}/{each}" for each in files]},
+        {
+            "Effect": "Allow",
+            "Action": ["s3:ListBucket"],
+            "Resource": [root],
+            "Condition": {"StringLike": {"s3:prefix": files}},
+        },
+    ]
+    if protected and rights["write"]:
+        changing, names = ["s3:PutObject", "s3:DeleteObject"], f"{root}/{folder}*{protected}"
+        statements.append({"Effect": "Deny", "Action": changing, "Resource": [names]})
+    return json.dumps({"Version": "2012-10-17", "Statement": statements}, separators=(",", ":"))
+
+
+@lru_cache(16)
+def _token_service(options: tuple[tuple[str, str], ...], endpoint: str | None) -> Any:
+    from botocore.config import Config
+
+    session = aws.session(dict(options))
+    config = Config(connect_timeout=3, read_timeout=10, retries={"max_attempts": 2})
+    region = session.region_name or os.environ.get("AWS_REGION") or "us-east-1"
+    return session.client("sts", region, endpoint_url=endpoint, config=config)
+
+
+def lend(
+    store: CredentialStore, location: str, rights: Rights, protected: str | None = None
+) -> dict[str, str] | None:
+    """As the properties of an Iceberg client. None for a store that is not S3, or needs no keys.
+
+    Files whose names match the pattern `protected` can only be read.
+    """
+    if split_url(location)[0] != "s3":
+        return None
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    prefix, options, _ = store.find(location)
+    if "anonymous" in options:
+        return None
+    if prefix and prefix not in store.by_prefix:
+        raise _refusal(location, "Its credentials are themselves lent, by another catalog.")
+    if re.search(r"[*?$]", location):
+        raise _refusal(location, "In a policy, *, ? and $ would match other folders too.")
+    endpoint = options.get("endpoint") or os.environ.get("AWS_ENDPOINT_URL")
+    if not (endpoint or "role_arn" in options):
+        raise _refusal(location, "On AWS that takes a role: give lake.set_credentials a role_arn.")
+    # A role is assumed where the sidecar assumes it.
+    at = options.get("sts_endpoint") if "role_arn" in options else endpoint
+    try:
+        service = _token_service(tuple(options.items()), at)
+        keys = service.assume_role(
+            RoleArn=options.get("role_arn", _ANY_ROLE),
+            RoleSessionName="pglake-rest",
+            DurationSeconds=LIFE_SECONDS,
+            Policy=_policy(location, rights, protected),
+            **{"ExternalId": options["external_id"]} if "external_id" in options else {},
+        )["Credentials"]
+    except (BotoCoreError, ClientError, KeyError) as error:
+        code = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
+        cause = code or type(error).__name__
+        raise _refusal(location, f"The store's token service failed with {cause}.") from None
+    properties = {
+        "s3.access-key-id": keys["AccessKeyId"],
+        "s3.secret-access-key": keys["SecretAccessKey"],
+        "s3.session-token": keys["SessionToken"],
+        "s3.session-token-expires-at-ms": str(int(keys["Expiration"].timestamp() * 1000)),
+        "s3.region": service.meta.region_name,
+        "client.region": service.meta.region_name,
+    }
+    if endpoint:
+        by_path = str(options.get("url_style") != "vhost").lower()
+        properties |= {"s3.endpoint": endpoint, "s3.path-style-access": by_path}
+    return properties

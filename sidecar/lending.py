@@ -1,0 +1,22 @@
+"""Lends storage credentials. The backend has worked out what the role may do."""
+
+from typing import Any
+
+from pglake_sidecar.server import Conversation, handler
+
+from pglake.errors import LakeError, SqlState
+from pglake.protocol import Request
+from pglake.storage import lending
+
+
+@handler("lend_credentials")
+def lend_credentials(request: Request, talk: Conversation) -> dict[str, Any] | None:
+    """Without a "uuid" it is for a table that is yet to be created."""
+    storage, location, uuid = talk.services.storage, request["location"], request["uuid"]
+    folders = (f"{location}/data", f"{location}/metadata")
+    if uuid is None and any(next(storage.list(folder), None) for folder in folders):
+        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, f'location "{location}" is in use')
+    # The names of file_names.py: only VACUUM knows when no transaction needs those files.
+    ours = uuid and f"{uuid[:8]}-{'?' * 12}-*"
+    config = lending.lend(storage.credentials, location, request["rights"], ours)
+    return {"prefix": location, "config": config} if config else None
