@@ -199,7 +199,7 @@ def _by_reciprocal(left: Value, right: Value) -> Value | None:
 
     Only the zeros shown after it take Postgres's rule, and only if they are shown at all.
     """
-    if not left.digits or not right.constant:
+    if not (left.digits and left.varies and right.constant):
         return None
     ratio = 1 / Fraction(right.constant)
     places = next((n for n in range(7) if (ratio * 10**n).denominator == 1), None)
