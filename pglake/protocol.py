@@ -199,6 +199,8 @@ class TableRef(TypedDict):
     #: The metadata file, which fixes the list of files. None before the first commit.
     version: str | None
     pending: Pending | None
+    #: Of a foreign table over files: its columns and options, with its path as the location.
+    foreign: NotRequired[Definition]
     #: Only the committed files with row ids from here on count.
     rows_from: NotRequired[int]
     #: For a table of another catalog, which has no "version" here.

@@ -2,6 +2,7 @@
 
 import json
 from binascii import unhexlify
+from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,31 +29,45 @@ def write(request: Request, talk: Conversation) -> None:
 
     After a refusal or an error the backend rolls these rows back and writes them itself.
     """
-    sources, into = Sources(request, talk), request["into"]
+    sources = Sources(request, talk)
     try:
         query = parsed(request["shape"])
         tree = from_clause(query.jointree.fromlist, conjuncts(query.jointree.quals))
         bound = sources.bind(to_sql(as_plain_query(query.replace(jointree=tree)), sources))
     except Unpushable as reason:
         raise Decline(str(reason)) from None
+    with talk.services.engine.batches(bound, talk) as reader:
+        append_rows(reader, request, talk)
+
+
+def append_rows(result: Iterable[pa.RecordBatch], request: Request, talk: Conversation) -> None:
+    """To the stream in "into". A column after the table's has the ids of the rows to delete."""
+    into = request["into"]
     stream, start = talk.services.streams.open(into), into["start"]
     # A NOT NULL that old rows need not meet is not in the definition.
     fields = [
         field | {"required": field["attnum"] in request["not_null"]}
         for field in into["definition"]["fields"]
     ]
-    with talk.services.engine.batches(bound, talk) as reader:
-        for batch in reader:
-            columns = [_stored(*pair) for pair in zip(batch.columns, fields, strict=False)]
-            rows = pa.RecordBatch.from_arrays(columns, batch.schema.names[: len(fields)])
-            # Through the flat form, which gives nested members their names.
-            rows = batches.decode(b"".join(batches.encode(rows)), stream.schema)
-            if len(query.targetList) > len(fields):
-                talk.send_batch(batch.select([len(fields)]))
-            talk.send(Frame.JSON, json.dumps({"rows": [str(batch.num_rows)]}).encode())
-            talk.receive_batch()
-            stream.append(start, rows)
-            start += batch.num_rows
+    for batch in result:
+        rows = stored_batch(batch, fields, stream.schema)
+        if batch.num_columns > len(fields):
+            talk.send_batch(batch.select([len(fields)]))
+        talk.send(Frame.JSON, json.dumps({"rows": [str(batch.num_rows)]}).encode())
+        talk.receive_batch()
+        stream.append(start, rows)
+        start += batch.num_rows
+
+
+def stored_batch(batch: pa.RecordBatch, fields: list[Field], schema: pa.Schema) -> pa.RecordBatch:
+    columns = [_stored(*pair) for pair in zip(batch.columns, fields, strict=False)]
+    if [column.type for column in columns] == schema.types and not any(
+        f["children"] for f in fields
+    ):
+        return pa.RecordBatch.from_arrays(columns, schema=schema)
+    rows = pa.RecordBatch.from_arrays(columns, batch.schema.names[: len(fields)])
+    # Through the flat form, which gives nested members their names.
+    return batches.decode(b"".join(batches.encode(rows)), schema)
 
 
 def _is_exact_number(arrow_type: pa.DataType) -> bool:

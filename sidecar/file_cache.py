@@ -1,4 +1,6 @@
-"""Local copies of remote data files, which never change. The least recently used go first.
+"""Local copies of remote files. The least recently used go first.
+
+Data files never change. Any other file goes by its `versioned` URL, which changes when it does.
 
 A copy is named by its URL's hash and its content's checksum. It is checked against that once in
 each run of the sidecar, and again whenever its size or modification time changes.
@@ -15,14 +17,15 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pglake_sidecar.integrity import Stamp, checksum_of, stamp_of
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage import Storage, local_path
+from pglake.storage.urls import redact
 
 _CHUNK = 4 << 20
 _CHUNKS_AHEAD = 4
@@ -34,12 +37,23 @@ _log = logging.getLogger(__name__)
 class _Copy:
     key: str
     size: int
+    #: For people to read. A link beside the copy keeps it across restarts.
+    url: str
+    last_used: float = field(default_factory=time.time)
     #: None until the file is complete.
     path: str | None = None
     #: From when the content was last known to be right.
     stamp: Stamp | None = None
     pins: int = 0
     filling: Future[None] | None = None
+
+
+def versioned(url: str, version: str) -> str:
+    return f"{url}\0{version}"
+
+
+def _shown(url: str) -> str:
+    return redact(url.partition("\0")[0])
 
 
 def _key(url: str) -> str:
@@ -70,7 +84,9 @@ class FileCache:
         shutil.rmtree(self._drafts, ignore_errors=True)
         self._drafts.mkdir(parents=True, exist_ok=True)
         for path in sorted(self._folder.glob("*.parquet"), key=os.path.getatime):
-            self._add(_Copy(path.name.partition("-")[0], path.stat().st_size, str(path)))
+            key, status = path.name.partition("-")[0], path.stat()
+            url = os.readlink(self._label(key)) if self._label(key).is_symlink() else ""
+            self._add(_Copy(key, status.st_size, url, status.st_atime, str(path)))
         self.resize(limit)
 
     def __len__(self) -> int:
@@ -91,7 +107,7 @@ class FileCache:
         self._storage.upload(url, path)
         if local_path(url) is not None:
             return
-        copy = _Copy(_key(url), path.stat().st_size)
+        copy = _Copy(_key(url), path.stat().st_size, _shown(url))
         checksum = checksum_of(path)
         with self._lock:
             if self._make_room(copy.size):
@@ -106,6 +122,19 @@ class FileCache:
             for url in urls:
                 if (copy := self._copies.get(_key(url))) and not copy.pins:
                     self._remove(copy)
+
+    def contents(self) -> list[tuple[str, int, float]]:
+        """Each copy's URL, size and time of last use."""
+        with self._lock:
+            return [(c.url, c.size, c.last_used) for c in self._copies.values() if c.path]
+
+    def evict(self, url: str) -> bool:
+        """Drop every version of a file that is not in use. False if there is none."""
+        with self._lock:
+            copies = [c for c in self._copies.values() if c.url == _shown(url) and not c.pins]
+            for copy in copies:
+                self._remove(copy)
+        return bool(copies)
 
     def distrust(self, urls: Iterable[str]) -> None:
         """Have these copies checked again before their next use."""
@@ -150,8 +179,8 @@ class FileCache:
                 if copy is None:
                     if size > self._limit or not (has_room := has_room and self._make_room(size)):
                         continue
-                    copy = self._add(_Copy(keys[index], size))
-                copy.pins += 1
+                    copy = self._add(_Copy(keys[index], size, _shown(url)))
+                copy.pins, copy.last_used = copy.pins + 1, time.time()
                 pinned[index] = copy
                 self._copies.move_to_end(copy.key)
                 is_intact = copy.path and copy.stamp and copy.stamp == stamp_of(copy.path)
@@ -177,7 +206,7 @@ class FileCache:
         try:
             self._download(copy, url, size)
         except OSError as error:
-            _log.warning('could not cache "%s": %s', url, error)
+            _log.warning('could not cache "%s": %s', copy.url, error)
 
     def _verify(self, copy: _Copy, path: str) -> bool:
         stamp = stamp_of(path)
@@ -198,7 +227,7 @@ class FileCache:
                 for chunk in self._chunks(url, size):
                     file.write(chunk)
                 if file.tell() != size:
-                    raise LakeError(SqlState.DATA_CORRUPTED, f'data file "{url}" is cut short')
+                    raise LakeError(SqlState.DATA_CORRUPTED, f'file "{copy.url}" is cut short')
             checksum = checksum_of(draft)
             with self._lock:
                 if self._copies.get(copy.key) is copy:
@@ -210,6 +239,10 @@ class FileCache:
 
     def _chunks(self, url: str, size: int) -> Iterator[bytes]:
         """Several at a time, since one connection to an object store is slow."""
+        if "\0" in url:
+            # Ranges of a file that is being replaced could be of different versions.
+            yield from self._storage.chunks(url.partition("\0")[0])
+            return
         ahead: deque[Future[bytes]] = deque()
         for start in range(0, size, _CHUNK):
             end = min(start + _CHUNK, size)
@@ -222,6 +255,11 @@ class FileCache:
     def _install(self, copy: _Copy, draft: Path, checksum: str) -> None:
         path = draft.replace(self._folder / f"{copy.key}-{checksum}.parquet")
         copy.path, copy.stamp = str(path), stamp_of(path)
+        with suppress(OSError):
+            self._label(copy.key).symlink_to(copy.url)
+
+    def _label(self, key: str) -> Path:
+        return self._folder / f"{key}.url"
 
     def _add(self, copy: _Copy) -> _Copy:
         if copy.key in self._copies:
@@ -234,6 +272,7 @@ class FileCache:
         if self._copies.get(copy.key) is copy:
             del self._copies[copy.key]
             self.used -= copy.size
+            self._label(copy.key).unlink(missing_ok=True)
             if copy.path:
                 Path(copy.path).unlink(missing_ok=True)
 

@@ -11,6 +11,7 @@ from pglake_sidecar import batches, history
 from pglake_sidecar.column_stats import count_digits
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine import Query
+from pglake_sidecar.files.foreign_tables import foreign_state
 from pglake_sidecar.scans import Scan
 from pglake_sidecar.tables import TableState
 
@@ -47,7 +48,9 @@ class Sources:
         self._values: list[str | None] | None = request.get("parameters")
         self._references: dict[int, TableRef] = {ref["relid"]: ref for ref in request["tables"]}
         self.tables = {
-            relid: talk.services.tables.resolve(ref, talk)
+            relid: foreign_state(ref["foreign"], talk)
+            if "foreign" in ref
+            else talk.services.tables.resolve(ref, talk)
             for relid, ref in self._references.items()
         }
         self._inputs: dict[int, pa.Table] = {}

@@ -14,9 +14,9 @@ from pglake.storage import Storage
 _FAILURE = re.compile(r"storage failure ([0-9a-f]+)")
 
 
-def remote_path(url: str, size: int) -> str:
+def remote_path(url: str, size: int, version: str = "") -> str:
     """In hex, so that neither DuckDB nor fsspec finds a pattern or a query string in it."""
-    return f"{RemoteFiles.protocol}://{size}/{url.encode().hex()}"
+    return f"{RemoteFiles.protocol}://v{version.encode().hex()}/{size}/{url.encode().hex()}"
 
 
 def storage_failure(message: str) -> LakeError | None:

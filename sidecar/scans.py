@@ -70,7 +70,10 @@ class Sources:
             self.talk.services.native.discard(self.copies)
 
     def relation(self, scan: Scan, settings: Mapping[str, str]) -> str:
-        return _Relation(scan, self).sql(scan.wanted_files(settings))
+        wanted = scan.wanted_files(settings)
+        if scan.state.read_files:
+            return scan.state.read_files(scan.attnums, wanted, self)
+        return _Relation(scan, self).sql(wanted)
 
     def paths(self, files: list[DataFile]) -> list[str]:
         wanted = [(file["path"], file["size"]) for file in files]

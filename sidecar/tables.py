@@ -1,17 +1,20 @@
 """What a table holds for one reader: its definition, its files, and its transaction's changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from pglake_sidecar.column_stats import count_digits
 from pglake_sidecar.conversation import Conversation
-from pglake_sidecar.file_sets import NO_IDS, Arrays, FileSet, Ids
+from pglake_sidecar.file_sets import NO_IDS, Arrays, FileSet, Ids, Mask
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.streams import Segment
 
 from pglake.protocol import ColumnStats, DataFile, Definition, Field, Published, TableRef
+
+if TYPE_CHECKING:
+    from pglake_sidecar.scans import Sources
 
 _CACHED_DEFINITIONS = 2_000
 _PAGE = 2_000
@@ -56,6 +59,9 @@ def _segment_digits(field_id: int, segment: Segment) -> list[int]:
 
 
 class TableState:
+    #: For files that are no Iceberg table's: SQL for these attnums, from these of the files.
+    read_files: Callable[[Sequence[int], Mask, "Sources"], str] | None = None
+
     def __init__(
         self,
         definition: Definition,

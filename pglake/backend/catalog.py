@@ -68,6 +68,11 @@ def table(relid: int) -> Table:
 
 def reference(relid: int, pending: Pending | None = None) -> TableRef:
     """The table as the current snapshot sees it. One created since then is empty."""
+    if find(relid) is None:
+        from pglake.backend import foreign_tables
+
+        if foreign := foreign_tables.reference(relid):
+            return foreign
     current = table(relid)
     if is_attached(current.definition["options"]):
         from pglake.backend import attached

@@ -12,6 +12,7 @@ import typer
 
 from pglake.cli.cluster import LOCATION_SETTING, Cluster
 from pglake.cli.demo import tour
+from pglake.cli.importing import import_tables
 from pglake.cli.installation import Installation
 from pglake.cli.ports import free_port
 from pglake.cli.programs import Account, SetupError, state_folder
@@ -99,6 +100,22 @@ def demo(
         cluster = Cluster(folder or state_folder() / "demo")
         cluster.up(free_port())
         tour(cluster)
+
+
+@app.command("import")
+def import_(
+    source_dsn: str,
+    target_dsn: str,
+    tables: Annotated[list[str] | None, typer.Option("--table", help="A table to copy.")] = None,
+    schemas: Annotated[
+        list[str] | None, typer.Option("--schema", help="A schema whose tables to copy.")
+    ] = None,
+) -> None:
+    """Copy tables from another Postgres into Iceberg, from one snapshot. By default, all."""
+    with plain_errors():
+        imported = import_tables(source_dsn, target_dsn, tables or [], schemas or [])
+    for name, rows in imported.items():
+        typer.echo(f"{name}: {rows} rows, verified")
 
 
 @app.command()

@@ -59,7 +59,7 @@ describe_table(RangeTblEntry *entry)
 	if (table->rd_att->constr && table->rd_att->constr->has_generated_virtual)
 		complete = false;
 #endif
-	if (complete && is_iceberg(table))
+	if (complete && is_read_by_sidecar(entry->relid))
 		description = "\"iceberg\"";
 	else if (complete && RELKIND_HAS_TABLE_AM(table->rd_rel->relkind))
 	{

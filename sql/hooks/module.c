@@ -21,6 +21,7 @@ _PG_init(void)
 	init_transactions();
 	init_locks();
 	init_ddl();
+	init_file_statements();
 	init_table_changes();
 	init_planner();
 	init_sizes();

@@ -32,7 +32,7 @@ has_iceberg_members(Oid parent)
 	List	   *members = extension_is_ready() ? find_all_inheritors(parent, NoLock, NULL) : NIL;
 
 	foreach(cell, list_length(members) <= MOST_MEMBERS ? members : NIL)
-		answer |= is_iceberg_oid(lfirst_oid(cell));
+		answer |= is_read_by_sidecar(lfirst_oid(cell));
 	known[slot].parent = parent;
 	known[slot].generation = generation;
 	return known[slot].answer = answer;

@@ -66,6 +66,9 @@ extern bool is_iceberg_oid(Oid relid);
 extern bool is_iceberg_method(Oid method);
 extern void refuse_index(const char *table);
 
+/* file_tables.c: an Iceberg table, or a foreign table over files. */
+extern bool is_read_by_sidecar(Oid relid);
+
 /* pending.c: a JSON array with the TableRef of each OID, as `snapshot` sees the table. */
 extern char *table_references(List *relids, Snapshot snapshot);
 
@@ -87,6 +90,7 @@ extern uint64 full_xid(TransactionId xid);
 
 extern void init_database_copies(void);
 extern void init_ddl(void);
+extern void init_file_statements(void);
 extern void init_locks(void);
 extern void init_planner(void);
 extern void init_python(void);

@@ -63,7 +63,7 @@ iceberg_tables_read(void *tree)
 		{
 			RangeTblEntry *entry = lfirst(cell);
 
-			if (entry->rtekind == RTE_RELATION && is_iceberg_oid(entry->relid) &&
+			if (entry->rtekind == RTE_RELATION && is_read_by_sidecar(entry->relid) &&
 				foreach_current_index(cell) + 1 != part->resultRelation)
 				tables = list_append_unique_oid(tables, entry->relid);
 		}

@@ -244,7 +244,7 @@ replace_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *en
 	if (next_hook)
 		next_hook(root, rel, index, entry);
 	if (!fragment_of(entry) &&
-		(entry->rtekind != RTE_RELATION || entry->inh || !is_iceberg_oid(entry->relid)))
+		(entry->rtekind != RTE_RELATION || entry->inh || !is_read_by_sidecar(entry->relid)))
 		return;
 	note_iceberg_scan();
 	if (IS_DUMMY_REL(rel))

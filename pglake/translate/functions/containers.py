@@ -77,6 +77,8 @@ def _length(call: Call, array: Value, dimension: Value) -> str:
 
 def jsonb_text(document: Value, keys: Sequence[Value]) -> Value:
     """`document -> key ... ->> key`. DuckDB would print an object or array with other spaces."""
+    if document.type != oids.JSONB:
+        raise Unpushable("jsonb that Postgres has not parsed yet")
     names = [key.constant for key in keys]
     if not all(isinstance(name, str) and name and not set(name) & set('"\\*') for name in names):
         raise Unpushable("jsonb key that is not a plain constant")

@@ -1,0 +1,67 @@
+"""The functions in lake_file and lake_file_cache."""
+
+from itertools import chain
+from typing import Any
+
+from pglake.backend import sidecar
+from pglake.backend.copy_files import check_url, infer_columns
+from pglake.backend.hooks import sql_function
+from pglake.backend.privileges import require_access, require_role
+from pglake.errors import LakeError, SqlState
+
+
+def _about(url: str, op: str, **members: object) -> Any:
+    check_url(url)
+    return sidecar.request(op, url=url, **members)
+
+
+@sql_function("lake_file.preview")
+def preview(url: str | None, file_format: str | None, compression: str | None) -> list[str]:
+    options = {"format": file_format, "compression": compression}
+    given = [(name, value) for name, value in options.items() if value is not None]
+    return [] if url is None else infer_columns(url, *chain(*given))
+
+
+@sql_function("lake_file.list")
+def list_files(pattern: str) -> list[object]:
+    return list(chain(*_about(pattern, "list_files")))
+
+
+@sql_function("lake_file.size")
+def size(url: str) -> list[int]:
+    return [_about(url, "file_size")]
+
+
+@sql_function("lake_file.exists")
+def exists(url: str) -> list[bool]:
+    try:
+        size(url)
+    except LakeError as error:
+        if error.sqlstate != SqlState.UNDEFINED_FILE:
+            raise
+        return [False]
+    return [True]
+
+
+@sql_function("lake_file_cache.add")
+def add(url: str, refresh: str) -> list[int]:
+    return [_about(url, "cache_add", refresh=refresh == "t")]
+
+
+@sql_function("lake_file_cache.remove")
+def remove(url: str) -> list[bool]:
+    return [_about(url, "cache_remove")]
+
+
+def _may_read(url: str) -> bool:
+    try:
+        require_access(url)
+    except LakeError:
+        return False
+    return True
+
+
+@sql_function("lake_file_cache.list")
+def list_cache() -> list[object]:
+    require_role("lake_read", "list the file cache")
+    return list(chain(*(row for row in sidecar.request("cache_list") if _may_read(row[0]))))

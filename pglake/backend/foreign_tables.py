@@ -1,0 +1,72 @@
+"""Foreign tables over files. Postgres's own catalogs hold all that defines one."""
+
+import json
+from hashlib import sha256
+from itertools import chain
+
+from pglake.backend import copy_files, file_options, postgres
+from pglake.backend.hooks import call, hook
+from pglake.errors import LakeError, SqlState
+from pglake.file_formats import known_format
+from pglake.protocol import Definition, TableRef
+
+_TABLE = """
+SELECT ftoptions, relowner::int8 FROM pg_foreign_table JOIN pg_class c ON c.oid = ftrelid
+WHERE ftrelid = $1::oid
+"""
+
+
+def _path_and_options(options: dict[str, str]) -> tuple[str, dict[str, str]]:
+    others = {name: value for name, value in options.items() if name != "path"}
+    if "path" not in options:
+        raise LakeError(SqlState.SYNTAX_ERROR, 'a foreign table over files needs the option "path"')
+    copy_files.check_url(options["path"])
+    return options["path"], file_options.for_reading(options["path"], others)
+
+
+def reference(relid: int) -> TableRef | None:
+    """The files are read with the privileges that the table's owner has now."""
+    found = postgres.read_latest(lambda: postgres.rows(_TABLE, relid))
+    if not found:
+        return None
+    given = dict(option.split("=", 1) for option in found[0]["ftoptions"] or ())
+    reader, call.user = call.user, found[0]["relowner"]
+    try:
+        path, options = _path_and_options(given)
+    finally:
+        call.user = reader
+    fields = copy_files.columns_of(relid)
+    token = sha256(json.dumps([path, options, fields]).encode()).hexdigest()[:32]
+    definition: Definition = {
+        "token": token,
+        "uuid": "",
+        "location": path,
+        "fields": fields,
+        "last_field_id": 0,
+        "partition": [],
+        "sort": [],
+        "options": options,
+    }
+    return {
+        "relid": relid,
+        "definition": token,
+        "version": None,
+        "pending": None,
+        "foreign": definition,
+    }
+
+
+@hook
+def check_foreign_options(*options: str) -> None:
+    _path_and_options(file_options.paired(options))
+
+
+@hook
+def infer_foreign_columns(schema: str, table: str, *options: str) -> list[str]:
+    """Each column's name and then its type."""
+    path, checked = _path_and_options(file_options.paired(options))
+    if known_format(path, checked) == "iceberg":
+        from pglake.backend import outside_columns
+
+        return list(chain(*outside_columns.columns(path, schema, table)))
+    return copy_files.infer_columns(path, *chain(*checked.items()))

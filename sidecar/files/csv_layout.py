@@ -1,0 +1,142 @@
+"""Where the table is in a CSV file: its delimiter, its header, and the title above that."""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from itertools import islice
+from typing import NamedTuple
+
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.engine import DataError
+from pglake_sidecar.files import names, text_files
+from pglake_sidecar.files.listing import File, scratch_path
+from pglake_sidecar.files.queries import fetch
+from pglake_sidecar.files.text_files import Dialect, Record
+from pglake_sidecar.relation_sql import file_name, literal
+
+from pglake.errors import LakeError, SqlState
+from pglake.file_formats import Options, suffix_of
+
+_SAMPLED_ROWS = 200
+_VALUE = re.compile(r"\s*[-+]?[.,]?\d[\d\s.,:/T+-]*Z?\s*")
+
+
+class Layout(NamedTuple):
+    dialect: Dialect
+    line_end: str
+    #: How many records come before the data.
+    skip: int
+    width: int
+    header: tuple[str, ...] | None
+    #: Whether lines above the header were taken for a title.
+    has_title: bool
+
+
+def _sniffed(sample: str, quoting: str, talk: Conversation) -> str:
+    """The strict sniffer sees past a title, and the lenient one past a bad row."""
+    with ExitStack() as held:
+        path = scratch_path(talk, held)
+        path.write_text(sample, encoding="utf-8")
+        for leniency in ("false", "true"):
+            with suppress(DataError):
+                (found,) = fetch(
+                    f"""SELECT Delimiter, len(Columns) AS width FROM sniff_csv({file_name(str(path))},
+                        {quoting}, comment = '', all_varchar = true, ignore_errors = {leniency})""",
+                    talk,
+                )
+                if found["width"] > 1:
+                    return str(found["Delimiter"])
+    return ","
+
+
+def _dialect(file: File, path: str, options: Options, width: int, talk: Conversation) -> Dialect:
+    quote = options.get("quote", '"')
+    escape, delimiter = options.get("escape", quote), options.get("delimiter")
+    if not delimiter and suffix_of(file.url) == "tsv":
+        delimiter = "\t"
+    if not delimiter and options.get("auto_detect") != "false" and width != 1:
+        with text_files.opened(file, path) as text:
+            lines = list(islice(text_files.checked(file, text), _SAMPLED_ROWS))
+        sample = "".join(line.rstrip("\r\n") + "\n" for line in lines)
+        # The sample may end inside a quoted value.
+        sample += quote if escape == quote and sample.count(quote) % 2 else ""
+        delimiter = _sniffed(sample, f"quote = {literal(quote)}, escape = {literal(escape)}", talk)
+    if (delimiter or ",") in (quote, escape):
+        message = "the delimiter must differ from the quote and the escape"
+        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+    return Dialect(delimiter or ",", quote, escape)
+
+
+def _filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _extent(cells: Sequence[str]) -> int:
+    return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _row_of_names(rows: list[list[str]], columns: Sequence[str]) -> int | None:
+    """The row that names the table's columns, if only shorter ones are above it."""
+    above = 0
+    for index, cells in enumerate(rows[:30]):
+        filled = _filled(cells)
+        named = sum(match is not None for match in names.by_name(columns, names.usable(cells)))
+        fits = 2 * named > filled or named == len(columns)
+        if filled > above and fits and (filled > 1 or len(columns) == 1 or index == len(rows) - 1):
+            return index
+        above = max(above, filled)
+    return None
+
+
+def _first_wide_row(rows: list[list[str]]) -> int:
+    """The first that is no title, which fills half of the table's width at most."""
+    width = max(map(_extent, rows))
+    return next((i for i, cells in enumerate(rows) if 2 * _extent(cells) > width), 0)
+
+
+def _header(rows: list[list[str]], options: Options, columns: Sequence[str] | None) -> int | None:
+    stated = options.get("header")
+    if stated == "false" or not any(map(_filled, rows)):
+        return None
+    if options.get("auto_detect") == "false" or "skip" in options:
+        if stated or options.get("auto_detect") == "false":
+            return 0 if stated else None
+        rows = rows[:1]
+    if columns and (index := _row_of_names(rows, columns)) is not None:
+        return index
+    index = _first_wide_row(rows)
+    has_values = any(_VALUE.fullmatch(cell) for cell in rows[index])
+    if stated:
+        # A row of values below a short one is more likely data than a header.
+        return next(i for i, cells in enumerate(rows) if _filled(cells)) if has_values else index
+    return None if columns is not None or has_values else index
+
+
+def _line_end(file: File, path: str, sample: list[Record]) -> str:
+    """That of the first record, which may have other ones inside a quoted value."""
+    with text_files.opened(file, path) as text:
+        lines = list(islice(text, sample[1].line - 1 if len(sample) > 1 else None))
+    last = lines[-1] if lines else ""
+    return last[len(last.rstrip("\r\n")) :] or "\n"
+
+
+def find_layout(
+    file: File, path: str, options: Options, columns: Sequence[str] | None, talk: Conversation
+) -> Layout:
+    """`columns` are those of the table that the file is read for, if there is one yet."""
+    dialect = _dialect(
+        file, path, options, len(columns or ()) if "header" not in options else 0, talk
+    )
+    skip = int(options.get("skip", 0))
+    with text_files.opened(file, path) as text:
+        sample = list(islice(text_files.records(file, text, dialect), skip, skip + _SAMPLED_ROWS))
+    line_end = options.get("new_line") or _line_end(file, path, sample)
+    rows = [record.cells for record in sample]
+    index = _header(rows, options, columns)
+    if index is not None:
+        header = tuple(names.usable(rows[index][: _extent(rows[index]) or 1]))
+        has_title = any(map(_filled, rows[:index]))
+        return Layout(dialect, line_end, skip + index + 1, len(header), header, has_title)
+    first = next((cells for cells in rows if _filled(cells)), None)
+    width = len(columns) if columns else len(first or ())
+    return Layout(dialect, line_end, skip, width, None, False)

@@ -1,0 +1,168 @@
+"""A foreign table as one more `TableState`, so that queries are pushed down as for Iceberg."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+from pglake_sidecar import outside_tables
+from pglake_sidecar import relation_sql as sql
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.engine_errors import DataError
+from pglake_sidecar.file_sets import FileSet, Mask
+from pglake_sidecar.files import diagnosis, listing, problems
+from pglake_sidecar.files.as_stored import is_storable, stored
+from pglake_sidecar.files.as_text import Texts, Value
+from pglake_sidecar.files.listing import File
+from pglake_sidecar.files.queries import stream
+from pglake_sidecar.files.readers import FILE_INDEX
+from pglake_sidecar.files.reading import Plan, Reading, constant, constants_of, prepare
+from pglake_sidecar.files.spelling import Spelling
+from pglake_sidecar.files.text_files import bad_file
+from pglake_sidecar.scans import ROW_ID, Sources
+from pglake_sidecar.tables import PendingChanges, TableState
+
+from pglake.file_formats import known_format
+from pglake.protocol import ColumnStats, DataFile, Definition, Field
+
+_JSON = 114
+#: Only for estimates.
+_ROW_BYTES = 50
+_PRUNED_KINDS = ("int", "long", "date", "text")
+
+
+def _as_text(field: Field) -> Field:
+    """The translator computes nothing from json, and Postgres reads any type from its text."""
+    return {**field, "kind": "other", "type": "string", "children": [], "pg_type": _JSON}
+
+
+def _list_of(texts: Sequence[str | None]) -> str:
+    return f"""from_json({sql.literal(json.dumps(texts))}, '["VARCHAR"]')"""
+
+
+class FileTable(TableState):
+    def __init__(self, definition: Definition, talk: Conversation) -> None:
+        self._talk, self._options = talk, definition["options"]
+        self._declared = {field["attnum"]: field for field in definition["fields"]}
+        self._listed = listing.files_at(definition["location"], self._options, talk)
+        has_lists = all(file.format == "parquet" for file in self._listed)
+        fields = [f if is_storable(f, has_lists) else _as_text(f) for f in definition["fields"]]
+        token = f"{definition['token']}-{has_lists}"
+        self.definition = {**definition, "fields": fields, "token": token}
+        super().__init__(self.definition, FileSet(self._data_files()), PendingChanges())
+        self.read_files = self._relation
+
+    def digits(self, attnum: int) -> None:
+        """Files tell nothing about the numbers that they hold as text."""
+
+    def _convert(self, value: Value, attnum: int, spelling: Spelling) -> str:
+        field = self._declared[attnum]
+        texts = Texts(spelling, problems.failure(value.sql, field))
+        is_text = self.fields[attnum]["kind"] == "other"
+        return texts.of(value, field) if is_text else stored(value, field, texts)
+
+    @cached_property
+    def _constants(self) -> dict[int, pa.Table]:
+        """By attnum, each file's value from its path: as stored, and as DuckDB's text."""
+        found = [constants_of(file, list(self._declared.values())) for file in self._listed]
+        columns = {}
+        for attnum in {attnum for values in found for attnum in values}:
+            texts = [values.get(attnum) for values in found]
+            value = self._convert(constant(None)._replace(sql="text"), attnum, Spelling())
+            query = f"""SELECT value, value::VARCHAR AS text
+                        FROM (SELECT {value} AS value FROM unnest({_list_of(texts)}) t(text))"""
+            try:
+                with stream(query, self._talk) as reader:
+                    columns[attnum] = reader.read_all()
+            except DataError as error:
+                if not (problem := problems.raised(error)):
+                    raise
+                place = f"the path of {self._listed[texts.index(problem.value)].title}"
+                raise problem.error(place, self._declared[attnum]) from None
+        return columns
+
+    def _data_files(self) -> list[DataFile]:
+        """With the values in their paths as statistics, by which they are pruned."""
+        stats: list[dict[str, ColumnStats]] = [{} for _ in self._listed]
+        for attnum, table in self._constants.items():
+            field, values = self.fields[attnum], table["value"]
+            if field["kind"] in _PRUNED_KINDS:
+                bounds = (
+                    values.cast(pa.int32()) if field["kind"] == "date" else values
+                ).to_pylist()
+                for columns, bound in zip(stats, bounds, strict=True):
+                    if bound is not None:
+                        columns[str(field["id"])] = {"lower": bound, "upper": bound, "nulls": 0}
+        return [
+            {
+                "path": file.url,
+                "content": 0,
+                "rows": file.size // _ROW_BYTES + 1,
+                "size": file.size,
+                "partition": [],
+                "columns": columns,
+            }
+            for file, columns in zip(self._listed, stats, strict=True)
+        ]
+
+    def _readings(self, files: list[File], sources: Sources) -> list[Reading]:
+        fields, talk, held = list(self._declared.values()), self._talk, sources.held
+        readings = [
+            prepare(file, path, fields, self._options, talk, held)
+            for file, path in zip(files, listing.paths_of(files, talk, held), strict=True)
+        ]
+        # Among several files, or objects, some may be older than a column.
+        if len(self._listed) == 1 and readings and files[0].format != "json":
+            lacking = [field["name"] for field in fields if not readings[0].value(field)]
+            if lacking:
+                raise bad_file(files[0], f"it lacks these columns: {', '.join(lacking)}")
+        held.push(partial(self._explain, readings))
+        return readings
+
+    def _explain(self, readings: list[Reading], _: object, error: object, __: object) -> None:
+        if isinstance(error, DataError) and (problem := problems.raised(error)):
+            # The query may read other tables, whose own problem it may be.
+            field = self._declared.get(problem.attnum)
+            if field and (found := diagnosis.bad_value(problem, readings, field, self._talk)):
+                raise found from None
+        elif diagnosis.is_malformed(error):
+            diagnosis.check_files(readings, self._talk)
+
+    def _column(self, attnum: int, plan: Plan, indexes: list[int]) -> str:
+        if attnum == ROW_ID:
+            return "0::BIGINT AS row_id"
+        wanted = sql.duckdb_type(self.fields[attnum])
+        column = f"NULL::{wanted}"
+        if value := plan.value(self._declared[attnum]):
+            column = self._convert(value, attnum, plan.spelling)
+        elif attnum in self._constants:
+            texts = self._constants[attnum]["text"].take(indexes).to_pylist()
+            column = f"({_list_of(texts)}::{wanted}[])[{FILE_INDEX} + 1]"
+        return f"{column} AS c{attnum}"
+
+    def _relation(self, attnums: Sequence[int], wanted: Mask, sources: Sources) -> str:
+        indexes = np.flatnonzero(wanted).tolist()
+        sources.bytes += int(self.files.sizes[wanted].sum())
+        sources.rows += int(self.files.rows[wanted].sum())
+        readings = self._readings([self._listed[index] for index in indexes], sources)
+        groups: dict[Plan, dict[int, str]] = {}
+        for index, reading in zip(indexes, readings, strict=True):
+            groups.setdefault(reading.plan, {})[index] = reading.path
+        parts = [
+            sql.select(
+                [self._column(attnum, plan, list(paths)) for attnum in dict.fromkeys(attnums)],
+                plan.reader.source(list(paths.values())),
+                [plan.reader.condition],
+            )
+            for plan, paths in groups.items()
+        ]
+        nulls = [f"NULL::{sql.duckdb_type(f)} AS c{attnum}" for attnum, f in self.fields.items()]
+        nothing = f"SELECT {', '.join([*nulls, '0::BIGINT AS row_id'])} WHERE false"
+        return f"({' UNION ALL '.join(parts or [nothing])})"
+
+
+def foreign_state(definition: Definition, talk: Conversation) -> TableState:
+    if known_format(definition["location"], definition["options"]) == "iceberg":
+        return outside_tables.state_of(definition["location"], definition, talk)
+    return FileTable(definition, talk)

@@ -1,0 +1,221 @@
+"""The Postgres columns that hold all of some files' values as they are."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from enum import IntFlag, auto
+
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.files import names, spelling
+from pglake_sidecar.files.diagnosis import explained
+from pglake_sidecar.files.listing import File, paths_of, some_files_at
+from pglake_sidecar.files.queries import fetch
+from pglake_sidecar.files.readers import Reader, described, in_utf8, json_options, reader_of
+from pglake_sidecar.files.reading import as_plain_text, spelling_of
+from pglake_sidecar.files.spelling import EXPONENT, SPACES, Spelling, matches
+from pglake_sidecar.files.text_files import bad_file
+from pglake_sidecar.relation_sql import file_name, literal
+from pglake_sidecar.server import handler
+
+from pglake.file_formats import FILENAME, Options
+from pglake.protocol import Request
+
+#: By the id of a DuckDB type. Any other is text.
+_TYPES = {
+    **dict.fromkeys(("tinyint", "utinyint", "smallint"), "smallint"),
+    **dict.fromkeys(("usmallint", "integer"), "integer"),
+    **dict.fromkeys(("uinteger", "bigint"), "bigint"),
+    **dict.fromkeys(("hugeint", "uhugeint", "bignum"), "numeric"),
+    **dict.fromkeys(("struct", "map", "union", "variant"), "jsonb"),
+    **dict.fromkeys(
+        ("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"), "timestamp without time zone"
+    ),
+    **dict.fromkeys(("time", "time_ns"), "time without time zone"),
+    **{name: name for name in ("boolean", "date", "uuid", "interval")},
+    **{name: name for name in ("timestamp with time zone", "time with time zone")},
+    "ubigint": "numeric(20,0)",
+    "float": "real",
+    "double": "double precision",
+    "blob": "bytea",
+}
+#: In each, a type holds the values of those before it.
+_WIDENING = (
+    ("smallint", "integer", "bigint", "numeric"),
+    ("real", "double precision", "numeric"),
+    ("smallint", "integer", "double precision"),
+    ("date", "timestamp without time zone", "timestamp with time zone"),
+)
+
+
+class _Form(IntFlag):
+    INTEGER = auto()
+    LONG_INTEGER = auto()
+    DOUBLE = auto()
+    NUMERIC = auto()
+    DATE = auto()
+    TIMESTAMP = auto()
+    ZONED = auto()
+    TIME = auto()
+    BOOLEAN = auto()
+    TEXT = auto()
+
+
+_NUMBERS = _Form.INTEGER | _Form.LONG_INTEGER | _Form.DOUBLE | _Form.NUMERIC
+#: The first that covers all of a column's forms is its type.
+_COVERS = {
+    "bigint": _Form.INTEGER | _Form.LONG_INTEGER,
+    "double precision": _Form.INTEGER | _Form.DOUBLE,
+    "numeric": _NUMBERS,
+    "date": _Form.DATE,
+    "timestamp without time zone": _Form.DATE | _Form.TIMESTAMP,
+    "timestamp with time zone": _Form.DATE | _Form.TIMESTAMP | _Form.ZONED,
+    "time without time zone": _Form.TIME,
+    "boolean": _Form.BOOLEAN,
+}
+
+
+def _postgres_type(source: DuckDBPyType) -> str:
+    if str(source) == "JSON":
+        return "jsonb"
+    if source.id == "decimal":
+        return str(source).lower().replace("decimal", "numeric")
+    if source.id in ("list", "array"):
+        element = _postgres_type(source.child)
+        return "jsonb" if element == "jsonb" or element.endswith("[]") else f"{element}[]"
+    if source.id == "struct" and [n for n, _ in source.children] == [
+        "months",
+        "days",
+        "microseconds",
+    ]:
+        return "interval"
+    return _TYPES.get(source.id, "text")
+
+
+def _fraction(decimal: str) -> str:
+    """Not a code with a leading zero, a telephone number or an address."""
+    group = "," if decimal == "." else "."
+    whole = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+)"
+    grouped = rf"[1-9]\d{{0,2}}([{group}]\d{{3}}){{1,2}}"
+    return rf"-?({whole}?[{decimal}]\d+{EXPONENT}|{grouped}|\d[eE][-+]\d+|Infinity)|NaN"
+
+
+def _form(value: str, spelled: Spelling) -> str:
+    text = spelling.trimmed(value)
+    dates = [spelling.YEAR_FIRST, spelling.YEAR_LAST, spelling.WITH_MONTH]
+    date = f"({'|'.join(dates + [spelling.SHORT_YEAR] * spelled.order_is_stated)})"
+    time = r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6}0*)?)?( ?[AaPp][Mm])?"
+    digits = f"length(regexp_replace({text}, '[eE].*|[^0-9]', '', 'g'))"
+    fraction = matches(text, "|".join(map(_fraction, spelled.decimal or ".,")))
+    survives = (
+        f"strlen({text}) < 16 OR {digits} < 16 OR try_cast({text} AS DOUBLE)::VARCHAR = {text}"
+    )
+    whole = matches(text, r"-?[1-9]\d*")
+    arms = {
+        f"{value} IS NULL OR {text} = ''": _Form(0),
+        matches(text, r"0|-?[1-9]\d{0,14}"): _Form.INTEGER,
+        f"{whole} AND try_cast({text} AS BIGINT) IS NOT NULL": _Form.LONG_INTEGER,
+        f"{fraction} AND ({survives})": _Form.DOUBLE,
+        f"{fraction} OR {whole}": _Form.NUMERIC,
+        matches(text, date): _Form.DATE,
+        matches(text, f"{date}(,? |T){time}"): _Form.TIMESTAMP,
+        matches(text, rf"{date}[ T]{time} ?(Z|UTC|[-+]\d\d(:?\d\d)?)"): _Form.ZONED,
+        matches(text, time): _Form.TIME,
+        f"lower({text}) IN ('true', 'false', 't', 'f')": _Form.BOOLEAN,
+    }
+    whens = " ".join(f"WHEN {test} THEN {int(form)}" for test, form in arms.items())
+    return f"CASE {whens} ELSE {int(_Form.TEXT)} END"
+
+
+def _covering(forms: int) -> str | None:
+    """None for a column without values."""
+    covers = (name for name, covered in _COVERS.items() if not forms & ~int(covered))
+    return next(covers, "text") if forms else None
+
+
+def _types_of_text(
+    source: str, values: Sequence[str], spelled: Spelling, talk: Conversation
+) -> list[str | None]:
+    """All rows count. The first few only tell which columns are text in any case."""
+    codes = [_form(value, spelled) for value in values]
+    start = spelling.fold_columns(f"(FROM {source} LIMIT {spelling.SAMPLED_ROWS})", codes, talk)
+    types = list(map(_covering, start))
+    unsure = [position for position, found in enumerate(types) if found != "text"]
+    forms = spelling.fold_columns(source, [codes[position] for position in unsure], talk)
+    for position, found in zip(unsure, forms, strict=True):
+        types[position] = _covering(found)
+    return types
+
+
+def _json_type(sniffed: str, of_text: str | None) -> str | None:
+    """A string of digits is no number, and a number is never text."""
+    if sniffed in ("bigint", "double precision", "numeric", "numeric(20,0)"):
+        return of_text if of_text in ("bigint", "double precision") else "numeric"
+    if sniffed in ("text", "date") or sniffed.startswith("time"):
+        return of_text if of_text is None or of_text.startswith(("date", "time")) else "text"
+    return sniffed if of_text else None
+
+
+def _types(
+    file: File, path: str, reader: Reader, options: Options, talk: Conversation
+) -> list[str | None]:
+    values = [reader.value(position) for position in range(len(reader.types))]
+    if file.format == "parquet":
+        return [_postgres_type(value.type) for value in values]
+    spelled = spelling_of(reader, path, values, options, talk)
+    types = _types_of_text(reader.source([path]), list(map(as_plain_text, values)), spelled, talk)
+    if file.format == "csv" or not values:
+        return types
+    call = f"""read_json({file_name(path)}{json_options(file, options)}, sample_size = -1,
+        map_inference_threshold = -1, field_appearance_threshold = 0, records = true)"""
+    found, sniffed = zip(*described(call, talk), strict=True)
+    by_name = dict(zip(names.usable(found), map(duckdb.dtype, sniffed), strict=True))
+    return [
+        _json_type(_postgres_type(by_name[name]) if name in by_name else "jsonb", of_text)
+        for name, of_text in zip(reader.names, types, strict=True)
+    ]
+
+
+def _wider(one: str | None, other: str | None) -> str | None:
+    if one is None or other is None or one == other:
+        return one or other
+    for order in _WIDENING:
+        if one in order and other in order:
+            return max(one, other, key=order.index)
+    numbers = {*_WIDENING[0], *_WIDENING[1]}
+    return "numeric" if {one.partition("(")[0], other.partition("(")[0]} <= numbers else "text"
+
+
+def _types_of_constants(files: list[File], talk: Conversation) -> dict[str, str | None]:
+    values: dict[str, set[str]] = {}
+    for file in files:
+        for name, value in file.constants.items():
+            values.setdefault(name, set()).update([value or ""])
+    types: dict[str, str | None] = {}
+    for name, texts in values.items():
+        # Folders such as month=01 are padded to sort well.
+        rows = ", ".join(literal(t.removeprefix("0") or "0" if len(t) == 2 else t) for t in texts)
+        sql = f"SELECT bit_or({_form('text', Spelling())}) AS forms FROM unnest([{rows}]) t(text)"
+        types[name] = "text" if name == FILENAME else _covering(fetch(sql, talk)[0]["forms"])
+    return types
+
+
+@handler("infer")
+def infer(request: Request, talk: Conversation) -> list[tuple[str, str]]:
+    options, types = request["options"], dict[str, str | None]()
+    files = some_files_at(request["url"], options, talk)
+    for listed in files:
+        with ExitStack() as held:
+            (path,) = paths_of([listed], talk, held, patience=0)
+            file, path = in_utf8(listed, path, options, talk, held)
+            with explained(file, path, None):
+                reader = reader_of(file, path, options, None, talk)
+            with explained(file, path, reader):
+                found = _types(file, path, reader, options, talk)
+        for position, found_type in enumerate(found):
+            name = reader.names[position] if reader.names else names.unnamed(position)
+            types[name] = _wider(types.get(name), found_type)
+    if not types:
+        raise bad_file(files[0], "it has no columns")
+    types |= {name: t for name, t in _types_of_constants(files, talk).items() if name not in types}
+    return [(name, found_type or "text") for name, found_type in types.items()]

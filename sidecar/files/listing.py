@@ -1,0 +1,124 @@
+"""From a URL or a pattern to files, and from a file to a path that DuckDB can read."""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.file_cache import versioned
+from pglake_sidecar.remote_files import remote_path
+
+from pglake.errors import LakeError, SqlState
+from pglake.file_formats import FILENAME, Options, compression_of, format_of
+from pglake.storage import Entry, local_path
+from pglake.storage.urls import redact
+
+_HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+#: A wildcard passes over names such as _SUCCESS and .part-0.crc, but not _key=value.
+_VISIBLE = r"(?![._][^/=]*(?:/|$))"
+#: Seconds after which a query reads only the ranges of a Parquet file that it needs.
+_PATIENCE = 2
+
+
+class File(NamedTuple):
+    url: str
+    size: int
+    #: Differs once the file has been replaced.
+    version: str
+    format: str
+    compression: str
+    #: How messages name it.
+    title: str
+    #: The columns that its path supplies: `_filename`, and folders named key=value.
+    constants: dict[str, str | None]
+
+
+def version_of(entry: Entry) -> str:
+    return f"{entry.etag}-{entry.modified}-{entry.size}"
+
+
+def _is_pattern(url: str) -> bool:
+    return ("*" in url or url.endswith("/")) and not url.lower().startswith(("http:", "https:"))
+
+
+def _expression(pattern: str) -> re.Pattern[str]:
+    """Atomic groups keep a name with many wildcards from taking exponential time."""
+    *folders, name = re.sub(r"(\*\*/)+", "**/", pattern).split("/")
+    if name.startswith("**"):
+        folders, name = [*folders, "**"], name[1:]
+
+    def part(text: str) -> str:
+        first, *rest = map(re.escape, text.split("*"))
+        middle = "".join(f"(?>[^/]*?{piece})" for piece in rest[:-1])
+        return ("" if first else _VISIBLE) + first + (f"{middle}[^/]*{rest[-1]}" if rest else "")
+
+    parts = [f"(?:{_VISIBLE}[^/]+/)*" if text == "**" else f"{part(text)}/" for text in folders]
+    return re.compile("".join(parts) + part(name))
+
+
+def matching(url: str, talk: Conversation) -> list[Entry]:
+    """In the order of their URLs. A folder stands for all that is under it."""
+    if not _is_pattern(url):
+        return [talk.services.storage.stat(url)]
+    pattern = f"{url}**" if url.endswith("/") else url
+    folder = pattern[: pattern.rindex("/", 0, pattern.index("*"))]
+    expression, found = _expression(pattern[len(folder) + 1 :]), []
+    for entry in talk.services.storage.list(folder):
+        talk.check_cancelled()
+        if expression.fullmatch(entry.url, len(folder) + 1):
+            found.append(entry)
+    return sorted(found)
+
+
+def describe(entry: Entry, pattern: str, options: Options) -> File:
+    url, constants = entry.url, dict[str, str | None]()
+    for folder in url.split("/")[3:-1] if _is_pattern(pattern) else ():
+        key, equals, value = map(unquote, folder.partition("="))
+        if key and equals:
+            constants[key] = None if value in _HIVE_NULLS else value
+    if options.get("filename") == "true":
+        constants[FILENAME] = redact(url)
+    file_format, compression = format_of(url, options), compression_of(url, options)
+    title = f'file "{redact(url)}"'
+    return File(url, entry.size, version_of(entry), file_format, compression, title, constants)
+
+
+def files_at(url: str, options: Options, talk: Conversation) -> list[File]:
+    entries = matching(url, talk)
+    # Stores mark folders with empty objects.
+    return [describe(e, url, options) for e in entries if e.size or not _is_pattern(url)]
+
+
+def some_files_at(url: str, options: Options, talk: Conversation) -> list[File]:
+    if files := files_at(url, options, talk):
+        return files
+    raise LakeError(SqlState.UNDEFINED_FILE, f'no file matches "{redact(url)}"')
+
+
+def scratch_path(talk: Conversation, held: ExitStack) -> Path:
+    path = talk.services.cache.temp_path()
+    held.callback(path.unlink, missing_ok=True)
+    return path
+
+
+def paths_of(
+    files: Sequence[File], talk: Conversation, held: ExitStack, patience: float = _PATIENCE
+) -> list[str]:
+    """They stay valid until `held` is closed. Only a Parquet file's may be remote."""
+    names = [local_path(file.url) or versioned(file.url, file.version) for file in files]
+    if any(file.format != "parquet" for file in files):
+        patience = float("inf")
+    wanted = [(name, file.size) for name, file in zip(names, files, strict=True)]
+    copies = held.enter_context(talk.services.cache.pinned(wanted, talk.check_cancelled, patience))
+
+    def uncached(file: File) -> str:
+        if file.format == "parquet" and not file.url.lower().startswith("http"):
+            return remote_path(file.url, file.size, file.version)
+        path = scratch_path(talk, held)
+        talk.services.storage.download(file.url, path, talk.check_cancelled)
+        return str(path)
+
+    return [copy or uncached(file) for copy, file in zip(copies, files, strict=True)]

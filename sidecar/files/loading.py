@@ -1,0 +1,208 @@
+"""The sidecar's half of COPY FROM. sql/hooks/file_load.c is the other."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import pyarrow as pa
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.direct_writes import append_rows
+from pglake_sidecar.engine_errors import DataError
+from pglake_sidecar.files import diagnosis, listing, problems
+from pglake_sidecar.files.as_stored import is_storable, stored
+from pglake_sidecar.files.listing import File
+from pglake_sidecar.files.queries import stream
+from pglake_sidecar.files.reading import Reading, prepare
+from pglake_sidecar.files.text_files import bad_file
+from pglake_sidecar.relation_sql import duckdb_type
+from pglake_sidecar.server import Decline, handler
+
+from pglake.protocol import Field, Frame, Request
+
+#: psql sends this on with a script's data.
+_END_MARKS = (b"\n\\.\n", b"\n\\.\r\n")
+
+
+def _tell(talk: Conversation, **members: list[str]) -> None:
+    talk.send(Frame.JSON, json.dumps(members).encode())
+
+
+def _from_client(path: str, request: Request, talk: Conversation) -> File:
+    with open(path, "r+b") as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(size - 5, 0))
+        tail = file.read()
+        for mark in filter(tail.endswith, _END_MARKS):
+            file.truncate(size - len(mark) + 1)
+    options = {**request["options"], "filename": "false"}
+    return listing.describe(talk.services.storage.stat(path), "", options)._replace(title="STDIN")
+
+
+class _Load:
+    def __init__(self, request: Request, talk: Conversation) -> None:
+        self.request, self.talk = request, talk
+        self.fields: list[Field] = request["fields"]
+        self.notices: dict[str, None] = {}
+        self._empty_rows = 0
+
+    def files(self) -> list[File]:
+        if "spool" in self.request:
+            return [_from_client(self.request["spool"], self.request, self.talk)]
+        return listing.some_files_at(self.request["url"], self.request["options"], self.talk)
+
+    @contextmanager
+    def opened(self, file: File) -> Iterator[Reading]:
+        with ExitStack() as held:
+            (path,) = listing.paths_of([file], self.talk, held, float("inf"))
+            yield prepare(file, path, self.fields, self.request["options"], self.talk, held)
+
+    def choose_fields(self, files: list[File]) -> list[Field]:
+        """Those that some file has. The others get their defaults."""
+        found = set()
+        for file in files:
+            with self.opened(file) as reading:
+                self._review(reading)
+                found |= {f["attnum"] for f in self.fields if reading.value(f)}
+        chosen = [field for field in self.fields if field["attnum"] in found] or self.fields
+        lacking = ", ".join(field["name"] for field in self.fields if field not in chosen)
+        if lacking and self.request["listed"] and files[0].format != "json":
+            raise bad_file(files[0], f"it lacks these columns: {lacking}")
+        if lacking:
+            self.notices[
+                f"these columns are not in the file, and get their defaults: {lacking}"
+            ] = None
+        return chosen
+
+    def _review(self, reading: Reading) -> None:
+        file, layout = reading.file, reading.plan.reader.layout
+        if layout and layout.has_title:
+            self.notices[f"skipped the title above the header of {file.title}"] = None
+        if not (unused := reading.unused()) or self.request["listed"]:
+            return
+        if layout and not all(name.removeprefix("column").isdigit() for name in unused):
+            hint = "To leave them out, list the columns to load."
+            raise bad_file(file, f"the table lacks its columns {', '.join(unused)}", hint)
+        self.notices[f"the table lacks these columns, which were left out: {', '.join(unused)}"] = (
+            None
+        )
+
+    def batches(self, reading: Reading, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        file, path, plan = reading
+        sql = f"SELECT {', '.join(columns)}, {plan.reader.condition} FROM {reading.source}"
+        try:
+            with diagnosis.explained(file, path, plan.reader), stream(sql, self.talk) as reader:
+                for batch in reader:
+                    rows, counts = batch.select(range(len(columns))), batch.column(len(columns))
+                    self._empty_rows += counts.false_count
+                    yield rows.filter(counts) if counts.false_count else rows
+        except DataError as error:
+            if "into" in self.request or not (problem := problems.raised(error)):
+                raise
+            field = next(field for field in self.fields if field["attnum"] == problem.attnum)
+            found = diagnosis.bad_value(problem, [reading], field, self.talk)
+            raise found or problem.error(file.title, field) from None
+
+    def report(self) -> None:
+        if self._empty_rows:
+            skipped = f"skipped {self._empty_rows} empty rows; keep_empty_rows loads them as nulls"
+            self.notices[skipped] = None
+        for notice in self.notices:
+            _tell(self.talk, notice=[notice])
+
+
+def _copy_line(reading: Reading, fields: list[Field]) -> str:
+    """In COPY's text format."""
+    cells = []
+    for field in fields:
+        text = "NULL"
+        if value := reading.value(field):
+            text = rf"replace({reading.plan.texts(value, field).quickly(value, field)}, '\', '\\')"
+            for code, letter in ((9, "t"), (10, "n"), (13, "r")):
+                text = rf"replace({text}, chr({code}), '\{letter}')"
+        cells.append(rf"coalesce({text}, '\N')")
+    return f"concat_ws(chr(9), {', '.join(cells)}) || chr(10)"
+
+
+def _text_of(strings: pa.Array) -> pa.Buffer:
+    _, offsets, data = strings.buffers()
+    ends = np.frombuffer(offsets, np.int32)
+    return data[ends[strings.offset] : ends[strings.offset + len(strings)]]
+
+
+def _send_text(load: _Load, files: list[File], fields: list[Field]) -> None:
+    rows = 0
+    _tell(load.talk, columns=[field["name"] for field in fields])
+    for file in files:
+        _tell(load.talk, file=[str(rows), file.url])
+        with load.opened(file) as reading:
+            for batch in load.batches(reading, [_copy_line(reading, fields)]):
+                rows += batch.num_rows
+                if batch.num_rows:
+                    load.talk.send(Frame.BATCH, _text_of(batch.column(0)))
+
+
+def _stored_value(reading: Reading, field: Field, load: _Load) -> str:
+    if not (value := reading.value(field)):
+        return f"NULL::{duckdb_type(field)}"
+    element = field["children"][0] if field["kind"] == "array" else field
+    is_zoned = "WITH TIME ZONE" in str(value.type) or load.request["time_zone"] in (
+        "UTC",
+        "Etc/UTC",
+    )
+    if not is_storable(field, value.is_list) or (element["kind"] == "timestamptz" and not is_zoned):
+        raise Decline(f"column {field['name']}, which only Postgres can read")
+    return stored(value, field, reading.plan.texts(value, field))
+
+
+def _has_nul(values: pa.Array) -> bool:
+    if pa.types.is_list(values.type):
+        return _has_nul(values.flatten())
+    is_text = pa.types.is_string(values.type) and values.null_count < len(values)
+    return is_text and not np.frombuffer(_text_of(values), np.uint8).all()
+
+
+def _stored_rows(load: _Load, files: list[File], chosen: list[Field]) -> Iterator[pa.RecordBatch]:
+    fields = load.request["into"]["definition"]["fields"]
+    given = {field["attnum"] for field in chosen}
+    if not given.issuperset(load.request["defaulted"]):
+        raise Decline("a column's default")
+    for file in files:
+        with load.opened(file) as reading:
+            columns = [
+                _stored_value(reading, field, load) if field["attnum"] in given else "NULL"
+                for field in fields
+            ]
+            for batch in load.batches(reading, columns):
+                if any(map(_has_nul, batch.columns)):
+                    raise Decline("a zero byte in text")
+                yield batch
+
+
+@handler("load")
+def load_files(request: Request, talk: Conversation) -> None:
+    """With "into" the rows go straight to that stream; if that fails, the backend asks again."""
+    load = _Load(request, talk)
+    files = load.files()
+    fields = load.choose_fields(files)
+    if "into" in request:
+        append_rows(_stored_rows(load, files, fields), request, talk)
+    else:
+        _send_text(load, files, fields)
+    load.report()
+
+
+@handler("locate")
+def locate(request: Request, talk: Conversation) -> dict[str, list[str]]:
+    """Where a row is that Postgres has refused."""
+    load = _Load(request, talk)
+    for file in load.files():
+        if file.url == request["file"]:
+            with load.opened(file) as reading:
+                place, hint = (
+                    find(reading, request["row"])
+                    for find in (diagnosis.place_of, diagnosis.hint_for)
+                )
+                return {"place": [place], "hint": [hint] if hint else []}
+    return {"place": [f"row {request['row'] + 1} of a file that is gone"]}

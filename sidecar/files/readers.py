@@ -1,0 +1,148 @@
+"""How DuckDB reads one file of each format, and what columns it then has."""
+
+import codecs
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import duckdb
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.engine_errors import lake_errors
+from pglake_sidecar.files import json_values, names, text_files
+from pglake_sidecar.files.as_text import Value, pointer
+from pglake_sidecar.files.csv_layout import Layout, find_layout
+from pglake_sidecar.files.listing import File, scratch_path
+from pglake_sidecar.files.queries import fetch
+from pglake_sidecar.relation_sql import file_name, literal
+
+from pglake.file_formats import Options
+
+_LONGEST_ROW = 16 << 20
+_MOST_COLUMNS = 1600
+#: Every source has this column: the file's position among those read together.
+FILE_INDEX = "file_number"
+
+
+class Reader(NamedTuple):
+    """Files with equal readers can be read together."""
+
+    #: The SQL before and after the list of files.
+    opening: str
+    closing: str
+    #: Empty if the file's columns have no names.
+    names: tuple[str, ...]
+    types: tuple[str, ...]
+    #: True of the rows that count.
+    condition: str = "true"
+    layout: Layout | None = None
+
+    def source(self, paths: Sequence[str]) -> str:
+        """A relation with the columns that `value` names."""
+        return f"({self.opening}[{', '.join(map(file_name, paths))}]{self.closing})"
+
+    def value(self, position: int) -> Value:
+        return Value(f"a{position}", duckdb.dtype(self.types[position]))
+
+
+def _select(values: Sequence[str]) -> str:
+    columns = [f"{value} AS a{position}" for position, value in enumerate(values)]
+    return f"SELECT {', '.join([*columns, f'file_index::BIGINT AS {FILE_INDEX}'])} FROM"
+
+
+def described(source: str, talk: Conversation) -> list[tuple[str, str]]:
+    """Each column's name and type."""
+    with talk.services.engine.database.cursor() as cursor, lake_errors():
+        withdraw = talk.on_cancel(cursor.interrupt)
+        try:
+            return [row[:2] for row in cursor.execute(f"DESCRIBE FROM {source}").fetchall()]
+        finally:
+            withdraw()
+
+
+def _parquet(path: str, talk: Conversation) -> Reader:
+    options = ", hive_partitioning = false)"
+    found, types = zip(*described(f"read_parquet({file_name(path)}{options}", talk), strict=True)
+    aliases = [f"p{position}" for position in range(len(found))]
+    closing = f"{options} AS file({', '.join(aliases)})"
+    return Reader(f"{_select(aliases)} read_parquet(", closing, tuple(names.usable(found)), types)
+
+
+def _csv(
+    file: File, path: str, options: Options, columns: Sequence[str] | None, talk: Conversation
+) -> Reader:
+    layout = find_layout(file, path, options, columns, talk)
+    cells = [f"p{position}" for position in range(max(layout.width, 1))]
+    pads = options.get("null_padding", "false")
+    delimiter, quote, escape = map(literal, layout.dialect)
+    line_end = layout.line_end.encode("unicode_escape").decode()
+    closing = f""", auto_detect = false, header = false, hive_partitioning = false,
+        columns = {{{", ".join(f"{cell}: 'VARCHAR'" for cell in cells)}}}, skip = {layout.skip},
+        delim = {delimiter}, quote = {quote}, escape = {escape}, new_line = '{line_end}',
+        comment = '', nullstr = {literal(options.get("null", ""))}, allow_quoted_nulls = false,
+        null_padding = {pads}, parallel = NOT {pads}, compression = '{file.compression}',
+        max_line_size = {_LONGEST_ROW}, buffer_size = {2 * _LONGEST_ROW})"""
+    condition = "true"
+    if layout.width > 1 and options.get("keep_empty_rows") != "true" and not options.get("null"):
+        condition = f"({' OR '.join(f'a{n} IS NOT NULL' for n in range(layout.width))})"
+    types = ("VARCHAR",) * layout.width
+    return Reader(
+        f"{_select(cells)} read_csv(", closing, layout.header or (), types, condition, layout
+    )
+
+
+def json_options(file: File, options: Options) -> str:
+    size = max(int(options.get("maximum_object_size", 0)), _LONGEST_ROW)
+    return f""", format = 'auto', hive_partitioning = false, compression = '{
+        file.compression.replace("none", "uncompressed")
+    }', maximum_object_size = {size}"""
+
+
+def _json(file: File, path: str, options: Options, talk: Conversation) -> Reader:
+    closing = f"{json_options(file, options)})"
+    keys = "CASE WHEN json_type(json) = 'OBJECT' THEN json_keys(json) ELSE [NULL] END"
+    rows = fetch(
+        f"""SELECT key FROM (SELECT unnest(keys) AS key, generate_subscripts(keys, 1) AS place FROM
+            (SELECT DISTINCT {keys} AS keys FROM read_json_objects({file_name(path)}{closing}))
+            GROUP BY key ORDER BY max(place), key LIMIT {_MOST_COLUMNS + 1}""",
+        talk,
+    )
+    found = [row["key"] for row in rows]
+    if None in found or len(found) > _MOST_COLUMNS:
+        problem = f"its rows must be JSON objects, with at most {_MOST_COLUMNS} keys among them"
+        raise text_files.bad_file(file, problem)
+    pointers = f"[{', '.join(map(pointer, found or ['']))}]"
+    members = f"json_extract({json_values.protected('json')}, {pointers}) AS members"
+    values = [f"nullif(members[{number}], 'null')" for number in range(1, len(found) + 1)]
+    opening = f"{_select(values)} (SELECT {members}, file_index FROM read_json_objects("
+    return Reader(opening, f"{closing})", tuple(names.usable(found)), ("JSON",) * len(found))
+
+
+def reader_of(
+    file: File, path: str, options: Options, columns: Sequence[str] | None, talk: Conversation
+) -> Reader:
+    if file.format == "csv":
+        return _csv(file, path, options, columns, talk)
+    return _json(file, path, options, talk) if file.format == "json" else _parquet(path, talk)
+
+
+def in_utf8(
+    file: File, path: str, options: Options, talk: Conversation, held: ExitStack
+) -> tuple[File, str]:
+    """The file, or a decoded copy: DuckDB knows few encodings, and misreads a quote after a BOM."""
+    encoding = options.get("encoding", "utf-8")
+    if file.format == "parquet":
+        return file, path
+    if encoding == "utf-8":
+        with text_files.opened(file, path) as text:
+            if not text.buffer.read(4).startswith(
+                codecs.BOM_UTF8 + options.get("quote", '"').encode()
+            ):
+                return file, path
+    copy = scratch_path(talk, held)
+    with (
+        text_files.opened(file, path, encoding) as text,
+        copy.open("w", encoding="utf-8", errors="surrogateescape", newline="") as decoded,
+    ):
+        shutil.copyfileobj(text, decoded)
+    return file._replace(compression="none"), str(copy)

@@ -1,0 +1,179 @@
+"""How a file spells its numbers and dates, and SQL that respells them as Postgres reads them."""
+
+from collections.abc import Callable, Sequence
+from enum import IntFlag, auto
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
+
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.files.queries import fetch
+from pglake_sidecar.relation_sql import literal
+
+from pglake.file_formats import Options
+
+#: SQL that ends the query for the reason given, a key of `problems.REASONS`.
+Fail = Callable[[str], str]
+
+SAMPLED_ROWS = 2048
+SPACES = " '\u2019\u00a0\u202f"
+EXPONENT = r"([eE][-+]?\d+)?"
+
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
+YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
+YEAR_LAST = r"\d\d?[-/.]\d\d?[-/.]\d{4}"
+SHORT_YEAR = r"\d\d?[-/.]\d\d?[-/.]\d\d"
+WITH_MONTH = rf"(?:\d\d?\.?[- /]{_MONTH}[- /]|{_MONTH} \d\d?,? )\d{{4}}"
+_SHORT_WITH_MONTH = rf"\d\d?[- /]{_MONTH}[- /]\d\d"
+_ANY_DATE = "|".join((YEAR_FIRST, YEAR_LAST, WITH_MONTH, SHORT_YEAR, _SHORT_WITH_MONTH, r"\d{8}"))
+
+
+class Spelling(NamedTuple):
+    #: Empty if nothing in the file tells.
+    decimal: str = "."
+    #: Then these, before three digits, may separate either decimals or thousands.
+    doubtful: str = ""
+    #: "dmy", "mdy", "ymd", or empty.
+    date_order: str = ""
+    #: Years of two digits could stand at either end, so only the user can tell.
+    order_is_stated: bool = False
+
+    @property
+    def has_point(self) -> bool:
+        """Whether a point always marks decimals."""
+        return self.decimal != "," and "." not in self.doubtful
+
+
+class Sign(IntFlag):
+    POINT = auto()
+    COMMA = auto()
+    EITHER_SEPARATOR = auto()
+    DAY_FIRST = auto()
+    MONTH_FIRST = auto()
+    EITHER_ORDER = auto()
+    NEITHER = auto()
+
+
+def matches(value: str, pattern: str) -> str:
+    return f"regexp_full_match({value}, {literal(pattern)})"
+
+
+def trimmed(value: str) -> str:
+    return f"trim({value}, ' \t\u00a0')"
+
+
+def _number(decimal: str) -> str:
+    group = "," if decimal == "." else "."
+    whole = rf"(\d*|[1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+)"
+    return rf"[-+]?{whole}([{decimal}]\d*)?{EXPONENT}"
+
+
+def _doubtful(separators: str) -> str:
+    return rf"[-+]?[1-9]\d{{0,2}}[{separators}]\d{{3}}"
+
+
+_SIGNS = (
+    (rf"[-+]?[\d{SPACES}]*{EXPONENT}|NaN|-?Infinity", Sign(0)),
+    (_doubtful(".,"), Sign.EITHER_SEPARATOR),
+    (_number("."), Sign.POINT),
+    (_number(","), Sign.COMMA),
+    (r"(1[3-9]|[23]\d)[-/.]\d\d?[-/.]\d{4}\b.*", Sign.DAY_FIRST),
+    (r"\d\d?[-/.](1[3-9]|[23]\d)[-/.]\d{4}\b.*", Sign.MONTH_FIRST),
+    (r"\d\d?[-/]\d\d?[-/]\d{4}\b.*", Sign.EITHER_ORDER),
+    (rf"({_ANY_DATE}).*", Sign(0)),
+)
+
+
+def fold_columns(source: str, codes: Sequence[str], talk: Conversation) -> list[int]:
+    """For each expression, all the bits that it has in any row."""
+    if not codes:
+        return []
+    folds = ", ".join(f"bit_or({code}) AS c{number}" for number, code in enumerate(codes))
+    return [bits or 0 for bits in fetch(f"SELECT {folds} FROM {source}", talk)[0].values()]
+
+
+def _signs(source: str, values: Sequence[str], talk: Conversation) -> list[Sign]:
+    def code(value: str) -> str:
+        arms = (f"WHEN {matches(trimmed(value), form)} THEN {int(sign)}" for form, sign in _SIGNS)
+        return f"CASE WHEN {value} IS NULL THEN 0 {' '.join(arms)} ELSE {int(Sign.NEITHER)} END"
+
+    return list(map(Sign, fold_columns(source, list(map(code, values)), talk)))
+
+
+def survey(
+    source: str, values: Sequence[str], options: Options, doubtful: str, talk: Conversation
+) -> Spelling:
+    """What the columns of numbers and dates among these show: at their start, or else anywhere."""
+    signs = _signs(f"(FROM {source} LIMIT {SAMPLED_ROWS})", values, talk)
+    seen = reduce(or_, (sign for sign in signs if Sign.NEITHER not in sign), Sign(0))
+    decimal, order = options.get("decimal_separator"), options.get("date_order")
+    open_questions = Sign(0)
+    if not decimal and not seen & (Sign.POINT | Sign.COMMA) and "." in doubtful:
+        open_questions |= Sign.EITHER_SEPARATOR
+    if not order and not seen & (Sign.DAY_FIRST | Sign.MONTH_FIRST):
+        open_questions |= Sign.EITHER_ORDER
+    if seen & open_questions:
+        rest = [
+            value for value, sign in zip(values, signs, strict=True) if Sign.NEITHER not in sign
+        ]
+        seen = reduce(or_, _signs(source, rest, talk), seen)
+    decimal = decimal or ("." if Sign.POINT in seen else "," if Sign.COMMA in seen else "")
+    orders: dict[Sign, str] = {Sign.DAY_FIRST: "dmy", Sign.MONTH_FIRST: "mdy"}
+    found = orders.get(seen & (Sign.DAY_FIRST | Sign.MONTH_FIRST), "")
+    return Spelling(decimal, "" if decimal else doubtful, order or found, bool(order))
+
+
+def number(value: str, spelling: Spelling, fail: Fail) -> str:
+    """With a decimal point and no grouping. What is no number stays as it is."""
+
+    def read(decimal: str) -> str:
+        groups = literal(f"[{SPACES}{',' if decimal == '.' else '.'}]")
+        plain = f"replace(regexp_replace({value}, {groups}, '', 'g'), ',', '.')"
+        return f"WHEN {matches(value, _number(decimal))} THEN {plain}"
+
+    if spelling.decimal:
+        other = _number("," if spelling.decimal == "." else ".")
+        arms = [read(spelling.decimal), f"WHEN {matches(value, other)} THEN {fail('separators')}"]
+    else:
+        doubt = f"WHEN {matches(value, _doubtful(spelling.doubtful))} THEN {fail('separator')}"
+        arms = [doubt, read("."), read(",")]
+    return f"CASE {' '.join(arms)} ELSE {value} END"
+
+
+def _parsed(value: str, *formats: str) -> str:
+    return f"try_strptime({value}, [{', '.join(map(literal, formats))}])"
+
+
+def time_of_day(value: str) -> str:
+    """On the 24-hour clock."""
+    parsed = _parsed(f"replace(upper({value}), ' ', '')", "%I:%M%p", "%I:%M:%S%p")
+    return f"coalesce(strftime({parsed}, '%H:%M:%S'), {value})"
+
+
+def _day(text: str, spelling: Spelling, fail: Fail) -> str:
+    parts, order = f"regexp_replace({text}, '[-/., ]+', ' ', 'g')", spelling.date_order
+    day_first, month_first = _parsed(parts, "%d %m %Y"), _parsed(parts, "%m %d %Y")
+    # Dates with dots have the day first wherever they are in use.
+    unknown = f"""CASE WHEN contains({text}, '.') OR {day_first} = {month_first} THEN {day_first}
+                  ELSE {fail("date_order")} END"""
+    year_last = {"dmy": day_first, "mdy": month_first}.get(order, unknown)
+    short = short_with_month = fail("short_year")
+    if spelling.order_is_stated:
+        short = _parsed(parts, " ".join(f"%{letter}" for letter in order))
+        short_with_month = _parsed(parts, "%y %b %d" if order == "ymd" else "%d %b %y")
+    with_month = _parsed(parts, "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+    return f"""CASE WHEN {matches(text, YEAR_FIRST)} THEN {_parsed(parts, "%Y %m %d")}
+        WHEN {matches(text, YEAR_LAST)} THEN {year_last}
+        WHEN {matches(text, SHORT_YEAR)} THEN {short}
+        WHEN {matches(text, WITH_MONTH)} THEN {with_month}
+        WHEN {matches(text, _SHORT_WITH_MONTH)} THEN {short_with_month}
+        ELSE {_parsed(text, "%Y%m%d")} END"""
+
+
+def moment(value: str, spelling: Spelling, fail: Fail) -> str:
+    """A date, with or without a time, in ISO's order. Postgres would guess at any other."""
+    pattern = literal(rf"^({_ANY_DATE})(?:(?:,? +|T)(.*))?$")
+    day, time = (f"regexp_extract({value}, {pattern}, {group})" for group in (1, 2))
+    respelled = f"rtrim(strftime({_day(day, spelling, fail)}, '%Y-%m-%d ') || {time_of_day(time)})"
+    plain = matches(value, r"\d{4,}-\d\d-\d\d([ T][^mM]*)?|(?i:[-+]?infinity)")
+    return f"CASE WHEN {plain} THEN {value} ELSE coalesce({respelled}, {fail('syntax')}) END"

@@ -1,0 +1,87 @@
+"""Reads the text of a file, for the little that DuckDB cannot tell: its layout, and its lines."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TextIO
+
+import pyarrow as pa
+from pglake_sidecar.files.listing import File
+
+from pglake.errors import LakeError
+
+_BAD_FILE_FORMAT = "22P04"
+
+csv.field_size_limit(1 << 30)
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    quote: str
+    escape: str
+
+
+class Record(NamedTuple):
+    #: The line on which it starts.
+    line: int
+    cells: list[str]
+
+
+def bad_file(file: File, problem: str, hint: str = "", detail: str = "") -> LakeError:
+    message = f"could not read {file.title}: {problem}"
+    return LakeError(_BAD_FILE_FORMAT, message, detail=detail, hint=hint)
+
+
+def bytes_of(file: File, path: str) -> pa.NativeFile:
+    return pa.input_stream(path, None if file.compression == "none" else file.compression)
+
+
+@contextmanager
+def opened(file: File, path: str, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """Bytes that are not UTF-8 become surrogates, so that `checked` can name their line."""
+    name, errors = ("utf-8-sig", "surrogateescape") if encoding == "utf-8" else (encoding, "strict")
+    try:
+        with io.TextIOWrapper(bytes_of(file, path), name, errors, newline="") as text:
+            yield text
+    except UnicodeError as error:
+        raise bad_file(file, f"it is not in encoding {encoding}", detail=str(error)) from None
+    except OSError as error:
+        if error.errno:
+            raise
+        hint = "Check the option compression."
+        raise bad_file(file, f"it is not valid {file.compression}", hint, str(error)) from None
+
+
+def checked(file: File, lines: Iterable[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        try:
+            line.encode()
+        except UnicodeError:
+            hint = (
+                "Set the option encoding, such as 'win1252' or 'utf-16'; or the option compression."
+                if file.format == "csv"
+                else "JSON is always UTF-8. If the file is compressed, set the option compression."
+            )
+            raise bad_file(file, f"line {number} is not UTF-8 text", hint) from None
+        yield line
+
+
+def records(file: File, text: TextIO, dialect: Dialect, strict: bool = False) -> Iterator[Record]:
+    doubles = dialect.escape == dialect.quote
+    reader = csv.reader(
+        checked(file, text),
+        delimiter=dialect.delimiter,
+        quotechar=dialect.quote,
+        escapechar=None if doubles else dialect.escape,
+        doublequote=doubles,
+        strict=strict,
+    )
+    line = 1
+    try:
+        for cells in reader:
+            yield Record(line, cells)
+            line = reader.line_num + 1
+    except csv.Error:
+        hint = "Check the options quote and escape."
+        raise bad_file(file, f"a quoted value on line {line} does not end properly", hint) from None
