@@ -148,9 +148,8 @@ def _partition_value(file: DataFile, field: Field, transform: str, names: Names)
         return None
     # A footer does not tell whether there are NaNs beside the bounds.
     if stats.get("nulls") == 0 and "lower" in stats and field["type"] not in ("float", "double"):
-        low, high = (
-            transforms.apply(transform, field["type"], stats.get(k)) for k in ("lower", "upper")
-        )  # type: ignore[arg-type]
+        bounds = stats["lower"], stats["upper"]
+        low, high = (transforms.apply(transform, field["type"], bound) for bound in bounds)
         if low == high and (
             transforms.preserves_order(transform) or stats["lower"] == stats["upper"]
         ):

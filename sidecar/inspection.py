@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from pglake_sidecar.metadata_store import MetadataStore
+from pglake_sidecar.outside_files import GuardedStorage, distrusted
 from pglake_sidecar.reachability import Reach
 from pglake_sidecar.server import Conversation, handler
 
@@ -15,24 +17,18 @@ from pglake.iceberg.manifests import DATA
 from pglake.iceberg.metadata import MAIN, current_snapshot
 from pglake.iceberg.schemas import primitive_types
 from pglake.protocol import Request
-from pglake.storage import Storage, local_path
+from pglake.storage import local_path
 
 Rows = Iterator[tuple[Any, ...]]
 
 _CONTENTS = ("DATA", "POSITION_DELETES", "EQUALITY_DELETES")
 
 
-class _Confined(Storage):
+def _confine(url: str, named: str) -> None:
     """The right to read a URL is none to read the server files that it names, nor the reverse."""
-
-    def __init__(self, storage: Storage, url: str) -> None:
-        self._storage, self._is_local = storage, local_path(url) is not None
-
-    def get(self, url: str) -> bytes:
-        if (local_path(url) is not None) != self._is_local:
-            message = f'metadata refers to "{url}", in another kind of storage'
-            raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
-        return self._storage.get(url)
+    if (local_path(named) is None) != (local_path(url) is None):
+        message = f'metadata refers to "{named}", in another kind of storage'
+        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
 
 
 def _metadata(url: str, store: MetadataStore, _: Conversation) -> Rows:
@@ -76,8 +72,8 @@ def _data_file_stats(url: str, store: MetadataStore, talk: Conversation) -> Rows
         known = ((i, stats[key]) for i, stats in columns.items() if key in stats)
         return json.dumps({i: values.to_json(types[int(i)], bound) for i, bound in known})
 
-    for file in store.files(metadata, current_snapshot(metadata)):
-        talk.check_cancelled()
+    manifests = store.manifests(current_snapshot(metadata))
+    for file in store.listed(metadata, manifests, talk.check_cancelled):
         if file["content"] == DATA:
             columns = file["columns"]
             yield file["path"], file["sequence"], bounds(columns, "lower"), bounds(columns, "upper")
@@ -103,9 +99,6 @@ def inspect(request: Request, talk: Conversation) -> list[str]:
     url = request["url"]
     if request["view"] not in _VIEWS:
         raise LakeError(SqlState.INVALID_PARAMETER_VALUE, f'unknown view "{request["view"]}"')
-    store = MetadataStore(_Confined(talk.services.storage, url))
-    try:
+    store = MetadataStore(GuardedStorage(talk.services.storage, partial(_confine, url)))
+    with distrusted(f'"{url}"'):
         return [str(value) for row in _VIEWS[request["view"]](url, store, talk) for value in row]
-    except (LookupError, TypeError, ValueError, AttributeError, EOFError, RuntimeError) as error:
-        message = f'"{url}" or a manifest of it is not valid Iceberg metadata'
-        raise LakeError(SqlState.DATA_CORRUPTED, message) from error

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
 from pglake_sidecar import outside_files
+from pglake_sidecar.file_names import is_ours
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.uploads import Uploads
 
@@ -89,7 +90,8 @@ class MetadataStore:
         """The live files of a snapshot, with all that it takes to read them."""
         files = self.listed(metadata, self.manifests(snapshot), check_cancelled)
         if name_mapping.PROPERTY in metadata["properties"]:
-            outside_files.check_footers(metadata, files, self._storage, check_cancelled)
+            others = [file for file in files if not is_ours(file["path"])]
+            outside_files.check_footers(metadata, others, self._storage, check_cancelled)
         return files
 
     def live_paths(self, manifest_url: str) -> frozenset[str]:

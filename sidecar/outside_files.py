@@ -1,5 +1,7 @@
 """What it takes to read others' files, beyond what their manifests say."""
 
+import struct
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -11,6 +13,18 @@ from pglake.iceberg.manifests import DATA
 from pglake.iceberg.schemas import Json, walk
 from pglake.protocol import DataFile, Field
 from pglake.storage import Storage
+
+_MALFORMED = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    struct.error,
+    zlib.error,
+)
 
 
 class GuardedStorage(Storage):
@@ -33,7 +47,7 @@ def distrusted(what: str) -> Iterator[None]:
     """Metadata from outside may have any shape. What a parser says could quote a foreign file."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, EOFError, RuntimeError) as error:
+    except _MALFORMED as error:
         message = f"{what} or a manifest of it is not valid Iceberg metadata"
         raise LakeError(SqlState.DATA_CORRUPTED, message) from error
 
@@ -47,9 +61,7 @@ def _key_fields(metadata: Json, ids: frozenset[int]) -> list[Field]:
                 top["id"] for top in schema["fields"] if ids & dict(walk({"fields": [top]})).keys()
             }
             keys = outlines.narrowed(outlines.fields_of(schema, tops), ids)
-            if keys and all(
-                isinstance(types[i], str) and not types[i].endswith("_ns") for i in ids
-            ):
+            if keys and all(isinstance(types[i], str) and "_ns" not in types[i] for i in ids):
                 return keys
     message = f"equality deletes on the fields with the ids {sorted(ids)} are not supported"
     detail = "They must be in one schema, and be neither nested types nor nanosecond timestamps."

@@ -72,7 +72,7 @@ def matched(declared: list[Field], stored: list[Field], url: str, within: str = 
     # Postgres cuts names short, and folds those that are not quoted.
     by_name = {name.encode()[:63].decode(errors="ignore"): f for name, f in by_name.items()}
     by_name = {name.lower(): field for name, field in by_name.items()} | by_name
-    fields = []
+    fields: list[Field] = []
     for field in declared:
         name, found = within + field["name"], by_name.pop(field["name"], None)
         if found is None or any(found["id"] == other["id"] for other in fields):

@@ -8,7 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
 from support.files import NO_RETENTION, column, location, row_counts, snapshot_ids
-from support.readers import as_postgres_rows, assert_readers_agree, read_with_pyiceberg, read_with_spark
+from support.readers import (
+    as_postgres_rows,
+    assert_readers_agree,
+    read_with_pyiceberg,
+    read_with_spark,
+)
 
 
 @pytest.fixture
@@ -36,7 +41,9 @@ def test_files_join_a_table_and_outlive_it(db, folder):
                   CREATE TABLE t (id bigint NOT NULL, "Name" text, pairs pair[], at timestamp,
                                   price numeric(9, 2)) USING iceberg""")
     db.execute("INSERT INTO t (id) VALUES (0)")
-    pairs = pa.array([[{"y": "b", "x": 1}], None], pa.list_(pa.struct({"y": "string", "x": "int32"})))
+    pairs = pa.array(
+        [[{"y": "b", "x": 1}], None], pa.list_(pa.struct({"y": "string", "x": "int32"}))
+    )
     moments = pa.array([datetime(2020, 1, 1), datetime(2020, 1, 2)], pa.timestamp("ms"))
     prices = pa.array([Decimal("1.25"), None], pa.decimal128(5, 2))
     paths = [

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pglake_sidecar.file_sets import FileSet
 from psycopg import errors, sql
 from pyiceberg.catalog.sql import SqlCatalog
 from support.files import column
@@ -101,7 +102,9 @@ def test_equality_deletes_reach_older_rows_alone(db, table):
     rng = random.Random(1)
     table.run("CREATE TABLE $t (a int, b string, c int) USING iceberg")
     for step in range(3):
-        rows = (f"({rng.randrange(5)}, {rng.choice(['NULL', '1', '2'])}, {step})" for _ in range(20))
+        rows = (
+            f"({rng.randrange(5)}, {rng.choice(['NULL', '1', '2'])}, {step})" for _ in range(20)
+        )
         table.run(f"INSERT INTO $t VALUES {', '.join(rows)}")
         keys = [{"a": rng.randrange(5), "b": b} for b in (None, "1")]
         table.spark.delete_equal(table.name, keys if step else [{"a": 0}])
@@ -118,8 +121,9 @@ def test_nested_types(db, table):
     table.run(
         """CREATE TABLE $t (id int, s struct<a: int, inner: struct<b: string>>,
                             m map<string, struct<x: int>>, ll array<array<int>>) USING iceberg""",
-        """INSERT INTO $t VALUES (1, (1, struct('b')), map('k', struct(5)), array(array(1, 2), NULL)),
-                                 (2, NULL, NULL, NULL)""",
+        """INSERT INTO $t VALUES
+           (1, (1, struct('b')), map('k', struct(5)), array(array(1, 2), NULL)),
+           (2, NULL, NULL, NULL)""",
         "ALTER TABLE $t RENAME COLUMN s.inner.b TO c",
         "ALTER TABLE $t RENAME COLUMN m.value.x TO y",
     )
@@ -182,7 +186,9 @@ def test_nanoseconds_are_rounded_down(db, written):
         (task,) = table.scan().plan_files()
         moments = pa.array([-1, 1999], pa.timestamp("ns", "UTC"))
         schema = pa.schema([pa.field("at", moments.type, metadata={"PARQUET:field_id": "1"})])
-        pq.write_table(pa.table([moments], schema=schema), task.file.file_path.removeprefix("file://"))
+        pq.write_table(
+            pa.table([moments], schema=schema), task.file.file_path.removeprefix("file://")
+        )
         metadata["schemas"][0]["fields"][0]["type"] = "timestamptz_ns"
         add_columns(metadata)
 
@@ -251,3 +257,36 @@ def test_metadata_at_a_url_opens_no_server_file(db, connect, written, minio):
     assert column(db, "TABLE t ORDER BY 1") == [1, 7]
     with pytest.raises(errors.InsufficientPrivilege, match="server file"):
         reader.execute("TABLE t")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_derived_versions_apply_deletes_as_the_specification_does(seed):
+    rng, live, files = random.Random(seed), {}, FileSet()
+    for sequence in range(1, 15):
+        added = []
+        for number in range(rng.randrange(4)):
+            content, spec = rng.choice([0, 0, 1, 2]), rng.randrange(2)
+            partition = [{"source": 1, "transform": "identity", "value": rng.randrange(2)}][:spec]
+            file = {"path": f"{sequence}-{number}", "content": content, "partition": partition}
+            # A compaction may give its files an earlier number.
+            file |= {"spec_id": spec, "sequence": rng.randint(1, sequence), "first_row": 0}
+            added.append(file | {"keys": []} if content == 2 else file)
+        removed = rng.sample(sorted(live), min(len(live), rng.randrange(2)))
+        live = {f["path"]: f for f in [*live.values(), *added] if f["path"] not in removed}
+        files = files.changed(added, removed)
+        for data in files.data:
+            expected = {
+                file["path"]
+                for file in live.values()
+                if file["content"] == 1
+                and file["sequence"] >= data["sequence"]
+                and file["partition"] == data["partition"]
+            } | {
+                file["path"]
+                for file in live.values()
+                if file["content"] == 2
+                and file["sequence"] > data["sequence"]
+                and file["partition"] in ([], data["partition"])
+            }
+            for version in (files, FileSet(live.values())):
+                assert {f["path"] for f in version.deletes.get(data["path"], ())} == expected

@@ -6,6 +6,7 @@ import plpy
 
 from pglake.backend import postgres, privileges, sidecar
 from pglake.backend.hooks import call, question
+from pglake.backend.roles import run_as
 from pglake.protocol import Field
 
 _NAME_BYTES = 63
@@ -17,7 +18,7 @@ def require_readable(url: str) -> None:
 
 
 def run_as_caller(statement: str) -> None:
-    postgres.rows("SELECT pglake.finds_row_as($1::oid, $2)", call.user, statement)
+    run_as(call.user, statement)
 
 
 def qualified(schema: str, name: str) -> str:
