@@ -42,6 +42,7 @@ test-programs: environment-spark environment-dbt environment-dlt environment-pee
 	scripts/provide jdbc
 	scripts/provide minio
 	scripts/provide postgres-18
+	scripts/provide seaweedfs
 
 .venv/installed: pyproject.toml
 	scripts/provide python

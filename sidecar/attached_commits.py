@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 from pglake_sidecar.attached_tables import files_of, load, metadata_of
 from pglake_sidecar.catalogs import answers_of, catalog_of
-from pglake_sidecar.file_names import FileNames
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.sealing import concurrent_change
 from pglake_sidecar.server import Conversation, handler
@@ -135,10 +134,8 @@ class Commit:
 
     def _write_snapshot(self, metadata: Json) -> list[Json]:
         request, definition = self._request, self._definition
-        settings, names = (
-            WriteSettings(request, definition),
-            FileNames(definition, request["writer"]),
-        )
+        settings = WriteSettings(request, definition)
+        names = self._talk.services.ledger.names(request, definition)
         # The files were laid out as the pinned version has it.
         layout = ("default-spec-id", "default-sort-order-id")
         metadata = metadata | {key: self._base[key] for key in layout}

@@ -8,12 +8,13 @@ from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.outside_files import distrusted
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.tables import Tables, TableState
 
 from pglake.errors import LakeError
 from pglake.iceberg import outlines, snapshots, writability
 from pglake.iceberg.metadata import current_snapshot, serialize
 from pglake.iceberg.schemas import Json, can_read_as
-from pglake.protocol import Definition, Field, Pin, Request
+from pglake.protocol import Definition, Field, Pin, Request, TableRef
 from pglake.rest.client import tolerating
 
 #: Metadata as its catalog gave it, and its size.
@@ -123,3 +124,23 @@ def compare_columns(request: Request, talk: Conversation) -> list[tuple[Field, s
             action = _fit(field, column, pin, metadata) if field else "add"
             compared.append((column, field["name"] if field else name, action))
     return compared
+
+
+class AllTables(Tables):
+    """Ours, and those of other catalogs."""
+
+    def resolve(self, table: TableRef, talk: Conversation) -> TableState:
+        state = super().resolve(table, talk)
+        # A native copy needs row ids that stay the same from version to version.
+        state.is_current &= "attached" not in table
+        return state
+
+    def definition(self, table: TableRef, talk: Conversation) -> Definition:
+        if "attached" in table:
+            return table["attached"]["definition"]
+        return super().definition(table, talk)
+
+    def _files(self, table: TableRef, talk: Conversation) -> FileSet:
+        if "attached" in table:
+            return files_of(table["attached"]["pin"], talk)
+        return super()._files(table, talk)

@@ -3,6 +3,7 @@
 import re
 import secrets
 from typing import NamedTuple
+from uuid import uuid4
 
 from pglake.protocol import Definition
 
@@ -56,6 +57,22 @@ class FileNames:
         """Numbered, as other engines expect."""
         number = re.search(r"/(\d+)-[^/]*$", previous or "")
         return self._new(f"metadata/{int(number[1]) + 1 if number else 0:05}-", ".metadata.json")
+
+
+class AttachedNames(FileNames):
+    """For a table of another catalog. Some of their stores take only the usual forms of name."""
+
+    def __init__(self, definition: Definition) -> None:
+        self._location, self._stem = definition["location"], definition["uuid"][:8]
+
+    def _new(self, prefix: str, suffix: str) -> str:
+        return f"{self._location}/{prefix}{self._stem}{str(uuid4())[8:]}{suffix}"
+
+    def manifest(self) -> str:
+        return self._new("metadata/", "-m0.avro")
+
+    def manifest_list(self) -> str:
+        return self._new("metadata/snap-0-0-", ".avro")
 
 
 def is_ours(url: str) -> bool:

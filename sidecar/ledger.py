@@ -13,7 +13,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pglake_sidecar.file_names import STEM, FileNames, Origin, instance_of, is_ours, origin
+from pglake_sidecar.file_names import (
+    STEM,
+    AttachedNames,
+    FileNames,
+    Origin,
+    instance_of,
+    is_ours,
+    origin,
+)
 
 from pglake.protocol import Definition, Request
 from pglake.storage import Storage
@@ -45,7 +53,7 @@ class Ledger:
         """For a transaction that is about to write files."""
         if definition.get("is_attached"):
             # Without an entry, nothing in another catalog's table is ever swept.
-            return FileNames(definition, request["writer"])
+            return AttachedNames(definition)
         writer, uuid = Origin.parse(request["writer"]), definition["uuid"]
         self.enter(writer, uuid, definition["location"])
         with self._lock:

@@ -104,16 +104,7 @@ class NextVersion:
         writer = self.new_snapshot()
         if self._snapshot_id:
             writer.snapshot["snapshot-id"] = self._snapshot_id
-        if replace:
-            writer.remove_all()
-        else:
-            writer.remove(set(changes["removed"]))
-        for file in changes["added"]:
-            file.setdefault("spec_id", self.metadata["default-spec-id"])
-            file["sequence"] = writer.snapshot["sequence-number"]
-            writer.add(file)
-        if self.settings.merge_on_write:
-            writer.merge(self.settings.manifests_to_merge)
+        writer.change(changes, replace, self.settings)
         self.apply(writer.finish(same_rows))
         self.record(changes["added"], writer.removed)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from pglake_sidecar.attached_tables import AllTables
 from pglake_sidecar.deletes import Deletes
 from pglake_sidecar.engine import Engine
 from pglake_sidecar.file_cache import FileCache
@@ -11,7 +12,6 @@ from pglake_sidecar.metadata_store import MetadataStore
 from pglake_sidecar.native_tier import NativeTier
 from pglake_sidecar.settings import read_settings
 from pglake_sidecar.streams import Streams
-from pglake_sidecar.tables import Tables
 
 from pglake.storage import Storage
 from pglake.storage.credentials import FILE_NAME, CredentialStore
@@ -24,7 +24,7 @@ class Services:
         self.storage = Storage(CredentialStore(folder.with_name(FILE_NAME)))
         self.cache = FileCache(folder / "files", self.storage, self.settings.cache_size)
         self.engine = Engine(folder / "spill", self.storage, self.settings)
-        self.tables = Tables()
+        self.tables = AllTables()
         self.streams = Streams(self.cache)
         self.metadata = MetadataStore(self.storage)
         self.ledger = Ledger(folder.with_name("pglake_ledger"), self.storage)

@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 from psycopg.sql import Identifier
+from support.catalogs import front, space  # noqa: F401
 from support.cluster import running_cluster
 from support.dbt import Dbt
 from support.minio import Minio, use_only_test_credentials

@@ -84,11 +84,16 @@ def filled(relid: int, own: Definition) -> Definition:
     return attached.writable(relid, own)
 
 
-def defined(relid: int, old: Definition, new: Definition, rewritten: bool) -> None:
+def took_columns(relid: int, old: Definition, new: Definition, rewritten: bool) -> bool:
+    """A new table without columns gets its catalog's, by a statement that also defines it."""
+    if old["token"] and rewritten:
+        raise _cannot_rewrite(attached.pin(relid, new["options"]))
+    return not (old["token"] or new["fields"]) and reshape(relid, new)
+
+
+def defined(relid: int, old: Definition, new: Definition) -> None:
     if not old["token"]:
         postgres.rows("SELECT pglake.keep_files($1::oid)", relid)
-    elif rewritten:
-        raise _cannot_rewrite(attached.pin(relid, new["options"]))
     # A restore needs no catalog: it may be down, or know the table's later owner only.
     if relid in attached.reshaping or attached.is_restore() or old["fields"] == new["fields"]:
         return
@@ -97,9 +102,9 @@ def defined(relid: int, old: Definition, new: Definition, rewritten: bool) -> No
     attached.bind(relid, new)
 
 
-def reshape(relid: int, own: Definition, chosen: dict[str, str]) -> bool:
+def reshape(relid: int, own: Definition) -> bool:
     """Give the Postgres table the columns that its catalog has. True if any had to change."""
-    pin, (schema, name) = attached.pin(relid, chosen), schema_and_name(relid)
+    pin, (schema, name) = attached.pin(relid, own["options"]), schema_and_name(relid)
     compared = sidecar.request("compare_columns", pin=pin, fields=own["fields"])
     kept = {column for _, column, action in compared if action in ("keep", "widen")}
     required = {f["name"]: f["required"] for f in own["fields"] if f["name"] in kept}
@@ -131,4 +136,4 @@ def refresh_table(relid: str | int) -> list[bool]:
     if not catalog.is_attached(own["options"]):
         message = f'"{catalog.name_of(int(relid))}" is not a table of another catalog'
         raise LakeError(SqlState.WRONG_OBJECT_TYPE, message)
-    return [reshape(int(relid), own, own["options"])]
+    return [reshape(int(relid), own)]

@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from pglake.backend import catalog, postgres, sidecar
+from pglake.backend import attached, catalog, postgres, sidecar
 from pglake.backend.columns import writer_spec
 from pglake.backend.hooks import hook
 from pglake.errors import LakeError, SqlState
@@ -44,6 +44,9 @@ def promise_snapshot(relid: int) -> int:
 @hook
 def writer(relid: str) -> list[str]:
     table = catalog.table(int(relid))
+    if catalog.is_attached(table.definition["options"]):
+        bound = attached.writable(int(relid), table.definition)
+        return [writer_spec(bound), json.dumps(bound), ""]
     buffered = table.definition["options"].get("flush_interval", "")
     return [writer_spec(table.definition), table.text, buffered]
 
@@ -51,11 +54,19 @@ def writer(relid: str) -> list[str]:
 @hook
 def commit(*tables: str) -> None:
     """Tables come in OID order, the order in which every transaction locks their pointers."""
-    work = catalog.pending_by_table(tables)
+    work, elsewhere = [], []
+    for relid, pending in catalog.pending_by_table(tables):
+        if catalog.is_attached(catalog.table(relid).definition["options"]):
+            elsewhere.append(attached.seal(relid, pending))
+        else:
+            work.append((relid, pending))
     sealed = [_seal(relid, pending) for relid, pending in work]
     for (relid, pending), changes in zip(work, sealed, strict=True):
         promised = _promised.pop((relid, _transaction()), None) if _promised else None
         publish(relid, changes, replace=bool(pending and pending["replaced"]), snapshot_id=promised)
+    # Last, because an error cannot undo these.
+    for outside_commit in filter(None, elsewhere):
+        outside_commit.send()
 
 
 def _seal(relid: int, pending: Pending | None) -> Changes:
@@ -75,6 +86,9 @@ def _seal(relid: int, pending: Pending | None) -> Changes:
 
 def locked_pointer(relid: int) -> dict[str, Any]:
     """The table's latest row in pglake.pointers, which stays so until this transaction ends."""
+    if (table := catalog.find(relid)) and catalog.is_attached(table.definition["options"]):
+        message = f'the files and history of "{catalog.name_of(relid)}" belong to another catalog'
+        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
     postgres.rows("SELECT pglake.lock_pointer($1::oid)", relid)
     sql = "SELECT to_json(p) FROM pglake.pointers p WHERE relid = $1::oid"
     pointer: dict[str, Any] = json.loads(postgres.execute_latest(sql, relid, locked=True) or "{}")

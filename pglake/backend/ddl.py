@@ -5,7 +5,17 @@ from hashlib import sha256
 from typing import NamedTuple
 from uuid import uuid4
 
-from pglake.backend import arrangement, buffers, catalog, fields, locations, options, postgres
+from pglake.backend import (
+    arrangement,
+    attaching,
+    buffers,
+    catalog,
+    fields,
+    listings,
+    locations,
+    options,
+    postgres,
+)
 from pglake.backend.columns import writer_spec
 from pglake.backend.hooks import hook
 from pglake.backend.privileges import require_role
@@ -45,6 +55,7 @@ def _evolve(relid: int, old: Definition) -> Evolution:
             "the location of an Iceberg table cannot be changed",
             hint="Copy the rows with CREATE TABLE ... USING iceberg WITH (location = ...) AS.",
         )
+    attaching.check_options(old, chosen)
     columns = postgres.read_latest(lambda: fields.describe(relid, chosen))
     last_id, lost = fields.assign_ids(columns, old["fields"], old["last_field_id"])
     for name in ("partition_by", "sort_by"):
@@ -66,7 +77,7 @@ def _evolve(relid: int, old: Definition) -> Evolution:
         column["atthasmissing"] and column["attnum"] not in known
         for column in postgres.read_latest(lambda: fields.attributes(relid))
     )
-    return Evolution(new, lost or defaulted)
+    return Evolution(new, (lost or defaulted) and not catalog.is_attached(chosen))
 
 
 def _stored(relid: int) -> Definition:
@@ -79,11 +90,15 @@ def _stored(relid: int) -> Definition:
     mode = postgres.setting("pg_lake_iceberg.default_compatibility_mode")
     if "compatibility_mode" not in chosen and mode != "auto":
         options.change(relid, [("set", "compatibility_mode", mode)])
-    uuid = str(uuid4())
+    uuid, location = str(uuid4()), ""
+    if catalog.is_attached(chosen):
+        attaching.begin(relid, chosen)
+    else:
+        location = locations.claim(relid, uuid, chosen.get("location"))
     blank: Definition = {
         "token": "",
         "uuid": uuid,
-        "location": locations.claim(relid, uuid, chosen.get("location")),
+        "location": location,
         "fields": [],
         "last_field_id": 0,
         "partition": [],
@@ -108,6 +123,8 @@ def change_options(relid: str, *changes: str) -> None:
 def changing_writer(relid: str) -> list[str]:
     """For rows that the DDL statement itself writes, before the definition is stored."""
     definition = _evolve(int(relid), _stored(int(relid))).definition
+    if catalog.is_attached(definition["options"]):
+        definition = attaching.filled(int(relid), definition)
     return [writer_spec(definition), json.dumps(definition), ""]
 
 
@@ -137,6 +154,9 @@ def define(relid_text: str, rewritten: str = "") -> list[bool]:
     relid = int(relid_text)
     old = _stored(relid)
     new = _evolve(relid, old).definition
+    is_attached = catalog.is_attached(new["options"])
+    if is_attached and attaching.took_columns(relid, old, new, bool(rewritten)):
+        return []
     if new["token"] == old["token"]:
         return []
     stored_options = options.read(relid)
@@ -152,6 +172,10 @@ def define(relid_text: str, rewritten: str = "") -> list[bool]:
     catalog.forget(relid)
     if new["options"].get("flush_interval") != old["options"].get("flush_interval"):
         buffers.follow_option(relid, new["options"].get("flush_interval"))
+    if is_attached:
+        attaching.defined(relid, old, new)
+    elif new["options"].get("catalog") == catalog.OBJECT_STORE:
+        listings.keep_published()
     _mention_text_numerics(old, new)
     return [True]
 

@@ -28,6 +28,10 @@ MODULES = [
     "namespaces",
     "files_in_place",
     "credentials",
+    "servers",
+    "importing",
+    "mirrors",
+    "catalog_trial",
     "jobs",
 ]
 

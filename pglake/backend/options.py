@@ -57,13 +57,17 @@ def _flush_interval(value: str) -> str | None:
 
 
 _BOOLEAN = Option(_boolean, "true, false")
+_NAME = Option(lambda value: value or None, "names that are not empty")
 #: Checked later, against the table's columns or its store.
 _TEXT = Option(str, "")
 
 OPTIONS = {
     "autovacuum_compact_data_files": _BOOLEAN,
     "autovacuum_enabled": _BOOLEAN,
-    "catalog": _one_of("postgres"),
+    "catalog": _NAME,
+    "catalog_name": _NAME,
+    "catalog_namespace": _NAME,
+    "catalog_table_name": _NAME,
     "column_stats_mode": _matching(
         r"full|none|truncate\([1-9]\d{0,3}\)", "full, none, truncate(N)"
     ),
@@ -73,6 +77,7 @@ OPTIONS = {
     "max_snapshot_age": _matching(r"\d{1,10}", "whole numbers of seconds, from 0"),
     "out_of_range_values": _one_of("error", "clamp"),
     "partition_by": _TEXT,
+    "read_only": _BOOLEAN,
     "row_ids": _BOOLEAN,
     "sort_by": _TEXT,
     "unbounded_numeric": Option(_numeric_storage, "text, double, decimal(P,S) with P up to 38"),

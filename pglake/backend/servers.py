@@ -91,7 +91,8 @@ def find(name: str, role: int) -> postgres.Row:
         raise LakeError(
             SqlState.UNDEFINED_OBJECT,
             f'catalog "{name}" does not exist',
-            hint="Define it with CREATE SERVER ... FOREIGN DATA WRAPPER iceberg_catalog.",
+            hint="Use postgres, object_store, or the name of a server of the foreign-data wrapper "
+            "iceberg_catalog.",
         )
     if not found[0]["is_usable"]:
         message = f"permission denied for foreign server {name}"
@@ -99,7 +100,7 @@ def find(name: str, role: int) -> postgres.Row:
     return found[0]
 
 
-def source(name: str, role: int, **names: str) -> Source:
+def source(name: str, role: int, /, **names: str) -> Source:
     """What the sidecar needs to speak to a catalog for a role."""
     server = find(name, role)
     chosen = _parsed(server["srvoptions"]) | _parsed(server["umoptions"])

@@ -8,9 +8,8 @@ AS 'MODULE_PATHNAME', 'call_python';
 
 -- In two steps, since CREATE would start Python to validate no options.
 CREATE FOREIGN DATA WRAPPER iceberg_catalog HANDLER pglake.catalog_wrapper;
-SET LOCAL client_min_messages = error;
-ALTER FOREIGN DATA WRAPPER iceberg_catalog VALIDATOR pglake.validate_catalog;
-SET LOCAL client_min_messages = warning;
+UPDATE pg_foreign_data_wrapper SET fdwvalidator = 'pglake.validate_catalog'::regproc
+WHERE fdwname = 'iceberg_catalog';
 
 CREATE FUNCTION pglake.watch_transaction() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME';
 CREATE FUNCTION pglake.is_preparing() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME';

@@ -21,8 +21,8 @@ class Seaweed(NamedTuple):
     catalog_url: str
     s3_url: str
 
-    def pyiceberg(self):
-        storage = {"s3.endpoint": self.s3_url, "s3.region": os.environ["AWS_REGION"]}
+    def pyiceberg(self, s3_url=None):
+        storage = {"s3.endpoint": s3_url or self.s3_url, "s3.region": os.environ["AWS_REGION"]}
         return RestCatalog("seaweed", uri=self.catalog_url, warehouse=WAREHOUSE, **storage)
 
 
@@ -35,7 +35,7 @@ def seaweed():
     command = [program("seaweedfs", "weed"), "server", "-dir={folder}", "-s3", "-ip=127.0.0.1"]
     command += ["-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]
     command += [
-        "-master.electionTimeout=1s",
+        "-master.raftHashicorp", "-master.raftBootstrap",
         "-volume.max=100",
         *(f"-{part}={port}" for part, port in ports.items()),
     ]
