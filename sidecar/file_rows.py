@@ -70,6 +70,8 @@ def _with_ids(fields: list[pa.Field], names: Names) -> list[pa.Field]:
             type_ = pa.struct(children)
         elif pa.types.is_list(type_):
             type_ = pa.list_(*children)
+        elif pa.types.is_map(type_):
+            type_ = pa.map_(*children)
         elif pa.types.is_large_list(type_):
             type_ = pa.large_list(*children)
         labelled.append(field.with_type(type_).with_metadata({FIELD_ID: field_id}))
@@ -101,38 +103,3 @@ def _on_disk(file: DataFile, talk: Conversation) -> Iterator[str]:
         yield str(path)
     finally:
         path.unlink(missing_ok=True)
-
-
-def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """Match columns by field id: fill in added ones, leave dropped ones out, and widen."""
-    columns = _members(batch.columns, list(batch.schema), list(schema), batch.num_rows)
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
-def _field_id(field: pa.Field) -> bytes:
-    if FIELD_ID not in (field.metadata or {}):
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, "cannot rewrite a file without field ids")
-    return bytes(field.metadata[FIELD_ID])
-
-
-def _members(
-    arrays: list[pa.Array], stored: list[pa.Field], wanted: list[pa.Field], rows: int
-) -> list[pa.Array]:
-    by_id = dict(zip(map(_field_id, stored), arrays, strict=True))
-    return [
-        _convert(by_id[_field_id(field)], field.type)
-        if _field_id(field) in by_id
-        else pa.nulls(rows, field.type)
-        for field in wanted
-    ]
-
-
-def _convert(array: pa.Array, wanted: pa.DataType) -> pa.Array:
-    if pa.types.is_struct(wanted):
-        members = _members(array.flatten(), list(array.type), list(wanted), len(array))
-        return pa.StructArray.from_arrays(members, fields=list(wanted), mask=array.is_null())
-    if pa.types.is_list(wanted):
-        whole = pa.concat_arrays([array])  # its offsets start at 0, as a mask needs them
-        elements = _convert(whole.values, wanted.value_type)
-        return pa.ListArray.from_arrays(whole.offsets, elements, wanted, mask=whole.is_null())
-    return array if array.type == wanted else array.cast(wanted)

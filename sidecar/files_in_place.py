@@ -1,6 +1,5 @@
 """Makes existing Parquet files part of a table, without copying them."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -8,6 +7,7 @@ from urllib.parse import unquote
 import orjson
 import pyarrow as pa
 from pglake_sidecar import column_stats
+from pglake_sidecar.files.listing import some_files_at
 from pglake_sidecar.footers import Footer, read_footers
 from pglake_sidecar.publishing import NextVersion
 from pglake_sidecar.server import Conversation, handler
@@ -20,7 +20,6 @@ from pglake.iceberg.manifests import DATA
 from pglake.iceberg.name_mapping import FIELD_ID, members_of
 from pglake.iceberg.schemas import can_read_as
 from pglake.protocol import Bound, DataFile, Definition, Field, Names, Published, Request
-from pglake.storage import Entry
 from pglake.storage.urls import canonical
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -159,22 +158,13 @@ def _partition_value(file: DataFile, field: Field, transform: str, names: Names)
     )
 
 
-def matching_files(pattern: str, talk: Conversation) -> list[Entry]:
-    if "*" not in pattern:
-        return [talk.services.storage.stat(pattern)]
-    folder = pattern.partition("*")[0].rpartition("/")[0]
-    expression = re.escape(pattern).replace(r"\*\*/", "(.*/)?").replace(r"\*", "[^/]*")
-    return sorted(e for e in talk.services.storage.list(folder) if re.fullmatch(expression, e.url))
-
-
 @handler("describe_files")
 def describe_files(request: Request, talk: Conversation) -> list[DataFile]:
     """The files with rows that match "pattern", as data files of the table. Needs no lock."""
     definition = talk.services.tables.definition(request["table"], talk)
     mode = WriteSettings(request, definition).stats_mode
-    found = [
-        (canonical(entry.url), entry.size) for entry in matching_files(request["pattern"], talk)
-    ]
+    listed = some_files_at(request["pattern"], {"format": "parquet"}, talk)
+    found = [(canonical(file.url), file.size) for file in listed]
     files = []
     footers = read_footers(talk.services.storage, found, talk.check_cancelled)
     for (url, size), footer in zip(found, footers, strict=True):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar.column_stats import Columns, StatsCollector
+from pglake_sidecar.conforming import as_stored
 from pglake_sidecar.write_settings import WriteSettings
 
 from pglake.errors import LakeError, SqlState
@@ -78,13 +79,16 @@ class RollingWriter:
             raise LakeError(
                 SqlState.FEATURE_NOT_SUPPORTED, "an Iceberg table without columns cannot hold rows"
             )
+        stored = as_stored(table, self._fields)
         if self._open is None:
             path, version = self._new_path(), self._settings.page_version
-            new = pq.ParquetWriter(path, table.schema, data_page_version=version, **PARQUET_OPTIONS)
+            new = pq.ParquetWriter(
+                path, stored.schema, data_page_version=version, **PARQUET_OPTIONS
+            )
             self._open = path, new, StatsCollector(self._fields)
         path, writer, stats = self._open
         groups = max(table.num_rows // ROW_GROUP_ROWS, 1)
-        writer.write_table(table, row_group_size=-(-table.num_rows // groups))
+        writer.write_table(stored, row_group_size=-(-table.num_rows // groups))
         stats.add(table)
         if path.stat().st_size >= self._settings.file_size:
             self.finish_file()

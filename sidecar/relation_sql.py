@@ -113,13 +113,13 @@ def shape(file: DataFile) -> str:
 
 
 def read_files(files: Sequence[DataFile], paths: Iterable[str], fields: Sequence[Field]) -> str:
-    """As `read_parquet`, for data files of one shape, whoever wrote them."""
-    source = read_parquet(paths, fields, files[0].get("names"))
+    """As `read_parquet`, for data files of one shape, whoever wrote them, or pending rows."""
+    source = read_parquet(paths, fields, files[0].get("names") if files else None)
     columns = {}
     for field in fields:
         key, name = str(field["id"]), f"f{field['id']}"
         columns[name] = _converted(name, field)
-        if key in files[0].get("constants", ()):
+        if files and key in files[0].get("constants", ()):
             each = ", ".join(_constant(*file["constants"][key]) for file in files)
             columns[name] = f"([{each}]::{duckdb_type(field)}[])[file_index::BIGINT + 1]"
     if all(name == value for name, value in columns.items()):

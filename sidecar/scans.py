@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar import relation_sql as sql
+from pglake_sidecar.conforming import as_stored
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine_errors import ReadError
 from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
@@ -94,7 +95,7 @@ class Sources:
         columns = [index for index, field in enumerate(segment.fields) if field["id"] in ids]
         assert segment.table is not None
         # A file needs one column to have rows.
-        table = segment.table.select(columns or [0])
+        table = as_stored(segment.table, segment.fields).select(columns or [0])
         pq.write_table(table, path, compression="none", use_dictionary=False)
         self.bytes += path.stat().st_size
         return str(path)
@@ -197,7 +198,7 @@ class _Relation:
         conditions = [f"{row_id} BETWEEN {PENDING_ROWS + start} AND {PENDING_ROWS + end - 1}"]
         conditions += self._sources.excluding(row_id, hidden)
         paths = [self._sources.path(segment, self._fields) for segment in segments]
-        source = sql.read_parquet(paths, self._fields)
+        source = sql.read_files([], paths, self._fields)
         return [self._select(source, row_id, conditions)]
 
     def _nothing(self) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar import batches, column_stats
 from pglake_sidecar.clustering import Clustering, Run
-from pglake_sidecar.file_rows import conform
+from pglake_sidecar.conforming import conform
 from pglake_sidecar.file_sets import Ids
 from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
 from pglake_sidecar.server import Conversation

@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+from psycopg import errors
 from support.files import NO_RETENTION, column
 from support.readers import assert_readers_agree
 
@@ -73,6 +74,26 @@ def test_spark_and_postgres_take_turns(db, spark, outside):
     db.execute("ALTER TABLE t RENAME kind TO source")
     assert column(db, "SELECT id FROM t ORDER BY 1") == [row[0] for row in rows]
     assert_readers_agree(db, "t")
+
+
+def test_maps_and_lists_of_lists_stay_what_they_are(db, outside):
+    outside(
+        "CREATE TABLE {}.t (id int, m map<string, struct<x: int>>, ll array<array<int>>) USING iceberg",
+        "INSERT INTO {}.t VALUES (1, map('a', struct(1)), array(array(1), NULL)), (2, NULL, NULL)",
+        "ALTER TABLE {}.t RENAME COLUMN m.value.x TO y",
+    )
+    with db.transaction():
+        db.execute("""INSERT INTO t VALUES (3, '{"(b,\\"(2)\\")","(c,)"}', '{"({})"}')""")
+        assert column(db, "SELECT (value).y FROM t, unnest(m) ORDER BY key") == [1, 2, None]
+    db.execute("INSERT INTO t SELECT 4, m, ll FROM t WHERE id = 1")
+    with pytest.raises(errors.DataException, match="keys of a map"):
+        db.execute("INSERT INTO t SELECT 5, m || m FROM t")
+    with pytest.raises(errors.FeatureNotSupported):
+        db.execute("ALTER TYPE t_m DROP ATTRIBUTE key")
+    db.execute("VACUUM FULL t")
+    first = {"a": {"y": 1}}, [[1], None]
+    third = {"b": {"y": 2}, "c": None}, [[]]
+    assert outside("SELECT m, ll FROM {}.t ORDER BY id") == [first, (None, None), third, first]
 
 
 def test_spark_changes_a_table_that_postgres_made(db, outside):

@@ -146,6 +146,21 @@ def _reads_as(old: Field, new: Field) -> bool:
     return alike and (old["kind"], old["type"]) == (new["kind"], new["type"])
 
 
+def _keep_stored_form(old: Field, new: Field) -> None:
+    """A map or a list of lists, which only other engines create, stays one."""
+    before, after = (
+        [(member["attnum"], member["name"]) for member in field["children"][0]["children"]]
+        for field in (old, new)
+    )
+    if before != after:
+        raise LakeError(
+            SqlState.FEATURE_NOT_SUPPORTED,
+            f'cannot change the attributes of the elements of "{old["name"]}"',
+            detail=f"It is stored as a {old['stored']}.",
+        )
+    new["stored"] = old["stored"]
+
+
 def assign_ids(fields: list[Field], before: list[Field], last_id: int) -> tuple[int, bool]:
     """Give each field its old id where old files can be read as it, and otherwise a new one.
 
@@ -163,6 +178,8 @@ def assign_ids(fields: list[Field], before: list[Field], last_id: int) -> tuple[
             if old and not keeps(old, field):
                 old, lost = None, True
             field["id"] = old["id"] if old else next(fresh)
+            if old and "stored" in old:
+                _keep_stored_form(old, field)
             old_children.append(old["children"] if old else [])
         for field, children in zip(fields, old_children, strict=True):
             assign(field["children"], children)

@@ -18,15 +18,16 @@ def set_namespace_property(schema: str | None, key: str | None, value: str | Non
     postgres.rows(
         """DELETE FROM pglake.namespace_properties
            WHERE namespace = $1::oid AND key = $2 AND $3 IS NULL
-                 OR namespace NOT IN (SELECT oid FROM pg_namespace)""",
+                 OR (namespace, name) NOT IN (SELECT oid, nspname FROM pg_namespace)""",
         found[0]["oid"],
         key,
         value,
     )
     postgres.rows(
-        """INSERT INTO pglake.namespace_properties SELECT $1::oid, $2, $3 WHERE $3 IS NOT NULL
+        """INSERT INTO pglake.namespace_properties SELECT $1::oid, $4, $2, $3 WHERE $3 IS NOT NULL
            ON CONFLICT (namespace, key) DO UPDATE SET value = excluded.value""",
         found[0]["oid"],
         key,
         value,
+        schema,
     )

@@ -43,6 +43,11 @@ def _innermost(old: Field, new: Field) -> tuple[Field, Field]:
 def _is_widened(old: Field, new: Field) -> bool:
     """False if the type stays, members aside."""
     inner_old, inner_new = _innermost(old, new)
+    if old.get("stored") != new.get("stored"):
+        raise _refused(old, "Files that hold a list cannot be read as a map, nor the reverse.")
+    members = zip(inner_old["children"], inner_new["children"], strict=False)
+    if "stored" in old and any(a["id"] != b["id"] or _is_widened(a, b) for a, b in members):
+        raise _refused(old, f"The types in a {old['stored']} cannot be widened.")
     types = inner_old["type"], inner_new["type"]
     if types[0] == types[1] != "list":
         return False
@@ -113,8 +118,11 @@ def _label(described: list[Field], outside: list[Field]) -> None:
     """Give each field the id that its name has outside."""
     by_name = {field["name"]: field for field in outside}
     for field in described:
-        field["id"] = by_name[field["name"]]["id"]
-        _label(field["children"], by_name[field["name"]]["children"])
+        found = by_name[field["name"]]
+        field["id"] = found["id"]
+        if "stored" in found:
+            field["stored"] = found["stored"]
+        _label(field["children"], found["children"])
 
 
 def _options_of(outline: Outline) -> dict[str, str]:

@@ -81,8 +81,8 @@ def _like_before(fields: list[Json], before: list[Json]) -> list[Json]:
 def _type_like_before(type_: str | Json, before: str | Json) -> str | Json:
     if isinstance(type_, str) or isinstance(before, str) or type_["type"] != before["type"]:
         return type_
-    if type_["type"] == "list":
-        return type_ | {"element": _type_like_before(type_["element"], before["element"])}
+    if inner := {"list": "element", "map": "value"}.get(type_["type"]):
+        return type_ | {inner: _type_like_before(type_[inner], before[inner])}
     return type_ | {"fields": _like_before(type_["fields"], before["fields"])}
 
 

@@ -156,8 +156,10 @@ def _obstacle(metadata: Json, fields: list[Field], partition: list[PartitionFiel
         return f"It has format version {metadata['format-version']}, and only 2 can be written."
     waiting = list(fields)
     for field in waiting:
-        if "stored" in field:
-            return f'Column "{field["name"]}" is a {field["stored"]}.'
+        if "stored" in field and not field["children"]:
+            return f'Column "{field["name"]}" has type {field["stored"]}.'
+        if field.get("stored") == "map" and field["children"][0]["children"][0]["children"]:
+            return f'The keys of map "{field["name"]}" are not single values.'
         waiting += field["children"]
     if any(part["source"] not in [field["id"] for field in fields] for part in partition):
         return "It is partitioned by a member of a struct."

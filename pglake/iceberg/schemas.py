@@ -21,6 +21,16 @@ def _type_of(field: Field) -> str | Json:
         return {"type": "struct", "fields": schema_fields(field["children"])}
     if field["type"] == "list":
         (element,) = field["children"]
+        if field.get("stored") == "map":
+            key, value = element["children"]
+            keys = {"type": "map", "key-id": key["id"], "key": _type_of(key)}
+            return keys | {
+                "value-id": value["id"],
+                "value": _type_of(value),
+                "value-required": False,
+            }
+        if "stored" in field:
+            (element,) = element["children"]
         return {
             "type": "list",
             "element-id": element["id"],
