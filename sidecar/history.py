@@ -39,17 +39,29 @@ def _check_columns(metadata: Json, snapshot: Json, definition: Definition) -> No
         )
 
 
-def state_as_of(table: TableRef, point: Json, talk: Conversation) -> TableState:
+def metadata_of(table: TableRef, talk: Conversation) -> Json:
     if "attached" in table:
         message = "earlier snapshots of a table in another catalog cannot be queried"
         raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
-    store, definition = talk.services.metadata, talk.services.tables.definition(table, talk)
-    metadata = store.metadata(table["version"]) if table["version"] else empty()
+    return talk.services.metadata.metadata(table["version"]) if table["version"] else empty()
+
+
+def readable(metadata: Json, point: Json, definition: Definition) -> Json:
     snapshot = _find(metadata, point)
     _check_columns(metadata, snapshot, definition)
-    key = snapshot["manifest-list"]
-    files = _file_sets.get(key) or _file_sets.put(key, FileSet(store.files(metadata, snapshot)))
-    return TableState(definition, files)
+    return snapshot
+
+
+def files_of(metadata: Json, snapshot: Json | None, talk: Conversation) -> FileSet:
+    if snapshot is None:
+        return FileSet()
+    key, store = snapshot["manifest-list"], talk.services.metadata
+    return _file_sets.get(key) or _file_sets.put(key, FileSet(store.files(metadata, snapshot)))
+
+
+def state_as_of(table: TableRef, point: Json, talk: Conversation) -> TableState:
+    metadata, definition = metadata_of(table, talk), talk.services.tables.definition(table, talk)
+    return TableState(definition, files_of(metadata, readable(metadata, point, definition), talk))
 
 
 @handler("roll_back")

@@ -73,6 +73,8 @@ class NextVersion:
         self._added: list[DataFile] = []
         self._removed: list[str] = []
         self._expired: list[Json] = []
+        #: Pipelines have yet to read the snapshots from this one on.
+        self._needed = float(request.get("needed_sequence") or "inf")
         self.settings = WriteSettings(request, definition)
         version = self._table["version"]
         base = talk.services.metadata.metadata(version) if version else None
@@ -111,7 +113,8 @@ class NextVersion:
     def expire(self) -> int:
         """Forget the snapshots and earlier versions that are past the table's snapshot age."""
         before_ms = self.metadata["last-updated-ms"] - 1000 * self.settings.snapshot_age
-        expired = snapshots.expired(self.metadata, before_ms)
+        old = snapshots.expired(self.metadata, before_ms)
+        expired = [snapshot for snapshot in old if snapshot["sequence-number"] < self._needed]
         ids = [snapshot["snapshot-id"] for snapshot in expired]
         self.apply([{"action": "remove-snapshots", "snapshot-ids": ids}])
         self._expired += expired

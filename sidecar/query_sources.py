@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from pglake_sidecar import batches, history
+from pglake_sidecar import batches, changes, history
 from pglake_sidecar.column_stats import count_digits
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine import Query
@@ -23,6 +23,7 @@ from pglake.translate.nodes import Node, parse
 from pglake.translate.oids import INT4, INT8, TEXT
 from pglake.translate.trees import RELATION, is_input, outputs
 
+_INT8_ARRAY = 1016
 _FOREVER = 1 << 63
 _FEWEST_DIGITS = (1, 0, 0)
 
@@ -127,6 +128,9 @@ class Sources:
         assert constant is not None
         if constant.constisnull:
             raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "a table's version cannot be null")
+        if constant.consttype == _INT8_ARRAY:
+            start, end, side = datums.decode_array(INT8, constant.constvalue.data)
+            return changes.between(self._references[entry.relid], start, end, self._talk)[int(side)]
         when = datums.decode(constant.consttype, constant.constvalue.data)
         name = {INT8: "snapshot", TEXT: "tag"}.get(constant.consttype)
         if name is None:

@@ -116,6 +116,8 @@ def request_version(op: str, pointer: dict[str, Any], **members: object) -> Any:
     token = catalog.table(relid).definition["token"]
     table = {"relid": relid, "definition": token, "version": pointer["version"], "pending": None}
     members |= {"table": table, "next_row": pointer["next_row"]}
+    sql = "SELECT min(needed_sequence) FROM pglake.pipeline_progress WHERE source = $1::oid"
+    members["needed_sequence"] = postgres.execute_latest(sql, relid, locked=True)
     return postgres.read_latest(lambda: sidecar.request(op, writes=True, **members))
 
 

@@ -35,6 +35,11 @@ def unschedule(task: Task, subject: object) -> None:
     postgres.execute_latest(sql, name_of(task), str(subject))
 
 
+def is_scheduled(task: Task, subject: object) -> bool:
+    sql = "SELECT true FROM pglake.jobs WHERE task = $1 AND subject = $2"
+    return bool(postgres.value(sql, name_of(task), str(subject)))
+
+
 @hook
 def run_job(job: str) -> list[bool]:
     for row in postgres.rows("SELECT task, subject FROM pglake.jobs WHERE id = $1::int8", job):

@@ -6,6 +6,7 @@
 #include "planner.h"
 
 #include "access/table.h"
+#include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_relation.h"
@@ -21,20 +22,49 @@ is_time_travel(RangeTblEntry *entry)
 		list_length(entry->tablesample->args) == 2;
 }
 
-/* Where this finds none, the function's body runs, and calls it again in the simple form. */
+/* Of the changes between two snapshots: an array of both, and 0 for inserted or 1 for deleted rows. */
+static Node *
+changes_version(FuncExpr *call, int64 side)
+{
+	ArrayExpr  *array = makeNode(ArrayExpr);
+
+	array->array_typeid = INT8ARRAYOID;
+	array->element_typeid = INT8OID;
+	array->elements = list_make3(lsecond(call->args), lthird(call->args),
+								 makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(side), false, FLOAT8PASSBYVAL));
+	array->location = -1;
+	return (Node *) array;
+}
+
 static FuncExpr *
-simple_call(RangeTblEntry *entry)
+only_call(RangeTblEntry *entry)
 {
 	if (entry->rtekind != RTE_FUNCTION || entry->funcordinality || list_length(entry->functions) != 1)
 		return NULL;
 
 	FuncExpr   *call = (FuncExpr *) ((RangeTblFunction *) linitial(entry->functions))->funcexpr;
 
-	if (!IsA(call, FuncExpr) || list_length(call->args) != 2 || !call->funcretset ||
-		strcmp(get_func_name(call->funcid), "at") != 0 ||
-		strcmp(get_namespace_name(get_func_namespace(call->funcid)), "lake_iceberg") != 0)
+	return IsA(call, FuncExpr) && call->funcretset ? call : NULL;
+}
+
+/* Where this finds none, the function's body runs, and calls it again in the simple form. */
+static Node *
+version_in(FuncExpr *call)
+{
+	char	   *name = get_func_name(call->funcid);
+	Node	   *version = NULL;
+	ListCell   *cell;
+
+	if (strcmp(get_namespace_name(get_func_namespace(call->funcid)), "lake_iceberg") != 0)
 		return NULL;
-	return is_parameter(lsecond(call->args)) ? call : NULL;
+	foreach(cell, call->args)
+		if (IsA(lfirst(cell), NamedArgExpr))
+			return NULL;
+	if (strcmp(name, "at") == 0)
+		version = lsecond(call->args);
+	else if (strcmp(name, "inserted_rows") == 0 || strcmp(name, "deleted_rows") == 0)
+		version = changes_version(call, strcmp(name, "deleted_rows") == 0);
+	return version && is_parameter(version) ? version : NULL;
 }
 
 static Query *
@@ -94,11 +124,12 @@ expand_time_travel(Query *query, bool *found)
 		foreach(cell, ((Query *) lfirst(level))->rtable)
 	{
 		RangeTblEntry *entry = lfirst(cell);
-		FuncExpr   *call = simple_call(entry);
+		FuncExpr   *call = only_call(entry);
+		Node	   *version = call ? version_in(call) : NULL;
 
-		if (call == NULL)
+		if (version == NULL)
 			continue;
-		entry->subquery = select_version(exprType(linitial(call->args)), lsecond(call->args));
+		entry->subquery = select_version(exprType(linitial(call->args)), version);
 		entry->rtekind = RTE_SUBQUERY;
 		entry->functions = NIL;
 		*found = true;

@@ -1,0 +1,133 @@
+"""The SQL functions that create rollups and their endpoints."""
+
+import json
+
+from pglake.backend import catalog, postgres, privileges
+from pglake.backend.hooks import call, sql_function
+from pglake.backend.pipelines import pipeline_functions as pipelines
+from pglake.backend.pipelines import rollups, runs
+from pglake.backend.pipelines.rollup_query import analyse
+from pglake.backend.pipelines.sources import source_of
+from pglake.backend.roles import run_as
+from pglake.errors import LakeError, SqlState
+
+_MAX_NAME_BYTES = 63
+
+_REGISTER = """
+INSERT INTO lake_engine.rollup_definitions
+VALUES ($1::regclass, $2::regclass, $3::regclass, $4, $5::json)
+"""
+_ENDPOINTS_BESIDE = """
+SELECT p.oid::int8, p.oid::regprocedure::text AS signature,
+       (SELECT min(attname) FROM pg_attribute
+        WHERE attrelid = $1::oid AND attname = ANY (proargnames)) AS ambiguous
+FROM pg_proc p JOIN pg_class c ON c.reltype = prorettype
+WHERE c.oid = $1::oid AND p.oid <> ALL ($2::oid[])
+"""
+
+
+def _qualified(name: str, settings: dict[str, str], suffix: str = "") -> str:
+    parts: list[str] = postgres.value("SELECT parse_ident($1)", name)
+    if len(parts) > 2:
+        raise LakeError(SqlState.SYNTAX_ERROR, f"improper qualified name: {name}")
+    if len((parts[-1] + suffix).encode()) > _MAX_NAME_BYTES:
+        raise LakeError(SqlState.NAME_TOO_LONG, f'name "{parts[-1]}{suffix}" is too long')
+    current = run_as(call.user, "SELECT current_schema()", settings=settings).value
+    if (schema := parts[0] if len(parts) == 2 else current) is None:
+        raise LakeError(SqlState.INVALID_SCHEMA_NAME, "no schema has been selected to create in")
+    return str(postgres.value("SELECT format('%I.%I', $1, $2)", schema, parts[-1] + suffix))
+
+
+def _oid(name: str) -> int:
+    return int(postgres.value("SELECT $1::regclass::int8", name))
+
+
+def _feeding(
+    table: str, source: int, name: str | None, every: str, settings: dict[str, str]
+) -> postgres.Row:
+    if name is None and catalog.find(source) is None:
+        raise LakeError(
+            SqlState.FEATURE_NOT_SUPPORTED,
+            f'"{catalog.name_of(source)}" is not an Iceberg table',
+            hint="Create a pipeline over it, and name that as the rollup's pipeline.",
+        )
+    if name is None:
+        return pipelines.define(table, source, every, settings, is_implicit=True)
+    pipeline = pipelines.owned(name)
+    if pipeline["source"] != source:
+        message = f"the rollup must read {pipeline['source_name']}, the source of its pipeline"
+        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+    return pipeline
+
+
+@sql_function("lake.create_rollup")
+def create_rollup(
+    name: str, query: str, pipeline_name: str | None, every: str, search_path: str
+) -> list[int]:
+    pipelines.require_arguments(name=name, query=query, every=every, search_path=search_path)
+    settings = pipelines.current_settings(search_path)
+    table, state, view = (_qualified(name, settings, end) for end in ("", "_state", "_query"))
+    run_as(call.user, f"CREATE VIEW {view} AS {query}", settings=settings)
+    pipeline = _feeding(table, analyse(_oid(view)).source, pipeline_name, every, settings)
+    run_as(call.user, f"CREATE TABLE {table} USING heap AS TABLE {view} WITH NO DATA")
+    rollup = rollups.Rollup(_oid(table), state, _oid(view), settings)
+    rollup.create_state(pipeline["source_name"])
+    postgres.rows(_REGISTER, table, state, view, pipeline["name"], json.dumps(settings))
+    pipelines.link_rollups(pipeline["name"])
+    if pipeline_name is None:
+        runs.start(pipeline, backfill=True)
+    else:
+        rollup.rebuild(source_of(pipeline).new_rows({}, runs.known_position(pipeline)))
+    return [_oid(table)]
+
+
+def _pipeline_of(rollup: str) -> str:
+    privileges.require_owner(int(rollup))
+    sql = "SELECT pipeline FROM lake_engine.rollup_definitions WHERE rollup = $1::oid"
+    if pipeline := postgres.value(sql, rollup):
+        return str(pipeline)
+    raise LakeError(SqlState.WRONG_OBJECT_TYPE, f'"{catalog.name_of(int(rollup))}" is not a rollup')
+
+
+@sql_function("lake.refresh_rollup")
+def refresh_rollup(rollup: str) -> None:
+    pipelines.run_pipeline(_pipeline_of(rollup))
+
+
+@sql_function("lake.create_endpoint")
+def create_endpoint(
+    rollup: str,
+    name: str,
+    parameters: str | None,
+    condition: str | None,
+    order_by: str | None,
+    max_rows: str,
+    search_path: str,
+) -> list[int]:
+    pipelines.require_arguments(rollup=rollup, name=name, max_rows=max_rows)
+    pipelines.require_arguments(search_path=search_path)
+    _pipeline_of(rollup)
+    if int(max_rows) < 1:
+        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "max_rows must be at least 1")
+    settings = pipelines.current_settings(search_path)
+    table = postgres.value("SELECT $1::oid::regclass::text", rollup)
+    others = [row["oid"] for row in postgres.rows(_ENDPOINTS_BESIDE, rollup, [])]
+    # Line breaks end any comment in the caller's text.
+    sql = f"""CREATE FUNCTION {_qualified(name, settings)}({parameters or ""}
+              ) RETURNS SETOF {table} LANGUAGE sql STABLE SECURITY DEFINER
+              SET search_path FROM CURRENT
+              BEGIN ATOMIC
+                  SELECT * FROM {table} WHERE {condition or "true"}
+                  {f"ORDER BY {order_by}" if order_by else ""}
+                  LIMIT {int(max_rows)};
+              END"""
+    run_as(call.user, sql, settings=settings)
+    endpoint = postgres.rows(_ENDPOINTS_BESIDE, rollup, others)[0]
+    if endpoint["ambiguous"]:
+        raise LakeError(
+            SqlState.INVALID_PARAMETER_VALUE,
+            f'parameter "{endpoint["ambiguous"]}" has the name of a column',
+            detail="In the condition that name would mean the column, and match every row.",
+        )
+    run_as(call.user, f"REVOKE ALL ON FUNCTION {endpoint['signature']} FROM PUBLIC")
+    return [endpoint["oid"]]

@@ -1,0 +1,130 @@
+"""One run of a pipeline: its commands, its rollups and its watermark, in one transaction."""
+
+import json
+import re
+
+from pglake.backend import jobs, postgres
+from pglake.backend.pipelines import rollups
+from pglake.backend.pipelines.sources import Discontinuity, Position, Source, Step, source_of
+from pglake.backend.roles import run_as
+from pglake.errors import LakeError, SqlState
+
+_PIPELINE = """
+SELECT name, owner::int8, source::int8, key_column, commands, settings::text, every::text,
+       delay::text, is_implicit, quote_ident(key_column) AS quoted_key,
+       source::text AS source_name, relkind AS source_kind,
+       relpersistence = 't' AS source_is_temporary,
+       EXISTS (SELECT FROM pg_inherits WHERE inhparent = source) AS source_has_children,
+       EXISTS (SELECT FROM pg_roles WHERE oid = owner) AS owner_exists
+FROM lake_engine.pipeline_definitions d LEFT JOIN pg_class c ON c.oid = source
+WHERE name = $1 FOR UPDATE OF d
+"""
+_SAVE = """
+INSERT INTO pglake.pipeline_progress AS p VALUES ($1, $2::oid, $3::json, $4::int8, $5::timestamptz)
+ON CONFLICT (pipeline) DO UPDATE
+SET position = excluded.position, needed_sequence = excluded.needed_sequence,
+    complete_at = coalesce(excluded.complete_at, p.complete_at)
+"""
+_LEADING_WITH = re.compile(r"(?:\s|--.*\n|/\*(?s:.*?)\*/)*+WITH\b(\s+RECURSIVE\b)?", re.IGNORECASE)
+
+
+def locked(name: str) -> postgres.Row | None:
+    """Waits for a run that is under way, and keeps others out until this transaction ends."""
+    found = postgres.rows(_PIPELINE, name)
+    return found[0] | {"settings": json.loads(found[0]["settings"])} if found else None
+
+
+def position_of(name: str) -> Position | None:
+    """None in a database that was restored from a dump."""
+    text = postgres.value("SELECT position FROM pglake.pipeline_progress WHERE pipeline = $1", name)
+    return json.loads(text) if text else None
+
+
+def known_position(pipeline: postgres.Row) -> Position:
+    position = position_of(pipeline["name"])
+    if position is None:
+        raise Discontinuity(pipeline["source_name"], "A dump does not hold a pipeline's watermark.")
+    return position
+
+
+def save(pipeline: postgres.Row, step: Step) -> None:
+    position, sequence = json.dumps(step.position), step.position.get("sequence", 0)
+    postgres.rows(_SAVE, pipeline["name"], pipeline["source"], position, sequence, step.complete_at)
+
+
+def forget_progress(name: str) -> None:
+    postgres.rows("DELETE FROM pglake.pipeline_progress WHERE pipeline = $1", name)
+    postgres.rows("DELETE FROM pglake.pipeline_files WHERE pipeline = $1", name)
+
+
+def remove(name: str) -> None:
+    jobs.unschedule(run_scheduled, name)
+    forget_progress(name)
+    postgres.rows("DELETE FROM lake_engine.rollup_definitions WHERE pipeline = $1", name)
+    postgres.rows("DELETE FROM lake_engine.pipeline_definitions WHERE name = $1", name)
+
+
+def remove_if_unused(name: str) -> None:
+    """A rollup's own pipeline goes with it."""
+    pipeline = locked(name)
+    if pipeline and pipeline["is_implicit"] and not rollups.any_fed_by(name):
+        remove(name)
+
+
+def with_rows(command: str, source: Source, old: Position, new: Position) -> str:
+    relations = {"new_rows": source.new_rows(old, new)}
+    if "old_rows" in command.lower():
+        relations["old_rows"] = source.old_rows(old, new) or source.new_rows({}, {})
+    tables = ", ".join(f"{name} AS NOT MATERIALIZED ({rows})" for name, rows in relations.items())
+    if own := _LEADING_WITH.match(command):
+        return f"WITH{own[1] or ''} {tables}, {command[own.end() :]}"
+    return f"WITH {tables} {command}"
+
+
+def start(pipeline: postgres.Row, *, backfill: bool) -> None:
+    """From the source's beginning, or from its end. The rollups are built anew to match."""
+    source = source_of(pipeline)
+    forget_progress(pipeline["name"])
+    step = source.advance({})
+    while step.has_more:
+        step = source.advance(step.position)
+    if backfill and not pipeline["is_implicit"]:
+        forget_progress(pipeline["name"])
+        step = Step({}, None)
+    elif waiting := step.position.get("waiting"):
+        step = Step(step.position | {"watermark": waiting["watermark"], "waiting": None}, None)
+    for rollup in rollups.fed_by(pipeline["name"]):
+        rollup.rebuild(source.new_rows({}, step.position))
+    save(pipeline, step)
+
+
+def run(pipeline: postgres.Row) -> bool:
+    """True if the source has more."""
+    if not pipeline["owner_exists"]:
+        message = f'the owner of pipeline "{pipeline["name"]}" has been dropped'
+        raise LakeError(SqlState.UNDEFINED_OBJECT, message)
+    source = source_of(pipeline)
+    try:
+        old = known_position(pipeline)
+        step = source.advance(old)
+    except Discontinuity:
+        if not pipeline["is_implicit"]:
+            raise
+        start(pipeline, backfill=True)
+        return False
+    new = step.position
+    if new.get("watermark") != old.get("watermark"):
+        for command in pipeline["commands"]:
+            sql = with_rows(command, source, old, new)
+            run_as(pipeline["owner"], sql, settings=pipeline["settings"])
+        for rollup in rollups.fed_by(pipeline["name"]):
+            gone = source.old_rows(old, new)
+            rollup.apply(source.new_rows(old, new), gone, gone and source.new_rows({}, new))
+    save(pipeline, step)
+    return step.has_more
+
+
+def run_scheduled(name: str) -> bool:
+    remove_if_unused(name)
+    pipeline = locked(name)
+    return pipeline is not None and jobs.is_scheduled(run_scheduled, name) and run(pipeline)

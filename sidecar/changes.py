@@ -1,0 +1,167 @@
+"""The rows that came and went between two snapshots, each as a table state for queries to scan."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from pglake_sidecar import history
+from pglake_sidecar.engine import Query
+from pglake_sidecar.file_sets import NO_IDS, FileSet, Ids
+from pglake_sidecar.lru import Lru
+from pglake_sidecar.scans import ROW_ID, Scan
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.tables import PendingChanges, TableState
+
+from pglake.errors import LakeError
+from pglake.iceberg.metadata import current_snapshot
+from pglake.iceberg.schemas import Json
+from pglake.protocol import DataFile, Definition, Field, Request, TableRef
+
+_CACHED_BYTES = 64 << 20
+
+#: The inserted rows, then the deleted ones.
+_Difference = tuple[TableState, TableState]
+
+_differences: Lru[tuple[str | None, ...], _Difference] = Lru(
+    _CACHED_BYTES,
+    lambda sides: sum(s.pending.deleted.nbytes + 2048 * (len(s.files.data) + 1) for s in sides),
+)
+
+
+class _Rows:
+    """Some rows of some data files."""
+
+    def __init__(self) -> None:
+        #: Each file with the positions that are left out.
+        self._parts: list[tuple[DataFile, Ids]] = []
+
+    def add_missing(self, has: FileSet, lacks: FileSet, talk: Conversation) -> None:
+        """The rows that are live in one version and not in the other."""
+        others = {file["path"]: file for file in lacks.data}
+        positions = talk.services.deletes.positions
+        for file in has.data:
+            path = file["path"]
+            if path not in others:
+                self._parts.append((file, positions(has, file, talk)))
+            elif has.deletes.get(path) != lacks.deletes.get(path):
+                wanted = np.zeros(file["rows"], bool)
+                wanted[positions(lacks, others[path], talk)] = True
+                wanted[positions(has, file, talk)] = False
+                if wanted.any():
+                    self._parts.append((file, np.flatnonzero(~wanted)))
+
+    def as_state(self, definition: Definition) -> TableState:
+        """Parts of one file never overlap, since a row comes once and goes once."""
+        merged: dict[str, tuple[DataFile, Ids]] = {}
+        for file, hidden in self._parts:
+            if file["path"] in merged:
+                hidden = np.intersect1d(hidden, merged[file["path"]][1], assume_unique=True)
+            merged[file["path"]] = file, hidden
+        files: list[DataFile] = []
+        ids, start = [NO_IDS], 0
+        for file, hidden in merged.values():
+            files.append({**file, "first_row": start})
+            ids.append(hidden + start)
+            start += file["rows"]
+        return TableState(definition, FileSet(files), PendingChanges(deleted=np.concatenate(ids)))
+
+
+def _spans(metadata: Json, old: Json | None, new: Json | None) -> list[list[Json | None]]:
+    """Pairs of snapshots that cover the way from old to new, except for its compactions.
+
+    After a rollback, or where the way has expired, that is the one pair.
+    """
+    snapshots = {snapshot["snapshot-id"]: snapshot for snapshot in metadata["snapshots"]}
+    way = [new]
+    while (step := way[-1]) is not None and step != old:
+        way.append(snapshots.get(step.get("parent-snapshot-id")))
+    if old is None or way[-1] is None:
+        return [[old, new]]
+    spans: list[list[Json | None]] = []
+    for earlier, later in pairwise(reversed(way)):
+        if later and later.get("summary", {}).get("operation") == "replace":
+            continue
+        if spans and spans[-1][1] is earlier:
+            spans[-1][1] = later
+        else:
+            spans.append([earlier, later])
+    return spans
+
+
+def _has_floats(field: Field) -> bool:
+    return field["type"] in ("float", "double") or any(map(_has_floats, field["children"]))
+
+
+def _compared(state: TableState) -> Iterator[str]:
+    for attnum, field in state.fields.items():
+        yield f"c{attnum}"
+        if _has_floats(field):
+            yield f"c{attnum}::VARCHAR"  # tells -0 from 0
+
+
+def _without_carried_over(sides: _Difference, talk: Conversation) -> _Difference:
+    """A rewritten file deletes its other rows and inserts them again: equal rows cancel."""
+    if not all(side.live_rows for side in sides):
+        return sides
+    values = ", ".join(_compared(sides[0])) or "true"
+
+    def fill(relations: list[str]) -> str:
+        return f"""
+            SELECT unnest(came[:least(len(came), len(went))]) AS came,
+                   unnest(went[:least(len(came), len(went))]) AS went
+            FROM (SELECT list(row_id ORDER BY row_id) FILTER (WHERE is_new) AS came,
+                         list(row_id ORDER BY row_id) FILTER (WHERE NOT is_new) AS went
+                  FROM (SELECT *, true AS is_new FROM {relations[0]}
+                        UNION ALL SELECT *, false FROM {relations[1]})
+                  GROUP BY {values})
+            WHERE came IS NOT NULL AND went IS NOT NULL"""
+
+    scans = [Scan(side, [*side.fields, ROW_ID]) for side in sides]
+    with talk.services.engine.batches(Query(fill, scans), talk) as reader:
+        equal = reader.read_all()
+
+    def without(side: TableState, ids: Ids) -> TableState:
+        hidden = np.sort(np.concatenate([side.pending.deleted, ids]))
+        return TableState(side.definition, side.files, PendingChanges(deleted=hidden))
+
+    return without(sides[0], equal["came"].to_numpy()), without(sides[1], equal["went"].to_numpy())
+
+
+def between(table: TableRef, start: int | None, end: int | None, talk: Conversation) -> _Difference:
+    """Without a start, from the empty table; without an end, up to the current snapshot."""
+    metadata = history.metadata_of(table, talk)
+    definition = talk.services.tables.definition(table, talk)
+    if end is None and (current := current_snapshot(metadata)):
+        end = current["snapshot-id"]
+    old, new = (
+        None if number is None else history.readable(metadata, {"snapshot": number}, definition)
+        for number in (start, end)
+    )
+    key = definition["token"], old and old["manifest-list"], new and new["manifest-list"]
+    if known := _differences.get(key):
+        return known
+    came, went = _Rows(), _Rows()
+    for span in _spans(metadata, old, new):
+        before, after = (history.files_of(metadata, snapshot, talk) for snapshot in span)
+        came.add_missing(after, before, talk)
+        went.add_missing(before, after, talk)
+    sides = came.as_state(definition), went.as_state(definition)
+    return _differences.put(key, _without_carried_over(sides, talk))
+
+
+@handler("latest_snapshot")
+def latest_snapshot(request: Request, talk: Conversation) -> Json:
+    """And the problem, if the changes "since" a snapshot cannot be read."""
+    metadata, problem = history.metadata_of(request["table"], talk), None
+    if request["since"] is not None:
+        definition = talk.services.tables.definition(request["table"], talk)
+        try:
+            history.readable(metadata, {"snapshot": request["since"]}, definition)
+        except LakeError as error:
+            problem = error.detail or f"The {error.message}."
+    latest = current_snapshot(metadata) or {}
+    return {
+        "watermark": latest.get("snapshot-id"),
+        "sequence": latest.get("sequence-number", 0),
+        "problem": problem,
+    }

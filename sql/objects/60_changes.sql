@@ -1,0 +1,22 @@
+-- As with lake_iceberg.at, the planner replaces a call in FROM by a scan of the table.
+CREATE FUNCTION lake_iceberg.inserted_rows(table_row anyelement, from_snapshot bigint, to_snapshot bigint)
+RETURNS SETOF anyelement LANGUAGE plpgsql STABLE
+AS 'BEGIN RETURN QUERY SELECT * FROM lake_iceberg.inserted_rows($1, $2, $3); END';
+
+CREATE FUNCTION lake_iceberg.deleted_rows(table_row anyelement, from_snapshot bigint, to_snapshot bigint)
+RETURNS SETOF anyelement LANGUAGE plpgsql STABLE
+AS 'BEGIN RETURN QUERY SELECT * FROM lake_iceberg.deleted_rows($1, $2, $3); END';
+
+CREATE FUNCTION lake_iceberg.changes(table_row anyelement, from_snapshot bigint, to_snapshot bigint = NULL)
+RETURNS TABLE (change text, data anyelement) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    change := 'delete';
+    FOR data IN SELECT * FROM lake_iceberg.deleted_rows($1, $2, $3) LOOP
+        RETURN NEXT;
+    END LOOP;
+    change := 'insert';
+    FOR data IN SELECT * FROM lake_iceberg.inserted_rows($1, $2, $3) LOOP
+        RETURN NEXT;
+    END LOOP;
+END
+$$;

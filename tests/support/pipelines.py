@@ -1,0 +1,26 @@
+"""Pipelines and rollups that run only when a test says so."""
+
+from support.twins import outcome
+
+
+def paused_pipeline(db, source, *commands, name="p", **options):
+    named = "".join(f", {option} => %s" for option in options)
+    with db.transaction():
+        sql = f"SELECT lake.create_pipeline(%s, %s, %s::text[]{named})"
+        db.execute(sql, [name, source, list(commands), *options.values()])
+        db.execute("SELECT lake.pause_pipeline(%s)", [name])
+
+
+def paused_rollup(db, name, query):
+    with db.transaction():
+        db.execute("SELECT lake.create_rollup(%s, %s)", [name, query])
+        db.execute("SELECT lake.pause_pipeline(%s)", [f"public.{name}"])
+
+
+def column(db, query):
+    return sorted(value for (value,) in db.execute(query))
+
+
+def assert_rollup_equals(db, name, query):
+    kept, plain = outcome(db, f"TABLE {name}"), outcome(db, query)
+    assert (kept.sqlstate, kept.columns, kept.rows) == (None, plain.columns, plain.rows)
