@@ -16,6 +16,7 @@ from pglake.cli.importing import import_tables
 from pglake.cli.installation import Installation
 from pglake.cli.ports import free_port
 from pglake.cli.programs import Account, SetupError, state_folder
+from pglake.cli.rest_process import ANNOUNCEMENT
 from pglake.cli.runtime import runtime_for
 
 app = typer.Typer(
@@ -53,6 +54,13 @@ def plain_errors() -> Iterator[None]:
         raise typer.Exit(1) from error
 
 
+def existing_cluster(folder: Path) -> Cluster:
+    cluster = Cluster(folder)
+    if not cluster.exists():
+        raise SetupError(f"there is no cluster in {folder}")
+    return cluster
+
+
 def parse_settings(assignments: list[str]) -> dict[str, str]:
     for assignment in assignments:
         if "=" not in assignment:
@@ -71,11 +79,17 @@ def up(
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A Postgres setting.")
     ] = None,
+    rest_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="Also serve the Iceberg REST catalog here; 0: do not."),
+    ] = None,
 ) -> None:
     """Create or restart a private cluster with the extension, and print its superuser URL."""
     with plain_errors():
         cluster = Cluster(folder)
-        cluster.up(port, location, pg_config, parse_settings(settings or []))
+        cluster.up(port, location, pg_config, parse_settings(settings or []), rest_port)
+    if cluster.state.rest_port:
+        typer.echo(f"{ANNOUNCEMENT} http://127.0.0.1:{cluster.state.rest_port}", err=True)
     typer.echo(cluster.url())
 
 
@@ -83,10 +97,42 @@ def up(
 def down(folder: Folder) -> None:
     """Stop a cluster that `up` started. Its data stays."""
     with plain_errors():
-        cluster = Cluster(folder)
-        if not cluster.exists():
-            raise SetupError(f"there is no cluster in {folder}")
-        cluster.stop()
+        existing_cluster(folder).down()
+
+
+@app.command()
+def rest(
+    folder: Annotated[
+        Path | None, typer.Option("--dir", help="Serve the cluster that `up` made in this folder.")
+    ] = None,
+    url: Annotated[
+        str, typer.Option(help="Or the Postgres at this URL, whose database is the default one.")
+    ] = "",
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8181,
+    tls_cert: Annotated[Path | None, typer.Option(exists=True, help="A PEM certificate.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(exists=True, help="Its private key.")] = None,
+    connections: Annotated[int, typer.Option(min=1, help="The most to hold to Postgres.")] = 16,
+    max_request_mb: Annotated[int, typer.Option(min=1, help="The largest request.")] = 16,
+) -> None:
+    """Serve the Iceberg REST catalog. Clients log in as Postgres roles."""
+    # Imported here so that the other commands start quickly.
+    from pglake.rest.server import Catalog, serve
+
+    def announce() -> None:
+        if not (tls_cert or host in ("127.0.0.1", "::1", "localhost")):
+            typer.echo("pglake: without --tls-cert, passwords travel unencrypted", err=True)
+        shown = f"[{host}]" if ":" in host else host
+        typer.echo(f"{ANNOUNCEMENT} {'https' if tls_cert else 'http'}://{shown}:{port}")
+
+    with plain_errors():
+        if folder and url:
+            raise SetupError("give either --dir or --url")
+        if tls_key and not tls_cert:
+            raise SetupError("--tls-key needs --tls-cert")
+        postgres = existing_cluster(folder).address() if folder else url
+        catalog = Catalog(postgres, connections, max_request_mb << 20)
+        serve(catalog, (host, port), tls_cert, tls_key, announce)
 
 
 @app.command()
