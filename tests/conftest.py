@@ -11,6 +11,7 @@ from support.cluster import running_cluster
 from support.dbt import Dbt
 from support.minio import Minio, use_only_test_credentials
 from support.readers import assert_pyiceberg_reads_every_table
+from support.rest import rest_server
 from support.spark import shared_spark
 from support.twins import Twins
 
@@ -124,3 +125,9 @@ def spark():
 @pytest.fixture
 def dbt(db, tmp_path):
     return Dbt(tmp_path, db)
+
+
+@pytest.fixture(scope="session")
+def rest(cluster):
+    with rest_server(cluster) as server:
+        yield server

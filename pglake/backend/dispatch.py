@@ -29,6 +29,7 @@ MODULES = [
     "outside_columns",
     "adoption",
     "namespaces",
+    "lending",
     "files_in_place",
     "credentials",
     "servers",
