@@ -26,7 +26,7 @@ def test_changes_are_the_difference_of_any_two_snapshots(db):
     states = {None: Counter()}
     for _ in range(25):
         states[current(db)] = Counter(row for (row,) in db.execute("SELECT t::text FROM t"))
-        a = chance.randrange(9)
+        a, earlier = chance.randrange(9), chance.choice([*states][1:])
         db.execute(
             chance.choice(
                 [
@@ -35,7 +35,7 @@ def test_changes_are_the_difference_of_any_two_snapshots(db):
                     f"DELETE FROM t WHERE a < {a} AND c[1] IS NULL",
                     f"UPDATE t SET b = -b WHERE a > {a}",
                     "VACUUM FULL t",
-                    f"SELECT lake_iceberg.rollback_to_snapshot('t', {chance.choice([*states][1:])})",
+                    f"SELECT lake_iceberg.rollback_to_snapshot('t', {earlier})",
                 ]
             )
         )

@@ -37,6 +37,8 @@ MODULES = [
     "mirrors",
     "catalog_trial",
     "jobs",
+    "pipelines.pipeline_functions",
+    "pipelines.rollup_functions",
 ]
 
 

@@ -31,7 +31,8 @@ _UNSTEADY = """
 SELECT proname, pronamespace = 'pg_catalog'::regnamespace AND provolatile = 's' AS is_stable
 FROM pg_proc
 WHERE provolatile <> 'i'
-  AND (oid = ANY ($1::oid[]) OR oid IN (SELECT oprcode FROM pg_operator WHERE oid = ANY ($2::oid[])))
+  AND (oid = ANY ($1::oid[])
+       OR oid IN (SELECT oprcode FROM pg_operator WHERE oid = ANY ($2::oid[])))
 """
 _FUNCTION = """
 SELECT proname, pronamespace = 'pg_catalog'::regnamespace AS is_built_in

@@ -6,6 +6,7 @@ from pglake.backend import postgres
 from pglake.backend.pipelines import partials
 from pglake.backend.pipelines.rollup_query import analyse
 from pglake.backend.roles import run_as
+from pglake.errors import LakeError, SqlState
 
 #: A group's `status` during a refresh. At other times it is NULL.
 _CHANGED, _LOST = 1, 2
@@ -17,6 +18,7 @@ FROM pglake.rollups WHERE pipeline = $1 ORDER BY rollup
 """
 _TABLE = """
 SELECT c.oid::regclass::text AS name, relowner::int8 AS owner,
+       (SELECT relowner = c.relowner FROM pg_class WHERE oid = $2::oid) AS owns_view,
        ARRAY(SELECT quote_ident(attname) FROM pg_attribute
              WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum) AS columns
 FROM pg_class c WHERE c.oid = $1::oid
@@ -27,7 +29,10 @@ class Rollup:
     """Each `rows` is a query with the source's columns."""
 
     def __init__(self, table: int, state: str, view: int, settings: dict[str, str]) -> None:
-        (row,) = postgres.rows(_TABLE, table)
+        (row,) = postgres.rows(_TABLE, table, view)
+        if not row["owns_view"]:  # its expressions are about to run as the table's owner
+            message = f"rollup {row['name']} must have the same owner as its view"
+            raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
         self._table, self._owner = row["name"], row["owner"]
         self._state, self._settings = state, settings
         self._query = query = analyse(view)

@@ -85,14 +85,12 @@ def start(pipeline: postgres.Row, *, backfill: bool) -> None:
     """From the source's beginning, or from its end. The rollups are built anew to match."""
     source = source_of(pipeline)
     forget_progress(pipeline["name"])
-    step = source.advance({})
-    while step.has_more:
-        step = source.advance(step.position)
     if backfill and not pipeline["is_implicit"]:
+        source.advance({})  # to refuse a source that cannot be read
         forget_progress(pipeline["name"])
         step = Step({}, None)
-    elif waiting := step.position.get("waiting"):
-        step = Step(step.position | {"watermark": waiting["watermark"], "waiting": None}, None)
+    else:
+        step = source.end()
     for rollup in rollups.fed_by(pipeline["name"]):
         rollup.rebuild(source.new_rows({}, step.position))
     save(pipeline, step)
@@ -114,12 +112,13 @@ def run(pipeline: postgres.Row) -> bool:
         return False
     new = step.position
     if new.get("watermark") != old.get("watermark"):
-        for command in pipeline["commands"]:
-            sql = with_rows(command, source, old, new)
-            run_as(pipeline["owner"], sql, settings=pipeline["settings"])
+        # Rollups come first, since a command may delete the rows from the source.
         for rollup in rollups.fed_by(pipeline["name"]):
             gone = source.old_rows(old, new)
             rollup.apply(source.new_rows(old, new), gone, gone and source.new_rows({}, new))
+        for command in pipeline["commands"]:
+            sql = with_rows(command, source, old, new)
+            run_as(pipeline["owner"], sql, settings=pipeline["settings"])
     save(pipeline, step)
     return step.has_more
 

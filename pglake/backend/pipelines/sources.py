@@ -81,6 +81,13 @@ class Source(ABC):
     @abstractmethod
     def _between(self, old: Position, new: Position) -> str: ...
 
+    def end(self) -> Step:
+        """Past all that the source has now."""
+        step = self.advance({})
+        while step.has_more:
+            step = self.advance(step.position)
+        return step
+
     def new_rows(self, old: Position, new: Position) -> str:
         if new.get("watermark") is None:
             return f"SELECT * FROM {self.name} WHERE false"
@@ -156,6 +163,13 @@ class SequencedTable(_KeyedTable):
         if writers & {"prepared", *waiting["writers"]}:
             return Step(new, None)
         return Step(new | {"watermark": waiting["watermark"], "waiting": seen}, waiting["at"])
+
+    def end(self) -> Step:
+        step = self.advance({})
+        while step.complete_at is None:
+            postgres.rows("SELECT pg_sleep(0.05)")
+            step = self.advance(step.position)
+        return step
 
     def _check_not_restarted(self, old: Position) -> None:
         if old.get("watermark") is None:
