@@ -12,7 +12,7 @@ from rich.console import Console
 from support.cluster import running_cluster
 from support.minio import Minio, use_only_test_credentials
 
-from bench import buffered, bulk, mixed, queries, rollups, shapes, small
+from bench import buffered, bulk, files, mixed, queries, rollups, shapes, small
 from bench.harness import Bench
 from pglake.cli.main import parse_settings
 
@@ -23,6 +23,7 @@ BENCHMARKS = {
         *(bulk.copy, bulk.insert, bulk.export, bulk.change),
         *(mixed.inside, mixed.prune, mixed.crowd, shapes.shapes, shapes.clients),
         *(buffered.buffered_insert, buffered.buffered_stream),
+        files.files,
         *(small.commit, small.history, small.tiny),
         rollups.rollup,
     )

@@ -7,7 +7,7 @@ from pglake.backend import sidecar
 from pglake.backend.copy_files import check_url, infer_columns
 from pglake.backend.hooks import sql_function
 from pglake.backend.privileges import require_access, require_role
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError
 
 
 def _about(url: str, op: str, **members: object) -> Any:
@@ -34,13 +34,7 @@ def size(url: str) -> list[int]:
 
 @sql_function("lake_file.exists")
 def exists(url: str) -> list[bool]:
-    try:
-        size(url)
-    except LakeError as error:
-        if error.sqlstate != SqlState.UNDEFINED_FILE:
-            raise
-        return [False]
-    return [True]
+    return [bool(_about(url, "list_files"))]
 
 
 @sql_function("lake_file_cache.add")

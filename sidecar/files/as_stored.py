@@ -10,7 +10,7 @@ from pglake.types import decimal_digits
 
 _NUMBER = rf"[-+]?(\d+\.?\d*|\.\d+){EXPONENT}"
 _TIME = r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
-_MOMENT = rf"\d{{4}}-\d\d-\d\d([ T]{_TIME} ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?"
+_MOMENT = rf"\d{{4}}-\d\d-\d\d([ T]{_TIME} ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?( BC)?"
 #: What DuckDB's casts read as Postgres does.
 _SYNTAX = {
     "int": r"[-+]?\d+",
@@ -114,7 +114,9 @@ def _from_text(field: Field, fail: Fail) -> str:
             ELSE encode(v) END"""
     if kind == "numeric_text":
         return _as_printed(fail)
-    cast = _cast("v", field)
+    cast = _cast(
+        r"regexp_replace(v, '^(.{10})(.*) BC$', '\1 (BC)\2')" if kind in MOMENTS else "v", field
+    )
     if kind in ("float", "double"):
         is_lost = f"isinf({cast}) AND regexp_matches(v, '[0-9]') OR {cast} = 0 AND {matches('v', '[^eE]*[1-9].*')}"
         cast = f"CASE WHEN NOT ({is_lost}) THEN {cast} END"

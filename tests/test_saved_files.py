@@ -1,0 +1,138 @@
+"""CSV as people save it gives the clean file's rows, or an error that says what to do."""
+
+import random
+from datetime import date, timedelta
+
+import psycopg
+import pytest
+from support.file_folder import FileFolder, column_types, messages, texts
+
+COLUMNS = "code text, price numeric(9, 2), day date, qty int"
+CLEAN = "code,price,day,qty\n007,1234.5,2024-01-31,1\nb é,-0.25,2024-02-01,\n"
+ROWS = ['("b é",-0.25,2024-02-01,)', "(007,1234.50,2024-01-31,1)"]
+GERMAN = "Code;Price;Day;Qty\n007;1.234,5;31.01.2024;1\nb é;-0,25;01.02.2024;\n"
+SAVED = {
+    "semicolons": GERMAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "quoted title": f'\ufeff"Sales, 2024"\n\n{CLEAN}',
+    "padded title": f"Sales;;;\n;;;\n{GERMAN};;;\n\n",
+    "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "final delimiter": CLEAN.replace("\n", ",\n"),
+    "american": 'code,price,day,qty\n007,"1,234.50",1/31/2024,1\nb é,-.25,2/1/2024,""\n',
+    "months": 'code, price, day, qty\n007, 1234.5,"Jan 31, 2024", 1\nb é,-0.25,01-FEB-2024,\n',
+}
+
+
+@pytest.fixture(scope="module")
+def db(cluster, new_database):
+    with new_database() as name, cluster.connect(name) as connection:
+        yield connection
+
+
+@pytest.fixture
+def folder(cluster):
+    return FileFolder(cluster)
+
+
+def read(db, way, url, columns=COLUMNS, **options):
+    """The rows, read by Postgres's COPY, by the sidecar's own load, or by a query."""
+    listed = "".join(f", {name} '{value}'" for name, value in options.items())
+    with db.transaction(force_rollback=True):
+        if way == "foreign":
+            db.execute(
+                f"CREATE FOREIGN TABLE t ({columns}) SERVER pg_lake OPTIONS (path '{url}'{listed})"
+            )
+        else:
+            db.execute(f"CREATE TABLE t ({columns}) USING {way}")
+            db.execute(f"COPY t FROM '{url}' (auto_detect{listed})")
+        return texts(db, "t")
+
+
+WAYS = ("heap", "iceberg", "foreign")
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_it_reads_as_the_clean_file(db, folder, name):
+    url = folder.write("SALES.CSV", SAVED[name])
+    for way in WAYS:
+        assert read(db, way, url) == ROWS
+    with db.transaction(force_rollback=True):
+        db.execute(f"CREATE TABLE t () WITH (load_from = '{url}')")
+        assert list(column_types(db, "t").values()) == [
+            "text",
+            "double precision",
+            "date",
+            "bigint",
+        ]
+        assert texts(db, "t") == [row.replace(".50", ".5") for row in ROWS]
+
+
+@pytest.mark.parametrize(
+    "content, column, option, value, expected",
+    [
+        ("a;b\n1;1.234\n", "numeric", "decimal_separator", ",", "1234"),
+        ('a,b\n1,"1,234"\n', "float8", "decimal_separator", ",", "1.234"),
+        ("a,b\n1,01/02/2024\n", "date", "date_order", "dmy", "2024-02-01"),
+        ("a,b\n1,01/02/24 1:30 PM\n", "timestamp", "date_order", "mdy", '"2024-01-02 13:30:00"'),
+        ("a,b\n1,€\n".encode("cp1252"), "text", "encoding", "WIN1252", "€"),
+        ("a\tb\r\n1\t€\r\n".encode("utf-16"), "text", "encoding", "utf-16", "€"),
+        ("a,b\n1\n", "text", "null_padding", "true", ""),
+    ],
+)
+def test_the_error_names_the_option(db, folder, content, column, option, value, expected):
+    url, columns = folder.write("t.csv", content), f"a int, b {column}"
+    for way in ("iceberg", "foreign"):
+        with pytest.raises(psycopg.DataError, match=rf'(?s)t\.csv".* line \d.*{option}'):
+            read(db, way, url, columns)
+        assert read(db, way, url, columns, **{option: value}) == [f"(1,{expected})"]
+
+
+def test_the_last_line_can_settle_the_spelling(db, folder):
+    url = folder.write("t.csv", "a;b\n" + "01/02/2024;1.234\n" * 3000 + "13/02/2024;0,5\n")
+    found = read(db, "iceberg", url, "a date, b numeric")
+    assert set(found) == {"(2024-02-01,1234)", "(2024-02-13,0.5)"}
+
+
+@pytest.mark.parametrize(
+    "bad, column",
+    [
+        ("x,1,2024-01-01,many", "qty"),
+        ("x,1,2024-01-01,1.5", "qty"),
+        ("x,0.125,2024-01-01,1", "price"),
+        ("x,1,2024-02-30,1", "day"),
+        ("x,1,2024-01-01 10:30,1", "day"),
+        ("x,1,2024-01-01,1,more", "5 columns"),
+        ('"x,1,2024-01-01,1', "quoted"),
+    ],
+)
+def test_a_bad_value_is_reported_with_its_line(db, folder, bad, column):
+    url = folder.write("t.csv", f'Title\n\n{CLEAN}"two\nlines",1,2024-01-01,1\n,,,\n\n{bad}\n')
+    for way in ("iceberg", "foreign"):
+        with pytest.raises(psycopg.DataError, match=r't\.csv".* line 10\b') as caught:
+            read(db, way, url)
+        assert column in str(caught.value)
+
+
+def test_nothing_is_left_out_in_silence(db, folder):
+    said, url = messages(db), folder.write("t.csv", "Title\na,b\n1,2\n,\n")
+    assert read(db, "iceberg", url, "a int, b int, c int") == ["(1,2,)"]
+    assert [word for word in ("title", "empty rows", "defaults: c") if word not in str(said)] == []
+    assert read(db, "heap", url, "a int, b int", keep_empty_rows=True) == ["(,)", "(1,2)"]
+    with pytest.raises(psycopg.DataError, match="the table lacks its columns b"):
+        read(db, "heap", url, "a int, c int, d int", header=True)
+    with pytest.raises(psycopg.DataError, match=r"(?s)option header.*line 1|line 1.*option header"):
+        read(db, "heap", folder.write("t.csv", "x,y\n1,2\n"), "a int, b int")
+
+
+def test_random_spellings_of_random_values(db, folder):
+    chance = random.Random(5)
+    for style in ("%d/%m/%Y", "%m-%d-%Y", "%Y/%m/%d", "%d %B %Y"):
+        swap = str.maketrans(",.", chance.choice([",.", ".,", " ,", "'."]))
+        days = [date(1990, 1, 1) + timedelta(chance.randrange(20_000)) for _ in range(200)]
+        values = [(day, chance.randrange(-(10**9), 10**9) / 100) for day in days]
+        lines = (f"{day:{style}};{f'{number:,.2f}'.translate(swap)}\n" for day, number in values)
+        url = folder.write("t.csv", "day;amount\n" + "".join(lines))
+        expected = sorted(f"({day},{number:.2f})" for day, number in values)
+        for way in WAYS:
+            assert read(db, way, url, "day date, amount numeric(12, 2)") == expected
