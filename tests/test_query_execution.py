@@ -154,6 +154,28 @@ def test_no_parallel_plan_reads_an_iceberg_table(twins):
     twins.same_as_heap("SELECT counted(k) FROM plain WHERE id % 10000 = 1")
 
 
+@pytest.mark.core
+@pytest.mark.parametrize(
+    "create",
+    [
+        "CREATE TABLE t (k int) USING iceberg",
+        "ALTER TABLE other SET ACCESS METHOD iceberg",
+        "CREATE FOREIGN TABLE t (k int) SERVER pg_lake OPTIONS (path '/absent/*.csv')",
+    ],
+)
+def test_functions_keep_their_workers_until_there_is_a_table_to_read(connect, create):
+    db, other = connect(), connect()
+    db.execute(
+        f"""{PARALLEL}; CREATE TABLE other (k int) USING heap;
+        CREATE FUNCTION same(int) RETURNS int STABLE PARALLEL SAFE LANGUAGE plpgsql
+        AS 'BEGIN RETURN $1; END';
+        PREPARE q AS SELECT sum(same(k)) FROM plain"""
+    )
+    assert "Gather" in steps(db, "EXECUTE q")
+    other.execute(create)
+    assert "Gather" not in steps(db, "EXECUTE q")
+
+
 def test_a_recheck_sees_the_same_joined_row(connect):
     first, second = connect(), connect()
     first.execute(

@@ -108,3 +108,23 @@ def test_a_cursor_keeps_the_privileges_of_its_opener(twins, role):
     )
     twins.same_as_heap("FETCH c")
     twins.same_as_heap("COMMIT")
+
+
+@pytest.mark.parametrize(
+    ("function", "call"),
+    [
+        ("abs(int)", "sum(abs(id))"),
+        ("int4mul", "max(id * id)"),
+        ("avg(int)", "avg(id)"),
+        ("row_number", "row_number() OVER (ORDER BY id)"),
+    ],
+)
+def test_built_in_functions_need_their_privilege(twins, role, function, call):
+    twins.same_as_heap(f"SET ROLE {role}; PREPARE q AS SELECT {call} FROM u")
+    twins.same_as_heap("EXECUTE q")
+    twins.same_as_heap(f"RESET ROLE; REVOKE EXECUTE ON ROUTINE {function} FROM PUBLIC")
+    twins.same_as_heap(f"SET ROLE {role}")
+    for statement in ("EXECUTE q", f"SELECT {call} FROM u JOIN u AS v USING (id)"):
+        assert twins.same_outcome(statement).sqlstate == "42501"
+    twins.same_as_heap(f"RESET ROLE; GRANT EXECUTE ON ROUTINE {function} TO {role}")
+    twins.same_as_heap(f"SET ROLE {role}; EXECUTE q")

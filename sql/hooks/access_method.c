@@ -1,4 +1,5 @@
 /* The table access method `iceberg`. */
+#include "planner.h"
 #include "table.h"
 
 #include "access/multixact.h"
@@ -219,6 +220,7 @@ set_new_file(Relation relation, const RelFileLocator *file, char persistence,
 	*min_multi = InvalidMultiXactId;
 	create_file(relation, file, persistence, NULL);
 	discard_buffer(RelationGetRelid(relation));
+	announce_lake_table();
 }
 
 static void

@@ -56,7 +56,10 @@ check_file_table(PG_FUNCTION_ARGS)
 	List	   *options = untransformRelOptions(PG_GETARG_DATUM(0));
 
 	if (PG_GETARG_OID(1) == ForeignTableRelationId)
+	{
 		python_read("check_foreign_options", with_options(NIL, options), NULL);
+		announce_lake_table();
+	}
 	else if (options)
 		ereport(ERROR, errcode(ERRCODE_FDW_INVALID_OPTION_NAME),
 				errmsg("only the tables of this foreign-data wrapper have options"));

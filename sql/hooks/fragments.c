@@ -5,6 +5,7 @@
 #include "planner.h"
 
 #include "access/table.h"
+#include "access/transam.h"
 #include "catalog/pg_proc.h"
 #include "common/hashfn.h"
 #include "nodes/makefuncs.h"
@@ -13,9 +14,15 @@
 #include "optimizer/plancat.h"
 #include "parser/parsetree.h"
 #include "port/pg_bitutils.h"
+#include "utils/acl.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#if PG_VERSION_NUM >= 160000
+#define pg_proc_aclcheck(function, role, mode) object_aclcheck(ProcedureRelationId, function, role, mode)
+#endif
 
 /* Recent replies, by the hash of their request. An outdated one can only cost time. */
 #define REMEMBERED_SPLITS 128
@@ -29,22 +36,47 @@ static struct
 }			splits[REMEMBERED_SPLITS];
 
 static bool
-note_if_volatile(Oid function, void *found)
+note_function(Oid function, void *found)
 {
-	if (func_volatile(function) == PROVOLATILE_VOLATILE)
-		appendStringInfo(found, "%u,", function);
+	*(List **) found = list_append_unique_oid(*(List **) found, function);
 	return false;
 }
 
 static bool
-list_volatile_functions(Node *node, StringInfo found)
+collect_functions(Node *node, List **found)
 {
 	if (node == NULL)
 		return false;
 	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, list_volatile_functions, found, 0);
-	check_functions_in_node(node, note_if_volatile, found);
-	return expression_tree_walker(node, list_volatile_functions, found);
+		return query_tree_walker((Query *) node, collect_functions, found, 0);
+	check_functions_in_node(node, note_function, found);
+	return expression_tree_walker(node, collect_functions, found);
+}
+
+static List *
+functions_called(void *tree)
+{
+	List	   *functions = NIL;
+
+	collect_functions(tree, &functions);
+	return functions;
+}
+
+/* A function that the sidecar might run, though not every role may. Postgres has to check those. */
+static Oid
+restricted_function(void *tree)
+{
+	ListCell   *cell;
+
+	foreach(cell, functions_called(tree))
+	{
+		Oid			function = lfirst_oid(cell);
+
+		if (function < FirstNormalObjectId && func_volatile(function) != PROVOLATILE_VOLATILE &&
+			pg_proc_aclcheck(function, ACL_ID_PUBLIC, ACL_EXECUTE) != ACLCHECK_OK)
+			return function;
+	}
+	return InvalidOid;
 }
 
 /* "iceberg" if the sidecar can read the entry, else a heap table's rough row count, else null. */
@@ -85,7 +117,9 @@ describe_query(Query *shape, List *families)
 	initStringInfo(&text);
 	appendStringInfo(&text, ",\"shape\":%s,\"families\":%s,\"volatile\":[",
 					 shape_text(shape), shape_text(families));
-	list_volatile_functions((Node *) shape, &text);
+	foreach(cell, functions_called(shape))
+		if (func_volatile(lfirst_oid(cell)) == PROVOLATILE_VOLATILE)
+			appendStringInfo(&text, "%u,", lfirst_oid(cell));
 	appendStringInfoString(&text, "0],\"relations\":[");
 	foreach(level, all_queries(list_make2(shape, families)))
 		foreach(cell, ((Query *) lfirst(level))->rtable)
@@ -219,6 +253,15 @@ install_placeholder(Query *query, bool is_alone, bool fenced)
 Query *
 split_query(Query *query, List *families, List *tables, List **reasons)
 {
+	Oid			restricted = restricted_function(list_make2(query, families));
+
+	if (OidIsValid(restricted))
+	{
+		*reasons = list_make1(makeString(psprintf("function %s, which not every role may execute",
+												  get_func_name(restricted))));
+		return NULL;
+	}
+
 	List	   *parameters = NIL;
 	Jsonb	   *reply = ask_for_split(lift_parameters(query, &parameters), families, tables);
 	List	   *text = reply_strings(reply, "query");
@@ -291,6 +334,15 @@ guard_fragments(PlannedStmt *statement, List *originals)
 	extract_query_dependencies((Node *) originals, &relations, &items, &row_security);
 	statement->relationOids = list_concat(statement->relationOids, relations);
 	statement->invalItems = list_concat(statement->invalItems, items);
+	/* Postgres leaves out built-in functions, whose privileges it checks at each run. */
+	foreach(cell, functions_called(originals))
+	{
+		PlanInvalItem *item = makeNode(PlanInvalItem);
+
+		item->cacheId = PROCOID;
+		item->hashValue = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(lfirst_oid(cell)));
+		statement->invalItems = lappend(statement->invalItems, item);
+	}
 }
 
 /* A cursor's rows may be fetched by another user than the one who opened it. */

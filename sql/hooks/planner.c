@@ -1,15 +1,11 @@
 /* The planner hook. A statement that reads no Iceberg table only has its range tables looked at. */
 #include "planner.h"
 
-#include "access/transam.h"
 #include "catalog/pg_inherits.h"
-#include "catalog/pg_language.h"
-#include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/planner.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
 /* What the scans of the statement being planned need to know, and what they tell it. */
 typedef struct Planning
@@ -90,30 +86,6 @@ may_hide_tables(List *queries)
 	return false;
 }
 
-/* Whether a function that its owner allows in parallel mode could run a query. */
-static bool
-may_run_queries(Oid function, void *unused)
-{
-	if (function < FirstNormalObjectId || func_parallel(function) == PROPARALLEL_UNSAFE ||
-		func_volatile(function) == PROVOLATILE_IMMUTABLE)
-		return false;
-
-	Oid			language = GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function));
-
-	return language != INTERNALlanguageId && language != ClanguageId;
-}
-
-static bool
-calls_querying_function(Node *node, void *unused)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, calls_querying_function, NULL, 0);
-	return check_functions_in_node(node, may_run_queries, NULL) ||
-		expression_tree_walker(node, calls_querying_function, NULL);
-}
-
 /* Returns the reasons that EXPLAIN shows with the scan. */
 List *
 note_iceberg_scan(void)
@@ -150,10 +122,11 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo parame
 	Planning	state = {0};
 	int			serial = options & ~CURSOR_OPT_PARALLEL_OK;
 	bool		hides_tables = may_hide_tables(all_queries(query));
+	bool		may_query = options != serial && calls_querying_function((Node *) query, NULL);
 	bool		travels = false;
 	PlannedStmt *statement;
 
-	if (options != serial && calls_querying_function((Node *) query, NULL) && extension_is_ready())
+	if (may_query && has_lake_tables())
 		options = serial;
 	if (hides_tables)
 		expand_time_travel(query, &travels);
@@ -168,6 +141,8 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo parame
 		statement = plan_with(&state, query, text, options, parameters);
 		if (spare && state.scans_iceberg && statement->parallelModeNeeded)
 			statement = plan_with(&state, spare, text, serial, parameters);
+		if (may_query && statement->parallelModeNeeded)
+			replan_with_first_lake_table(statement);
 		return statement;
 	}
 

@@ -40,6 +40,12 @@ extern Query *split_query(Query *query, List *families, List *tables, List **rea
 extern void guard_fragments(PlannedStmt *statement, List *originals);
 extern void run_checks_as(Query *query, Oid user);
 
+/* parallel.c */
+extern bool calls_querying_function(Node *node, void *unused);
+extern bool has_lake_tables(void);
+extern void replan_with_first_lake_table(PlannedStmt *statement);
+extern void announce_lake_table(void);
+
 /* requests.c */
 extern void start_request(StringInfo request, const char *op, List *tables, Snapshot snapshot);
 extern char *shape_text(void *node);
