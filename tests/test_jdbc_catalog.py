@@ -78,7 +78,8 @@ def test_spark_and_postgres_take_turns(db, spark, outside):
 
 def test_maps_and_lists_of_lists_stay_what_they_are(db, outside):
     outside(
-        "CREATE TABLE {}.t (id int, m map<string, struct<x: int>>, ll array<array<int>>) USING iceberg",
+        "CREATE TABLE {}.t (id int, m map<string, struct<x: int>>, ll array<array<int>>)"
+        " USING iceberg",
         "INSERT INTO {}.t VALUES (1, map('a', struct(1)), array(array(1), NULL)), (2, NULL, NULL)",
         "ALTER TABLE {}.t RENAME COLUMN m.value.x TO y",
     )

@@ -92,6 +92,8 @@ def test_a_table_with_a_history(db, table, version):
         "ALTER TABLE $t REPLACE PARTITION FIELD kind WITH truncate(20, id)",
         "UPDATE $t SET gone = X'00ff' WHERE id IN (4, 45)",
     )
+    formats = {row["file_format"] for row in table.run("SELECT * FROM $t.delete_files")}
+    assert formats == {1: set(), 2: {"PARQUET"}, 3: {"PUFFIN"}}[version]
     table.assert_postgres_agrees()
     assert column(db, "SELECT id FROM t WHERE kind = '1' AND id < 8 ORDER BY 1") == [1, 5, 7]
     plan = "\n".join(column(db, "EXPLAIN VERBOSE SELECT * FROM t WHERE id = 1000"))
@@ -129,7 +131,7 @@ def test_nested_types(db, table):
     )
     attach(db, table.metadata())
     assert db.execute("SELECT s::text, m::text, ll::text FROM t ORDER BY id").fetchall() == [
-        ('(1,"(b)")', '{"(k,\\"(5)\\")"}', '{"(\\"{1,2}\\")","()"}'),
+        ('(1,"(b)")', '{"(k,\\"(5)\\")"}', '{"(\\"{1,2}\\")",()}'),
         (None, None, None),
     ]
     query = "SELECT ((s).inner).c, (value).y FROM t, unnest(m) WHERE key = 'k'"

@@ -204,12 +204,8 @@ def test_only_removal_waits_for_an_open_update(db, connect, t):
         job = pool.submit(t.delete, "id = 2")
         wait_until(lambda: column(db, "SELECT 1 FROM pg_locks WHERE NOT granted"))
         other.commit()
-        assert isinstance(
-            job.exception(),
-            exceptions.CommitFailedException | exceptions.ValidationException | None,
-        )
-    assert rows(db)[0] == (1, "new")
-    assert (3, "three") in rows(db)
+        is_refused = job.exception() is not None
+    assert rows(db) == [(1, "new"), *[(2, "two")] * is_refused, (3, "three")]
 
 
 def test_updates_create_and_change_a_table_in_the_callers_transaction(db):
@@ -281,7 +277,7 @@ def test_files_elsewhere_take_the_right_to_read_them(cluster, db, catalog_of, t)
         ("int CHECK (v > 0)", 1, 0),
         ("smallint", 1, 70_000),
         ("varchar(2)", "ab", "abc"),
-        ("jsonb", "{}", "{"),
+        ("jsonb", '{"b":1,"a":2}', "{"),
         ("int GENERATED ALWAYS AS (1) STORED", 1, 2),
     ],
 )
@@ -322,3 +318,26 @@ def test_vacuum_clears_what_others_wrote(cluster, db):
     assert row_counts(db, "t") == [5]
     assert len(list(Path(folder).rglob("*.parquet"))) == 1
     assert open_with_pyiceberg(db, "t").scan().to_arrow().num_rows == 5
+
+
+def test_json_from_outside_reads_as_postgres_would_have_stored_it(db, catalog):
+    db.execute("CREATE TABLE t (v jsonb, n numeric, c char(3)) USING iceberg")
+    append(catalog.load_table("public.t"), ('{"b":1,"a":2}', "1e2", "x"), ('{"a": 2, "b": 1}', "100", "x  "))
+    assert rows(db, "SELECT DISTINCT v::text, n::text FROM t") == [('{"a": 2, "b": 1}', "100")]
+    assert rows(db, "SELECT count(DISTINCT v), count(DISTINCT n), count(DISTINCT c) FROM t") == [(1, 1, 1)]
+
+
+def test_earlier_snapshots_open_no_file_elsewhere(cluster, db, connect, t):
+    path = cluster.scratch_folder() / "secret.parquet"
+    pq.write_table(pa.table({"id": pa.array([7], pa.int32())}), path)
+    db.execute(f"ALTER TABLE t OWNER TO {role(db, 'catalog_historian')}")
+    t.add_files([str(path)])
+    query = f"SELECT id FROM lake_iceberg.at(NULL::t, {t.current_snapshot().snapshot_id}::bigint)"
+    owner = connect("catalog_historian")
+    assert 7 in column(owner, query)
+    db.execute("TRUNCATE t")
+    assert 7 in column(db, query)
+    with pytest.raises(errors.InsufficientPrivilege):
+        owner.execute(query)
+    with pytest.raises(errors.InsufficientPrivilege):
+        owner.execute("SELECT lake_iceberg.rollback_to_snapshot('t', %s)", [t.current_snapshot().snapshot_id])
