@@ -203,6 +203,8 @@ class TableRef(TypedDict):
     foreign: NotRequired[Definition]
     #: Only the committed files with row ids from here on count.
     rows_from: NotRequired[int]
+    #: As in pglake.pointers.
+    raw_json: NotRequired[bool]
     #: For a table of another catalog, which has no "version" here.
     attached: NotRequired[Attached]
 

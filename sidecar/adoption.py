@@ -4,14 +4,13 @@ A commit is the "url" of the next metadata file, or "updates" and "requirements"
 metadata file that it follows, or null for a new table.
 """
 
-import os
-from collections.abc import Iterable
 from typing import Any
 
 from pglake_sidecar import outside_files
 from pglake_sidecar.file_names import Origin, is_ours
 from pglake_sidecar.ledger import Entry
 from pglake_sidecar.outside_tables import read_metadata
+from pglake_sidecar.permits import Permit
 from pglake_sidecar.publishing import number_rows, outcome
 from pglake_sidecar.reachability import Reach
 from pglake_sidecar.server import Conversation, handler
@@ -23,7 +22,6 @@ from pglake.iceberg.metadata import current_snapshot, empty
 from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
 from pglake.protocol import DataFile, Outline, Published, Request
-from pglake.storage import local_path
 from pglake.storage.urls import canonical
 
 #: What whoever may change a table's rows may change of its metadata. The rest is the owner's.
@@ -52,28 +50,6 @@ def _proposed(request: Request, talk: Conversation) -> Json:
         return read_metadata(request["url"], talk)
     base, version = _base(request, talk), request["version"]
     return apply_updates(base, request["updates"], request["requirements"], version)
-
-
-class _Permit:
-    """Files in the table's own two folders are free to name. Others take the right to read them."""
-
-    def __init__(self, location: str, talk: Conversation) -> None:
-        self._folders = tuple(f"{_resolved(location)}/{name}/" for name in ("data", "metadata"))
-        self._talk = talk
-        self._allowed: set[bool] = set()
-
-    def check(self, urls: Iterable[str]) -> None:
-        for url in urls:
-            is_local = local_path(url) is not None
-            is_own = _resolved(url).startswith(self._folders) and ".." not in url.split("/")
-            if not is_own and is_local not in self._allowed:
-                self._talk.ask("require_readable", url)
-                self._allowed.add(is_local)
-
-
-def _resolved(url: str) -> str:
-    path = local_path(url)
-    return url if path is None else os.path.realpath(path)
 
 
 def _check_lineage(base: Json, metadata: Json, url: str | None) -> None:
@@ -119,7 +95,7 @@ def _takes_owner(base: Json, metadata: Json) -> bool:
 
 
 def _difference(
-    base: Json, metadata: Json, permit: _Permit, talk: Conversation
+    base: Json, metadata: Json, permit: Permit, talk: Conversation
 ) -> tuple[list[DataFile], list[str]]:
     """The files that come and the paths that go. Manifests that stay are not read."""
     store, cancelled = talk.services.metadata, talk.check_cancelled
@@ -160,7 +136,7 @@ def outline(request: Request, talk: Conversation) -> Outline:
 @handler("examine_commit")
 def examine_commit(request: Request, talk: Conversation) -> dict[str, Any]:
     """Needs no lock. "location" is the table's."""
-    permit, base = _Permit(request["location"], talk), _base(request, talk)
+    permit, base = Permit(request["location"], talk), _base(request, talk)
     with outside_files.distrusted("the commit"):
         permit.check([request["url"]] if "url" in request else [])
         metadata = _proposed(request, talk)

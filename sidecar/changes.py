@@ -142,7 +142,7 @@ def between(table: TableRef, start: int | None, end: int | None, talk: Conversat
         return known
     came, went = _Rows(), _Rows()
     for span in _spans(metadata, old, new):
-        before, after = (history.files_of(metadata, snapshot, talk) for snapshot in span)
+        before, after = (history.files_of(table, snapshot, talk) for snapshot in span)
         came.add_missing(after, before, talk)
         went.add_missing(before, after, talk)
     sides = came.as_state(definition), went.as_state(definition)

@@ -75,6 +75,12 @@ class AttachedNames(FileNames):
         return self._new("metadata/snap-0-0-", ".avro")
 
 
+def is_inside(url: str, location: str) -> bool:
+    """In one of the two folders that are a table's alone."""
+    folders = f"{location}/data/", f"{location}/metadata/"
+    return url.startswith(folders) and ".." not in url.split("/")
+
+
 def is_ours(url: str) -> bool:
     """Whether pglake wrote a file, for whichever table."""
     return bool(_NAME.fullmatch("/".join(url.split("/")[-2:])))

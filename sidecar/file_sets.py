@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate, compress
+from itertools import accumulate, chain, compress
 from typing import Any
 
 import numpy as np
@@ -138,6 +138,11 @@ class FileSet:
     @property
     def sizes(self) -> Ids:
         return self.arrays("extents", _extents)[2]
+
+    @cached_property
+    def paths(self) -> frozenset[str]:
+        files = chain(self.data, self.shared, *self.deletes.values())
+        return frozenset(file["path"] for file in files)
 
     @cached_property
     def live_rows(self) -> int:

@@ -1,7 +1,11 @@
 """A table's earlier snapshots: reading them, going back to one, and tagging them."""
 
+from collections.abc import Iterable
+
+from pglake_sidecar.file_names import is_inside, is_ours
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.lru import Lru
+from pglake_sidecar.permits import Permit
 from pglake_sidecar.publishing import NextVersion
 from pglake_sidecar.reachability import Reach
 from pglake_sidecar.server import Conversation, handler
@@ -13,6 +17,7 @@ from pglake.iceberg import evolution, snapshots
 from pglake.iceberg.metadata import MAIN, by_id, current_snapshot, empty
 from pglake.iceberg.schemas import Json
 from pglake.protocol import Definition, Published, Request, TableRef
+from pglake.storage.urls import canonical
 
 _file_sets: Lru[str, FileSet] = Lru(100_000, lambda files: 20 + len(files.data))
 
@@ -52,16 +57,31 @@ def readable(metadata: Json, point: Json, definition: Definition) -> Json:
     return snapshot
 
 
-def files_of(metadata: Json, snapshot: Json | None, talk: Conversation) -> FileSet:
+def _check_strays(table: TableRef, paths: Iterable[str], talk: Conversation) -> None:
+    """Who can write to a table's storage can make its old manifests name any file.
+
+    So it takes the right to read one that is elsewhere, unless the table has it now.
+    """
+    location = talk.services.tables.definition(table, talk)["location"]
+    if strays := {p for p in paths if not (is_ours(p) or is_inside(canonical(p), location))}:
+        now = talk.services.tables.resolve(table | {"pending": None}, talk).files
+        Permit(location, talk).check(strays - now.paths)
+
+
+def files_of(table: TableRef, snapshot: Json | None, talk: Conversation) -> FileSet:
     if snapshot is None:
         return FileSet()
     key, store = snapshot["manifest-list"], talk.services.metadata
-    return _file_sets.get(key) or _file_sets.put(key, FileSet(store.files(metadata, snapshot)))
+    files = _file_sets.get(key) or _file_sets.put(
+        key, FileSet(store.files(metadata_of(table, talk), snapshot))
+    )
+    _check_strays(table, files.paths, talk)
+    return files
 
 
 def state_as_of(table: TableRef, point: Json, talk: Conversation) -> TableState:
     metadata, definition = metadata_of(table, talk), talk.services.tables.definition(table, talk)
-    return TableState(definition, files_of(metadata, readable(metadata, point, definition), talk))
+    return TableState(definition, files_of(table, readable(metadata, point, definition), talk))
 
 
 @handler("roll_back")
@@ -75,6 +95,7 @@ def roll_back(request: Request, talk: Conversation) -> Published:
         reach = Reach(store, talk)
         now, then = reach.live(current_snapshot(metadata)), reach.live(snapshot)
         returning = [file for file in store.files(metadata, snapshot) if file["path"] not in now]
+        _check_strays(request["table"], (file["path"] for file in returning), talk)
         version.record(returning, list(now - then))
         version.apply([snapshots.move_main(metadata, snapshot["snapshot-id"])])
         return version.publish()
@@ -110,9 +131,13 @@ def revive(request: Request, talk: Conversation) -> Published:
         snapshot = current_snapshot(version.metadata)
         if snapshot:
             _check_columns(version.base, snapshot, version.definition)
-        files = list(talk.services.metadata.files(version.metadata, snapshot))
-        stored = {file.url for file in talk.services.storage.list(version.definition["location"])}
-        if missing := {file["path"] for file in files} - stored:
+        files = talk.services.metadata.files(version.metadata, snapshot)
+        folder = f"{version.definition['location']}/"
+        inside = {url for file in files if (url := canonical(file["path"])).startswith(folder)}
+        if missing := inside - {file.url for file in talk.services.storage.list(folder)}:
             raise LakeError(SqlState.UNDEFINED_FILE, f'data file "{min(missing)}" has been deleted')
+        Permit(version.definition["location"], talk).check(
+            file["path"] for file in files if not is_ours(file["path"])
+        )
         version.record(files, [])
         return version.publish()

@@ -19,6 +19,7 @@ from pglake_sidecar.file_names import (
     FileNames,
     Origin,
     instance_of,
+    is_inside,
     is_ours,
     origin,
 )
@@ -111,14 +112,12 @@ class Ledger:
         others = [hold.xid for hold in holds if hold.owner != entry.owner]
         held_before = max(others, default=0)
         is_alone = not holds or (entry.adopted and not others)
-        folders = f"{entry.location}/data/", f"{entry.location}/metadata/"
 
         def is_free(url: str) -> bool:
             if (xid := own_transaction(entry, url)) is not None:
                 return xid >= held_before
             # The names that other engines give do not tell which copy a file was written for.
-            is_inside = url.startswith(folders) and ".." not in url.split("/")
-            return is_alone and is_inside and not is_ours(url)
+            return is_alone and is_inside(url, entry.location) and not is_ours(url)
 
         return is_free
 

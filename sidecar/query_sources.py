@@ -22,6 +22,7 @@ from pglake.translate.environment import Translation, Unpushable
 from pglake.translate.nodes import Node, parse
 from pglake.translate.oids import INT4, INT8, TEXT
 from pglake.translate.trees import RELATION, is_input, outputs
+from pglake.types import KINDS
 
 _INT8_ARRAY = 1016
 _FOREVER = 1 << 63
@@ -65,7 +66,8 @@ class Sources:
             (state.definition["token"], *map(state.digits, _numerics_as_text(state)))
             for state in self.tables.values()
         )
-        return self._request["database"], self.time_zone, tables, tuple(self._values or ())
+        raw = tuple("raw_json" in table for table in self._references.values())
+        return self._request["database"], self.time_zone, tables, raw, tuple(self._values or ())
 
     def ask(self, question: str, /, *arguments: Any) -> Any:
         # Answers that cannot change are in `facts` the next time.
@@ -76,7 +78,8 @@ class Sources:
         if is_input(entry.get("subquery")):
             return self._layout(entry.subquery).fields
         if entry.rtekind == RELATION and entry.relid in self.tables and self._is_readable(entry):
-            return self.tables[entry.relid].definition["fields"]
+            fields = self.tables[entry.relid].definition["fields"]
+            return _unparsed(fields) if "raw_json" in self._references[entry.relid] else fields
         return None
 
     def digits(self, entry: Node, attnum: int, /) -> Sequence[int] | None:
@@ -164,6 +167,17 @@ class Sources:
                     received.append(batches.decode(payload, schema))
             self._inputs[mark] = pa.Table.from_batches(received, schema)
         return self._inputs[mark]
+
+
+def _unparsed(fields: list[Field]) -> list[Field]:
+    """With jsonb as json, from which the translator computes nothing."""
+    (json_type,) = KINDS["json"].oids
+    return [
+        field | {"kind": "json", "pg_type": json_type}
+        if field["kind"] == "jsonb"
+        else field | {"children": _unparsed(field["children"])}
+        for field in fields
+    ]
 
 
 def _numerics_as_text(state: TableState) -> list[int]:

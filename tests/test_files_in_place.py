@@ -56,6 +56,9 @@ def test_files_join_a_table_and_outlive_it(db, folder):
     assert set(read_with_pyiceberg(db, "t")["Name"].to_pylist()) == {"a", "b", None}
     assert column(db, "SELECT id FROM t WHERE at = '2020-01-02'") == [4]
     assert files_scanned(db, "id = 3") == 1
+    assert column(db, "SELECT count(*) FROM lake_iceberg.data_file_stats('t')") == [3]
+    db.execute("DROP TABLE t")
+    db.execute("SELECT lake_iceberg.restore_table('t')")
     with pytest.raises(errors.DuplicateObject):
         add(db, f"file:{paths[0]}")
 

@@ -120,7 +120,8 @@ def _publish(relid: int, pointer: dict[str, Any], change: Commit, found: dict[st
         """WITH removed AS (DELETE FROM pglake.files
                             WHERE relid = $1::oid AND path = ANY ($2::text[])),
                 kept AS (DELETE FROM pglake.deletion_queue
-                         WHERE uuid = $4::uuid AND path = ANY ($3::text[]))
+                         WHERE uuid = $4::uuid AND path IN (
+                             SELECT regexp_replace(unnest($3::text[]), '^(file:)?/+', 'file:///')))
            SELECT path FROM pglake.files WHERE relid = $1::oid
                   AND path IN (SELECT unnest($3::text[]) EXCEPT SELECT unnest($2::text[]))""",
         relid,

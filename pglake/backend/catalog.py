@@ -78,10 +78,10 @@ def reference(relid: int, pending: Pending | None = None) -> TableRef:
         from pglake.backend import attached
 
         return attached.reference(relid, current.definition, pending)
-    version = None
+    version, raw_json = None, False
     if not (pending and pending["replaced"]):
         for seen in postgres.rows(
-            """SELECT p.version, t.epoch FROM pglake.pointers p, pglake.tables t
+            """SELECT p.version, p.raw_json, t.epoch FROM pglake.pointers p, pglake.tables t
                WHERE p.relid = $1::oid AND t.relid = $1::oid""",
             relid,
         ):
@@ -91,9 +91,11 @@ def reference(relid: int, pending: Pending | None = None) -> TableRef:
                     "could not serialize access due to concurrent ALTER TABLE",
                     detail=f'Table "{name_of(relid)}" was rewritten after this snapshot was taken.',
                 )
-            version = seen["version"]
+            version, raw_json = seen["version"], seen["raw_json"]
     token = current.definition["token"]
     found: TableRef = {"relid": relid, "definition": token, "version": version, "pending": pending}
+    if raw_json:
+        found["raw_json"] = True
     return found | {"rows_from": rows_from[relid]} if relid in rows_from else found
 
 

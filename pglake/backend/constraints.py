@@ -27,6 +27,11 @@ SELECT format('the type of column "%s"', attname) AS name, '22000' AS state,
 FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
 WHERE attrelid = $1::oid AND NOT attisdropped AND (attnum = ANY ($2::int2[]) OR typtype = 'd')
 UNION ALL
+SELECT format('the plain notation of the numbers in column "%s"', attname), '22000',
+       format('%I::text ~ %L', attname, '^(-?(0|[1-9][0-9]*)([.][0-9]+)?|NaN|-?Infinity)$')
+FROM pg_attribute
+WHERE attrelid = $1::oid AND attnum = ANY ($2::int2[]) AND atttypid = 'numeric'::regtype
+UNION ALL
 SELECT format('the generation expression of column "%s"', attname), '23514',
        format('%I::text IS NOT DISTINCT FROM (%s)::%s::text',
               attname, pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
@@ -61,6 +66,9 @@ def check_new_files(relid: int, added: list[DataFile]) -> None:
     if not data:
         return
     columns = catalog.table(relid).definition["fields"]
+    if any(field["kind"] == "jsonb" for field in fields.walk(columns)):
+        sql = "UPDATE pglake.pointers SET raw_json = true WHERE relid = $1::oid AND NOT raw_json"
+        postgres.execute_latest(sql, relid, locked=True)
     filled = [
         column["attnum"]
         for column in columns

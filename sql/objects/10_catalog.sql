@@ -17,7 +17,9 @@ CREATE TABLE pglake.pointers (
     row_count bigint NOT NULL DEFAULT 0,
     size bigint NOT NULL DEFAULT 0,
     -- Counts the commits that removed rows or files.
-    removals bigint NOT NULL DEFAULT 0
+    removals bigint NOT NULL DEFAULT 0,
+    -- Others have written jsonb values, whose text need not be what Postgres would print.
+    raw_json boolean NOT NULL DEFAULT false
 ) USING heap WITH (fillfactor = 30);
 
 -- The live data and delete files. `file` is a DataFile of pglake/protocol.py.
