@@ -137,7 +137,7 @@ def between(table: TableRef, start: int | None, end: int | None, talk: Conversat
         None if number is None else history.readable(metadata, {"snapshot": number}, definition)
         for number in (start, end)
     )
-    key = definition["token"], old and old["manifest-list"], new and new["manifest-list"]
+    key = definition["token"], *(side["manifest-list"] if side else None for side in (old, new))
     if known := _differences.get(key):
         return known
     came, went = _Rows(), _Rows()

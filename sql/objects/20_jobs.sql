@@ -16,10 +16,10 @@ CREATE TABLE pglake.jobs (
 
 CREATE VIEW pglake.waiting_jobs AS
 SELECT id, due_at FROM pglake.jobs
-WHERE worker IS NULL OR worker = pg_backend_pid() OR NOT EXISTS (
-    SELECT FROM pg_stat_get_activity(worker) a
-    WHERE backend_type = 'pglake job worker'
-      AND datid = (SELECT oid FROM pg_database WHERE datname = current_database()));
+WHERE (SELECT NOT datistemplate FROM pg_database WHERE datname = current_database())
+  AND (worker IS NULL OR worker = pg_backend_pid() OR NOT EXISTS (
+      SELECT FROM pg_stat_activity
+      WHERE pid = worker AND backend_type = 'pglake job worker' AND datname = current_database()));
 
 CREATE FUNCTION pglake.claim_job() RETURNS bigint LANGUAGE sql AS $$
     UPDATE pglake.jobs SET worker = pg_backend_pid(), due_at = clock_timestamp() + every

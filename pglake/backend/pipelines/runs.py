@@ -124,6 +124,10 @@ def run(pipeline: postgres.Row) -> bool:
 
 
 def run_scheduled(name: str) -> bool:
+    # A user's open transaction must not tie up a worker.
+    sql = "SELECT true FROM lake_engine.pipeline_definitions WHERE name = $1 FOR UPDATE SKIP LOCKED"
+    if not postgres.value(sql, name):
+        return False
     remove_if_unused(name)
     pipeline = locked(name)
     return pipeline is not None and jobs.is_scheduled(run_scheduled, name) and run(pipeline)
