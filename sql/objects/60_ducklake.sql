@@ -52,7 +52,7 @@ BEGIN
     RAISE feature_not_supported USING
         MESSAGE = format('table "%s" has files of another engine that DuckLake cannot describe', name),
         DETAIL = 'They are equality deletes, shared or stacked position deletes, or lack a partition column.',
-        HINT = 'Rewrite them with VACUUM FULL, or read the table through the REST catalog.';
+        HINT = 'Rewrite them with VACUUM, or read the table through the REST catalog.';
 END
 $$;
 
