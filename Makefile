@@ -11,7 +11,7 @@ PYTHON ?= $(or $(call is_usable,/usr/bin/python3),python3)
 BIN := .venv/bin
 TYPED := .build/typed
 
-.PHONY: install demo test lint bench test-programs
+.PHONY: install demo test interop lint bench test-programs
 
 install: .venv/installed
 	scripts/provide postgres
@@ -24,6 +24,12 @@ test: install lint test-programs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 	PG_CONFIG=$(STATE)/postgres-18/bin/pg_config $(BIN)/pytest -m core
 
+# Engines that are too large, or too slow to start, for every run.
+interop: install environment-peers
+	scripts/provide minio
+	scripts/provide trino
+	$(BIN)/pytest tests/interop.py
+
 # These checkers find a package by its folder's name, which for the sidecar is another one.
 lint: .venv/installed
 	$(BIN)/ruff check
@@ -34,6 +40,7 @@ lint: .venv/installed
 
 bench: install environment-peers
 	scripts/provide minio
+	scripts/provide seaweedfs
 	$(BIN)/python -m bench $(ARGS)
 
 test-programs: environment-spark environment-dbt environment-dlt environment-peers environment-gcs

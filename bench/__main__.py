@@ -12,7 +12,7 @@ from rich.console import Console
 from support.cluster import running_cluster
 from support.minio import Minio, use_only_test_credentials
 
-from bench import buffered, bulk, files, mixed, queries, rollups, shapes, small
+from bench import buffered, bulk, files, mixed, queries, rest, rollups, shapes, small
 from bench.harness import Bench
 from pglake.cli.main import parse_settings
 
@@ -24,6 +24,7 @@ BENCHMARKS = {
         *(mixed.inside, mixed.prune, mixed.crowd, shapes.shapes, shapes.clients),
         *(buffered.buffered_insert, buffered.buffered_stream),
         files.files,
+        *(rest.rest_load, rest.rest_crowd),
         *(small.commit, small.history, small.tiny),
         rollups.rollup,
     )

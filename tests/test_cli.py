@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 
+import httpx
 import psycopg
 import pytest
 from support.cluster import cluster_folder
@@ -54,6 +55,18 @@ def test_tables_and_settings_survive_down_and_up(folder):
     url = up(folder)
     assert query(url, "SELECT n FROM t") == 7
     assert query(url, "SHOW cluster_name") == "it's a \\ name"
+
+
+def test_up_starts_the_rest_server_and_down_stops_it(folder):
+    port = free_port()
+    config = f"http://127.0.0.1:{port}/v1/config"
+    assert up(folder, "--rest-port", port).startswith("postgresql://")
+    up(folder)
+    assert httpx.get(config, trust_env=False).status_code == 401
+    assert "in use" in pglake("rest", "--dir", folder, "--port", port, status=1)
+    pglake("down", "--dir", folder)
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(config, trust_env=False)
 
 
 def test_nobody_gets_in_without_the_password(cluster):

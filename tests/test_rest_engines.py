@@ -151,8 +151,9 @@ def test_ducklake_reads_what_spark_wrote_or_refuses(cluster, db, spark, outside)
         duck(f"ATTACH '{url}' AS lake (METADATA_SCHEMA 'lake_ducklake', READ_ONLY)")
         spark.delete_equal(f"rest_{db.info.dbname}.public.t", [{"id": 2}])
         for query in ("FROM lake.public.t", "SELECT count(*) FROM lake.public.t"):
-            with pytest.raises(DuckDbError, match="DuckLake cannot describe"):
+            with pytest.raises(DuckDbError):
                 duck(query)
+        assert "DuckLake cannot describe" in cluster.log(40)
         assert duck("SELECT count(*) FROM lake.public.other") == [(1,)]
         db.execute("VACUUM t")
         assert duck("FROM lake.public.t") == [(1, {"a": 1}, [[1]])]

@@ -1,0 +1,86 @@
+"""Trino and DuckDB's Iceberg extension use the REST server. `make interop` runs these."""
+
+import pytest
+from support.duckdb_peer import DuckDbError, duckdb_peer
+from support.readers import assert_readers_agree
+from support.trino import TrinoError, trino
+
+
+@pytest.fixture(autouse=True)
+def analyst(db, minio):
+    """A role that can create tables, and read and change the table `orders` but not `secret`."""
+    role, setting = f"analyst_{db.info.dbname}", "pg_lake_iceberg.default_location_prefix"
+    location = minio.location()
+    db.execute(f"""
+        ALTER DATABASE {db.info.dbname} SET {setting} = '{location}';
+        SET {setting} = '{location}';
+        CREATE ROLE {role} IN ROLE lake_read_write;
+        CREATE TABLE secret USING iceberg AS SELECT 1 AS id;
+        CREATE TABLE orders USING iceberg WITH (partition_by = 'bucket(2, id)')
+            AS SELECT i AS id, 'postgres' AS writer FROM generate_series(1, 100) i;
+        GRANT CREATE ON DATABASE {db.info.dbname} TO {role};
+        GRANT SELECT, INSERT, DELETE ON orders TO {role}""")
+    db.execute("DELETE FROM orders WHERE id = 50")
+    return role
+
+
+def test_trino_reads_and_writes(rest, db, analyst, tmp_path):
+    catalog = {
+        "iceberg.catalog.type": "rest",
+        "iceberg.rest-catalog.uri": rest.url,
+        "iceberg.rest-catalog.warehouse": db.info.dbname,
+        "iceberg.rest-catalog.security": "OAUTH2",
+        "iceberg.rest-catalog.oauth2.credential": rest.credential(analyst),
+        # Statistics are the owner's to set.
+        "iceberg.extended-statistics.collect-on-write": "false",
+    }
+    with trino(tmp_path, catalog) as sql:
+
+        def agree(table, count):
+            query = f"SELECT * FROM {table} ORDER BY id"
+            assert sql(query) == db.execute(query).fetchall()
+            assert len(sql(query)) == count
+            assert_readers_agree(db, table, spark=False)
+
+        assert sql("SHOW TABLES") == [("orders",)]
+        with pytest.raises(TrinoError):
+            sql("SELECT * FROM secret")
+        agree("orders", 99)
+        sql("INSERT INTO orders VALUES (101, 'trino')")
+        sql("UPDATE orders SET writer = 'trino' WHERE id IN (1, 2)")
+        db.execute("DELETE FROM orders WHERE id IN (2, 3)")
+        sql("DELETE FROM orders WHERE id = 4")
+        agree("orders", 97)
+
+        sql("CREATE SCHEMA mine")
+        sql("""CREATE TABLE mine.copied WITH (partitioning = ARRAY['writer'])
+               AS SELECT * FROM orders""")
+        sql("ALTER TABLE mine.copied ADD COLUMN tier integer")
+        sql("ALTER TABLE mine.copied RENAME TO mine.t")
+        db.execute("INSERT INTO mine.t VALUES (0, 'postgres', 1)")
+        sql("ANALYZE mine.t")
+        sql("ALTER TABLE mine.t EXECUTE optimize")
+        agree("mine.t", 98)
+        sql("DROP TABLE mine.t")
+        sql("DROP SCHEMA mine")
+        assert db.execute("SELECT to_regnamespace('mine')").fetchone() == (None,)
+
+
+def test_duckdb_attaches_and_reads_with_lent_credentials(rest, db, analyst, monkeypatch):
+    role, password = rest.credential(analyst).split(":")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    with duckdb_peer("httpfs", "avro", "iceberg") as sql:
+        monkeypatch.undo()
+        sql(f"""ATTACH '{db.info.dbname}' AS lake (TYPE iceberg, ENDPOINT '{rest.url}',
+                CLIENT_ID '{role}', CLIENT_SECRET '{password}',
+                OAUTH2_SERVER_URI '{rest.token_url()}')""")
+        for change in (
+            "ALTER TABLE orders ADD tier int",
+            "UPDATE orders SET tier = 1 WHERE id = 7",
+        ):
+            db.execute(change)
+            expected = db.execute("TABLE orders ORDER BY id").fetchall()
+            assert sql("FROM lake.public.orders ORDER BY id") == expected
+        with pytest.raises(DuckDbError, match="403"):
+            sql("FROM lake.public.secret")
