@@ -12,6 +12,7 @@
 #include "pgstat.h"
 #include "storage/fd.h"
 #include "utils/json.h"
+#include "utils/memutils.h"
 
 char *
 new_spool(File *file)
