@@ -204,7 +204,7 @@ class TableRef(TypedDict):
     #: Only the committed files with row ids from here on count.
     rows_from: NotRequired[int]
     #: As in pglake.pointers.
-    raw_json: NotRequired[bool]
+    raw_text: NotRequired[bool]
     #: For a table of another catalog, which has no "version" here.
     attached: NotRequired[Attached]
 

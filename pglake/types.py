@@ -81,6 +81,9 @@ KINDS: dict[str, Kind] = {
     "composite": Kind((), "struct", "STRUCT", "struct", Layout.STRUCT, ordered=False),
 }
 
+#: Queries compute from the text of these, trusting that it is spelled as Postgres prints it.
+SPELLED_KINDS = ("jsonb", "numeric_text")
+
 KIND_OF_OID = {oid: name for name, kind in KINDS.items() for oid in kind.oids}
 
 NUMERIC_OID = 1700

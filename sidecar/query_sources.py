@@ -22,7 +22,7 @@ from pglake.translate.environment import Translation, Unpushable
 from pglake.translate.nodes import Node, parse
 from pglake.translate.oids import INT4, INT8, TEXT
 from pglake.translate.trees import RELATION, is_input, outputs
-from pglake.types import KINDS
+from pglake.types import KINDS, SPELLED_KINDS
 
 _INT8_ARRAY = 1016
 _FOREVER = 1 << 63
@@ -66,7 +66,7 @@ class Sources:
             (state.definition["token"], *map(state.digits, _numerics_as_text(state)))
             for state in self.tables.values()
         )
-        raw = tuple("raw_json" in table for table in self._references.values())
+        raw = tuple("raw_text" in table for table in self._references.values())
         return self._request["database"], self.time_zone, tables, raw, tuple(self._values or ())
 
     def ask(self, question: str, /, *arguments: Any) -> Any:
@@ -79,7 +79,7 @@ class Sources:
             return self._layout(entry.subquery).fields
         if entry.rtekind == RELATION and entry.relid in self.tables and self._is_readable(entry):
             fields = self.tables[entry.relid].definition["fields"]
-            return _unparsed(fields) if "raw_json" in self._references[entry.relid] else fields
+            return _unparsed(fields) if "raw_text" in self._references[entry.relid] else fields
         return None
 
     def digits(self, entry: Node, attnum: int, /) -> Sequence[int] | None:
@@ -170,11 +170,11 @@ class Sources:
 
 
 def _unparsed(fields: list[Field]) -> list[Field]:
-    """With jsonb as json, from which the translator computes nothing."""
+    """With what others may have spelled their own way as json, which is left to Postgres."""
     (json_type,) = KINDS["json"].oids
     return [
         field | {"kind": "json", "pg_type": json_type}
-        if field["kind"] == "jsonb"
+        if field["kind"] in SPELLED_KINDS
         else field | {"children": _unparsed(field["children"])}
         for field in fields
     ]

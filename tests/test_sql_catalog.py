@@ -276,7 +276,7 @@ def test_files_elsewhere_take_the_right_to_read_them(cluster, db, catalog_of, t)
     [
         ("int CHECK (v > 0)", 1, 0),
         ("smallint", 1, 70_000),
-        ("numeric", "100", "1e2"),
+        ("numeric", "1e2", "many"),
         ("varchar(2)", "ab", "abc"),
         ("jsonb", '{"b":1,"a":2}', "{"),
         ("int GENERATED ALWAYS AS (1) STORED", 1, 2),
@@ -325,7 +325,7 @@ def test_json_from_outside_reads_as_postgres_would_have_stored_it(db, catalog):
     db.execute("CREATE TABLE t (v jsonb, n numeric, c char(3)) USING iceberg")
     append(
         catalog.load_table("public.t"),
-        ('{"b":1,"a":2}', "100", "x"),
+        ('{"b":1,"a":2}', "1e2", "x"),
         ('{"a": 2, "b": 1}', "100", "x  "),
     )
     assert rows(db, "SELECT DISTINCT v::text, n::text FROM t") == [('{"a": 2, "b": 1}', "100")]

@@ -78,10 +78,10 @@ def reference(relid: int, pending: Pending | None = None) -> TableRef:
         from pglake.backend import attached
 
         return attached.reference(relid, current.definition, pending)
-    version, raw_json = None, False
+    version, raw_text = None, False
     if not (pending and pending["replaced"]):
         for seen in postgres.rows(
-            """SELECT p.version, p.raw_json, t.epoch FROM pglake.pointers p, pglake.tables t
+            """SELECT p.version, p.raw_text, t.epoch FROM pglake.pointers p, pglake.tables t
                WHERE p.relid = $1::oid AND t.relid = $1::oid""",
             relid,
         ):
@@ -91,11 +91,11 @@ def reference(relid: int, pending: Pending | None = None) -> TableRef:
                     "could not serialize access due to concurrent ALTER TABLE",
                     detail=f'Table "{name_of(relid)}" was rewritten after this snapshot was taken.',
                 )
-            version, raw_json = seen["version"], seen["raw_json"]
+            version, raw_text = seen["version"], seen["raw_text"]
     token = current.definition["token"]
     found: TableRef = {"relid": relid, "definition": token, "version": version, "pending": pending}
-    if raw_json:
-        found["raw_json"] = True
+    if raw_text:
+        found["raw_text"] = True
     return found | {"rows_from": rows_from[relid]} if relid in rows_from else found
 
 

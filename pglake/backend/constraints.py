@@ -3,6 +3,7 @@
 from pglake.backend import catalog, fields, postgres
 from pglake.errors import LakeError
 from pglake.protocol import DataFile, Field
+from pglake.types import SPELLED_KINDS
 
 #: Conditions that every row must meet. One that is NULL is met.
 _CONDITIONS = """
@@ -26,11 +27,6 @@ SELECT format('the type of column "%s"', attname) AS name, '22000' AS state,
        AS condition
 FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
 WHERE attrelid = $1::oid AND NOT attisdropped AND (attnum = ANY ($2::int2[]) OR typtype = 'd')
-UNION ALL
-SELECT format('the plain notation of the numbers in column "%s"', attname), '22000',
-       format('%I::text ~ %L', attname, '^(-?(0|[1-9][0-9]*)([.][0-9]+)?|NaN|-?Infinity)$')
-FROM pg_attribute
-WHERE attrelid = $1::oid AND attnum = ANY ($2::int2[]) AND atttypid = 'numeric'::regtype
 UNION ALL
 SELECT format('the generation expression of column "%s"', attname), '23514',
        format('%I::text IS NOT DISTINCT FROM (%s)::%s::text',
@@ -66,8 +62,8 @@ def check_new_files(relid: int, added: list[DataFile]) -> None:
     if not data:
         return
     columns = catalog.table(relid).definition["fields"]
-    if any(field["kind"] == "jsonb" for field in fields.walk(columns)):
-        sql = "UPDATE pglake.pointers SET raw_json = true WHERE relid = $1::oid AND NOT raw_json"
+    if any(field["kind"] in SPELLED_KINDS for field in fields.walk(columns)):
+        sql = "UPDATE pglake.pointers SET raw_text = true WHERE relid = $1::oid AND NOT raw_text"
         postgres.execute_latest(sql, relid, locked=True)
     filled = [
         column["attnum"]

@@ -18,8 +18,8 @@ CREATE TABLE pglake.pointers (
     size bigint NOT NULL DEFAULT 0,
     -- Counts the commits that removed rows or files.
     removals bigint NOT NULL DEFAULT 0,
-    -- Others have written jsonb values, whose text need not be what Postgres would print.
-    raw_json boolean NOT NULL DEFAULT false
+    -- Others have written jsonb or numeric values, whose text need not be what Postgres would print.
+    raw_text boolean NOT NULL DEFAULT false
 ) USING heap WITH (fillfactor = 30);
 
 -- The live data and delete files. `file` is a DataFile of pglake/protocol.py.
