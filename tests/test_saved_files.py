@@ -17,6 +17,8 @@ SAVED = {
     "quoted title": f'\ufeff"Sales, 2024"\n\n{CLEAN}',
     "padded title": f"Sales;;;\n;;;\n{GERMAN};;;\n\n",
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n  \n", 1),
+    "spaces": CLEAN.replace(",", ", "),
     "tabs": CLEAN.replace(",", "\t"),
     "final delimiter": CLEAN.replace("\n", ",\n"),
     "american": 'code,price,day,qty\n007,"1,234.50",1/31/2024,1\nb é,-.25,2/1/2024,""\n',
@@ -46,7 +48,9 @@ def read(db, way, url, columns=COLUMNS, **options):
         else:
             db.execute(f"CREATE TABLE t ({columns}) USING {way}")
             db.execute(f"COPY t FROM '{url}' (auto_detect{listed})")
-        return texts(db, "t")
+        found = texts(db, "t")
+        assert texts(db, "t") == found  # a foreign table reads a file another way the second time
+        return found
 
 
 WAYS = ("heap", "iceberg", "foreign")

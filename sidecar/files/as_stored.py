@@ -37,10 +37,13 @@ def is_storable(field: Field, source_has_lists: bool) -> bool:
     return kind in (*_SYNTAX, "bool", "text", "bpchar", "bytea")
 
 
+def plain_type(field: Field) -> str:
+    """The DuckDB type with the column's own range."""
+    return "SMALLINT" if field["pg_type"] == oids.INT2 else duckdb_type(field)
+
+
 def _cast(value: str, field: Field) -> str:
-    if field["pg_type"] == oids.INT2:
-        return f"try_cast({value} AS SMALLINT)::INTEGER"
-    return f"try_cast({value} AS {duckdb_type(field)})"
+    return f"try_cast({value} AS {plain_type(field)})::{duckdb_type(field)}"
 
 
 def _fits(value: Value, field: Field) -> bool:
@@ -59,7 +62,7 @@ def _fits(value: Value, field: Field) -> bool:
     return (same and field["typmod"] in (-1, 6)) or (source, kind) == ("float", "double")
 
 
-def _is_plain(value: Value, field: Field, spelling: Spelling) -> str | None:
+def is_plain(value: Value, field: Field, spelling: Spelling) -> str | None:
     """A cheap test, true of most values, that the cast alone is right for this one."""
     kind, cast = field["kind"], _cast(value.sql, field)
     if not value.is_text:
@@ -72,7 +75,8 @@ def _is_plain(value: Value, field: Field, spelling: Spelling) -> str | None:
     if kind in ("int", "long") or (kind == "decimal" and spelling.has_point):
         return f"starts_with({cast}::VARCHAR, {value.sql})"
     if kind in ("float", "double") and spelling.has_point:
-        return f"isfinite({cast}) AND {cast} <> 0 AND NOT contains({value.sql}, '_')"
+        is_zero = f"{value.sql} IN ('0', '0.0', '0.00')"
+        return f"isfinite({cast}) AND ({cast} <> 0 OR {is_zero}) AND NOT contains({value.sql}, '_')"
     if kind == "date":
         return f"{cast}::VARCHAR = {value.sql} AND strlen({value.sql}) = 10"
     if kind == "timestamp" and field["typmod"] < 0:
@@ -138,6 +142,6 @@ def stored(value: Value, field: Field, texts: Texts) -> str:
     if field["kind"] in ("text", "bpchar"):
         return _limited(text, field, texts.fail)
     general = bound(text, "v", f"CASE WHEN v IS NOT NULL THEN {_from_text(field, texts.fail)} END")
-    plain = _is_plain(value, field, texts.spelling)
+    plain = is_plain(value, field, texts.spelling)
     quick = f"WHEN {plain} THEN {_cast(value.sql, field)}" if plain else ""
     return f"CASE {quick} WHEN {value.sql} IS NOT NULL THEN {general} END"

@@ -29,7 +29,9 @@ class Layout(NamedTuple):
     width: int
     header: tuple[str, ...] | None
     #: Whether lines above the header were taken for a title.
-    has_title: bool
+    has_title: bool = False
+    #: Whether the header has a space after each delimiter, which then is no part of the values.
+    is_spaced: bool = False
 
 
 def _sniffed(sample: str, quoting: str, talk: Conversation) -> str:
@@ -136,7 +138,9 @@ def find_layout(
     if index is not None:
         header = tuple(names.usable(rows[index][: _extent(rows[index]) or 1]))
         has_title = any(map(_filled, rows[:index]))
-        return Layout(dialect, line_end, skip + index + 1, len(header), header, has_title)
+        spaces = {cell.startswith(" ") for cell in rows[index][1 : len(header)]}
+        skip += index + 1
+        return Layout(dialect, line_end, skip, len(header), header, has_title, spaces == {True})
     first = next((cells for cells in rows if _filled(cells)), None)
     width = len(columns) if columns else len(first or ())
-    return Layout(dialect, line_end, skip, width, None, False)
+    return Layout(dialect, line_end, skip, width, None)

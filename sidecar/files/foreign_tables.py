@@ -20,6 +20,7 @@ from pglake_sidecar.files.readers import FILE_INDEX
 from pglake_sidecar.files.reading import Plan, Reading, constant, constants_of, prepare
 from pglake_sidecar.files.spelling import Spelling
 from pglake_sidecar.files.text_files import bad_file
+from pglake_sidecar.files.tuning import tuned
 from pglake_sidecar.scans import ROW_ID, Sources
 from pglake_sidecar.tables import PendingChanges, TableState
 
@@ -118,7 +119,8 @@ class FileTable(TableState):
             if lacking:
                 raise bad_file(files[0], f"it lacks these columns: {', '.join(lacking)}")
         held.push(partial(self._explain, readings))
-        return readings
+        storable = [field for field in fields if self.fields[field["attnum"]]["kind"] != "other"]
+        return [tuned(reading, storable, self.definition["token"], talk) for reading in readings]
 
     def _explain(self, readings: list[Reading], _: object, error: object, __: object) -> None:
         if isinstance(error, DataError) and (problem := problems.raised(error)):

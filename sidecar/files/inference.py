@@ -11,10 +11,11 @@ from pglake_sidecar.files import names, spelling
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.listing import File, paths_of, some_files_at
 from pglake_sidecar.files.queries import fetch
-from pglake_sidecar.files.readers import Reader, described, in_utf8, json_options, reader_of
+from pglake_sidecar.files.readers import Reader, described, json_options, reader_of
 from pglake_sidecar.files.reading import as_plain_text, spelling_of
 from pglake_sidecar.files.spelling import EXPONENT, SPACES, Spelling, matches
 from pglake_sidecar.files.text_files import bad_file
+from pglake_sidecar.files.tidying import tidied
 from pglake_sidecar.relation_sql import file_name, literal
 from pglake_sidecar.server import handler
 
@@ -207,7 +208,7 @@ def infer(request: Request, talk: Conversation) -> list[tuple[str, str]]:
     for listed in files:
         with ExitStack() as held:
             (path,) = paths_of([listed], talk, held, patience=0)
-            file, path = in_utf8(listed, path, options, talk, held)
+            file, path = tidied(listed, path, options, talk, held)
             with explained(file, path, None):
                 reader = reader_of(file, path, options, None, talk)
             with explained(file, path, reader):

@@ -1,9 +1,6 @@
 """How DuckDB reads one file of each format, and what columns it then has."""
 
-import codecs
-import shutil
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import NamedTuple
 
 import duckdb
@@ -12,7 +9,7 @@ from pglake_sidecar.engine_errors import lake_errors
 from pglake_sidecar.files import json_values, names, text_files
 from pglake_sidecar.files.as_text import Value, pointer
 from pglake_sidecar.files.csv_layout import Layout, find_layout
-from pglake_sidecar.files.listing import File, scratch_path
+from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.queries import fetch
 from pglake_sidecar.relation_sql import file_name, literal
 
@@ -39,7 +36,11 @@ class Reader(NamedTuple):
 
     def source(self, paths: Sequence[str]) -> str:
         """A relation with the columns that `value` names."""
-        return f"({self.opening}[{', '.join(map(file_name, paths))}]{self.closing})"
+        files = f"[{', '.join(map(file_name, paths))}]"
+        if self.layout:
+            types = (f"p{n}: '{name}'" for n, name in enumerate(self.types or ["VARCHAR"]))
+            files += f", columns = {{{', '.join(types)}}}"
+        return f"({self.opening}{files}{self.closing})"
 
     def value(self, position: int) -> Value:
         return Value(f"a{position}", duckdb.dtype(self.types[position]))
@@ -73,11 +74,13 @@ def _csv(
 ) -> Reader:
     layout = find_layout(file, path, options, columns, talk)
     cells = [f"p{position}" for position in range(max(layout.width, 1))]
+    if layout.is_spaced:
+        cells[1:] = [f"if({p} = ' ', NULL, regexp_replace({p}, '^ ', ''))" for p in cells[1:]]
     pads = options.get("null_padding", "false")
     delimiter, quote, escape = map(literal, layout.dialect)
     line_end = layout.line_end.encode("unicode_escape").decode()
     closing = f""", auto_detect = false, header = false, hive_partitioning = false,
-        columns = {{{", ".join(f"{cell}: 'VARCHAR'" for cell in cells)}}}, skip = {layout.skip},
+        skip = {layout.skip},
         delim = {delimiter}, quote = {quote}, escape = {escape}, new_line = '{line_end}',
         comment = '', nullstr = {literal(options.get("null", ""))}, allow_quoted_nulls = false,
         null_padding = {pads}, parallel = NOT {pads}, compression = '{file.compression}',
@@ -124,25 +127,3 @@ def reader_of(
     if file.format == "csv":
         return _csv(file, path, options, columns, talk)
     return _json(file, path, options, talk) if file.format == "json" else _parquet(path, talk)
-
-
-def in_utf8(
-    file: File, path: str, options: Options, talk: Conversation, held: ExitStack
-) -> tuple[File, str]:
-    """The file, or a decoded copy: DuckDB knows few encodings, and misreads a quote after a BOM."""
-    encoding = options.get("encoding", "utf-8")
-    if file.format == "parquet":
-        return file, path
-    if encoding == "utf-8":
-        with text_files.opened(file, path) as text:
-            if not text.buffer.read(4).startswith(
-                codecs.BOM_UTF8 + options.get("quote", '"').encode()
-            ):
-                return file, path
-    copy = scratch_path(talk, held)
-    with (
-        text_files.opened(file, path, encoding) as text,
-        copy.open("w", encoding="utf-8", errors="surrogateescape", newline="") as decoded,
-    ):
-        shutil.copyfileobj(text, decoded)
-    return file._replace(compression="none"), str(copy)

@@ -11,9 +11,10 @@ from pglake_sidecar.files.as_text import MOMENTS, NUMBERS, Texts, Value
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.problems import failure
-from pglake_sidecar.files.readers import Reader, in_utf8, reader_of
+from pglake_sidecar.files.readers import Reader, reader_of
 from pglake_sidecar.files.spelling import Spelling, survey
 from pglake_sidecar.files.text_files import bad_file
+from pglake_sidecar.files.tidying import tidied
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.relation_sql import literal
 
@@ -113,7 +114,7 @@ def prepare(
     talk: Conversation,
     held: ExitStack,
 ) -> Reading:
-    file, path = in_utf8(file, path, options, talk, held)
+    file, path = tidied(file, path, options, talk, held)
     supplied = constants_of(file, fields)
     wanted = [field for field in fields if field["attnum"] not in supplied]
     columns = tuple((field["attnum"], field["name"], field["kind"]) for field in wanted)
