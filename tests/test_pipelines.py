@@ -100,16 +100,19 @@ def test_a_break_in_the_source_needs_a_reset(db, create, options, break_off):
 
 def test_each_file_is_loaded_once(db, cluster):
     folder = cluster.scratch_folder()
-    (folder / "b.csv").write_text("1\n2\n")
     db.execute(
         f"""CREATE FOREIGN TABLE inbox (a int, _filename text) SERVER pg_lake
             OPTIONS (path '{folder}/*.csv', header 'false', filename 'true')"""
     )
     paused_pipeline(db, "inbox", COPY)
+    db.execute("SELECT lake.create_rollup('r', 'SELECT sum(a) FROM inbox', 'p')")
+    assert run(db) == []
+    (folder / "b.csv").write_text("1\n2\n")
     assert run(db) == run(db) == [1, 2]
     (folder / "a'.csv").write_text("3\n")
     (folder / "b.csv").write_text("not read again\n")
     assert run(db) == [1, 2, 3]
+    assert column(db, "TABLE r") == [6]
 
 
 def test_commands_run_as_the_owner_and_stay_so(db, connect):
@@ -161,3 +164,9 @@ def test_a_restored_pipeline_waits_to_be_told_where_to_start(db, cluster, open_d
     wait_until(lambda: column(copy, "SELECT count FROM r") == [1, 1])
     copy.execute("DROP TABLE r")
     assert column(copy, "SELECT to_regclass('r_state')") == [None]
+
+
+def test_a_dump_needs_no_superuser(db, cluster):
+    paused_pipeline(db, "target")
+    db.execute("CREATE ROLE dumper; GRANT SELECT ON target TO dumper")
+    assert "public.target" in cluster.pg_dump(db, role="dumper")
