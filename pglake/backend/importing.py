@@ -14,10 +14,8 @@ from pglake.errors import LakeError, SqlState
 _NAME_BYTES = 63
 
 _ATTACHED = """
-SELECT c.oid::int8, relowner = $2::oid AS is_own
-FROM pg_depend d JOIN pg_class c ON c.oid = objid
-WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_foreign_server'::regclass
-      AND refobjid = $1::oid
+SELECT c.oid::int8, relowner = $2::oid AS is_own FROM pglake.tables JOIN pg_class c ON c.oid = relid
+WHERE 'catalog=' || $1 = ANY (reloptions) AND definition ->> 'location' = '' ORDER BY c.oid
 """
 
 
@@ -64,7 +62,7 @@ def _noting(problems: list[str], subject: str) -> Iterator[None]:
 def _follow(server: str, followed: postgres.Row) -> list[str]:
     problems: list[str] = []
     known = set()
-    for table in postgres.rows(_ATTACHED, followed["server"], call.user):
+    for table in postgres.rows(_ATTACHED, server, call.user):
         chosen = catalog.table(table["oid"]).definition["options"]
         known.add(names := (chosen["catalog_namespace"], chosen["catalog_table_name"]))
         with _noting(problems, ".".join(names)):
@@ -83,46 +81,41 @@ def _follow(server: str, followed: postgres.Row) -> list[str]:
 
 
 def follow(server: str) -> None:
-    found = postgres.rows(
-        """SELECT a.*, srvname FROM pglake.followed_catalogs a
-           JOIN pg_foreign_server s ON s.oid = server JOIN pg_roles r ON r.oid = role
-           WHERE server = $1::oid FOR UPDATE OF a""",
-        server,
-    )
-    if not found:
-        _forget(server)
-        return
-    with acting_as(int(found[0]["role"])):
-        problems = _follow(found[0]["srvname"], found[0])
-    sql = "UPDATE pglake.followed_catalogs SET problems = $2::text[] WHERE server = $1::oid"
-    postgres.rows(sql, server, problems)
+    sql = "SELECT * FROM pglake.followed_catalogs WHERE server = $1 FOR UPDATE"
+    for followed in postgres.rows(sql, server):
+        with acting_as(int(followed["role"])):
+            servers.require_same(server, followed["server_owner"], call.user)
+            problems = _follow(server, followed)
+        sql = "UPDATE pglake.followed_catalogs SET problems = $2::text[] WHERE server = $1"
+        postgres.rows(sql, server, problems)
 
 
 def _forget(server: str) -> None:
-    postgres.rows("DELETE FROM pglake.followed_catalogs WHERE server = $1::oid", server)
+    sql = """DELETE FROM pglake.followed_catalogs WHERE server = $1
+             RETURNING pg_has_role($2::oid, server_owner, 'USAGE')"""
+    if postgres.value(sql, server, call.user) is False:
+        raise _not_owner(server)
     jobs.unschedule(follow, server)
 
 
-def _own_server(name: str) -> str:
-    server = servers.find(name, call.user)
-    if not server["is_owned"]:
-        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, f"must be owner of foreign server {name}")
-    return str(server["oid"])
+def _not_owner(server: str) -> LakeError:
+    return LakeError(SqlState.INSUFFICIENT_PRIVILEGE, f"must be owner of foreign server {server}")
 
 
 @sql_function("lake.attach_catalog")
-def attach_catalog(name: str, schema_prefix: str, read_only: str, every: str) -> None:
-    server = _own_server(name)
+def attach_catalog(server: str, schema_prefix: str, read_only: str, every: str) -> None:
+    if not (found := servers.find(server, call.user))["is_owned"]:
+        raise _not_owner(server)
     _forget(server)
-    sql = "INSERT INTO pglake.followed_catalogs VALUES ($1::oid, $2::oid, $3, $4::bool)"
-    postgres.rows(sql, server, call.user, schema_prefix, read_only)
+    sql = "INSERT INTO pglake.followed_catalogs VALUES ($1, $2::oid, $3::oid, $4, $5::bool)"
+    postgres.rows(sql, server, found["srvowner"], call.user, schema_prefix, read_only)
     follow(server)
-    sql = "SELECT problems FROM pglake.followed_catalogs WHERE server = $1::oid"
+    sql = "SELECT problems FROM pglake.followed_catalogs WHERE server = $1"
     for problem in postgres.value(sql, server):
         plpy.warning(f"could not attach {problem}")
     jobs.schedule(follow, server, servers.checked_interval(every))
 
 
 @sql_function("lake.detach_catalog")
-def detach_catalog(name: str) -> None:
-    _forget(_own_server(name))
+def detach_catalog(server: str) -> None:
+    _forget(server)

@@ -12,16 +12,15 @@ from pglake.backend.privileges import acting_as, owner_of, require_owner, sees_e
 from pglake.errors import LakeError, SqlState
 
 _MIRROR = """
-SELECT m.*, srvname FROM pglake.mirrors m
-JOIN pg_foreign_server s ON s.oid = server JOIN pglake.tables USING (relid)
-WHERE relid = $1::oid FOR UPDATE OF m
+SELECT m.* FROM pglake.mirrors m JOIN pglake.tables USING (relid) WHERE relid = $1::oid FOR UPDATE OF m
 """
 
 
 def _exchange(relid: int, mirror: postgres.Row) -> Any:
     names = {"namespace": mirror["namespace"], "name": mirror["name"]}
     members = {key: mirror[key] for key in ("instance", "taken", "overrules")}
-    source = servers.source(mirror["srvname"], call.user, **names)
+    servers.require_same(mirror["server"], mirror["server_owner"], call.user)
+    source = servers.source(mirror["server"], call.user, **names)
     source["options"]["enable_vended_credentials"] = "false"
 
     def request() -> Any:
@@ -75,16 +74,17 @@ def mirror(
     servers.source(server, owner_of(int(relid)))
     schema, table = attaching.schema_and_name(int(relid))
     postgres.rows(
-        """INSERT INTO pglake.mirrors (relid, server, namespace, name, overrules)
-           VALUES ($1::oid, $2::oid, $3, $4, $5::bool)
+        """INSERT INTO pglake.mirrors (relid, server, namespace, name, overrules, server_owner)
+           VALUES ($1::oid, $2, $3, $4, $5::bool, $6::oid)
            ON CONFLICT (relid) DO UPDATE
-           SET server = $2::oid, namespace = $3, name = $4, overrules = $5::bool,
-               version = NULL, instance = NULL""",
+           SET server = $2, namespace = $3, name = $4, overrules = $5::bool,
+               server_owner = $6::oid, version = NULL, instance = NULL""",
         relid,
-        servers.find(server, call.user)["oid"],
+        server,
         namespace or schema,
         name or table,
         overrule == "t",
+        servers.find(server, call.user)["srvowner"],
     )
     jobs.schedule(synchronize, relid, servers.checked_interval(every))
 

@@ -43,7 +43,7 @@ _SECRETS = {
 }
 
 _SERVER = """
-SELECT s.oid, srvoptions, rolsuper, has_server_privilege($2::oid, s.oid, 'USAGE') AS is_usable,
+SELECT s.oid, srvowner, srvoptions, rolsuper, has_server_privilege($2::oid, s.oid, 'USAGE') AS is_usable,
        pg_has_role($2::oid, srvowner, 'USAGE') AS is_owned,
        (SELECT umoptions FROM pg_user_mapping WHERE umserver = s.oid AND umuser IN ($2::oid, 0)
         ORDER BY umuser DESC LIMIT 1)
@@ -129,3 +129,10 @@ def checked_interval(every: str) -> str:
     if postgres.value("SELECT $1::interval < '1s'", every):
         raise _invalid("the interval must be at least a second")
     return every
+
+
+def require_same(name: str, owner: str, role: int) -> None:
+    """For background work, which must not turn to a stranger's server of that name."""
+    if find(name, role)["srvowner"] != owner:
+        message = f'server "{name}" has another owner than when this was set up'
+        raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message)

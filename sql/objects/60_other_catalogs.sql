@@ -22,8 +22,10 @@ CREATE FUNCTION lake.test_connection(server text, namespace text = 'pglake_test'
 RETURNS TABLE (step text, part text, ok boolean, error text)
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'call_python';
 
+-- pg_upgrade changes a server's OID. Its owner tells it from somebody else's of the same name.
 CREATE TABLE pglake.followed_catalogs (
-    server oid PRIMARY KEY,
+    server text PRIMARY KEY,
+    server_owner oid NOT NULL,
     role oid NOT NULL,
     schema_prefix text NOT NULL,
     read_only boolean NOT NULL,
@@ -38,16 +40,16 @@ CREATE FUNCTION lake.detach_catalog(server text) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'call_python';
 
 CREATE VIEW lake.attached_catalogs WITH (security_barrier) AS
-SELECT srvname AS server, role::regrole, schema_prefix, read_only, every,
+SELECT server, role::regrole, schema_prefix, read_only, every,
        succeeded_at AS checked_at, error, problems
 FROM pglake.followed_catalogs
-JOIN pg_foreign_server s ON s.oid = server
-LEFT JOIN pglake.jobs ON task = 'pglake.backend.importing.follow' AND subject = server::text
-WHERE pg_has_role(srvowner, 'USAGE');
+LEFT JOIN pglake.jobs ON task = 'pglake.backend.importing.follow' AND subject = server
+WHERE pg_has_role(server_owner, 'USAGE');
 
 CREATE TABLE pglake.mirrors (
     relid oid PRIMARY KEY,
-    server oid NOT NULL,
+    server text NOT NULL,
+    server_owner oid NOT NULL,
     namespace text NOT NULL,
     name text NOT NULL,
     -- Whether the next version is sent without taking the mirror's changes first.
@@ -68,12 +70,11 @@ CREATE FUNCTION lake.unmirror(source regclass) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'call_python';
 
 CREATE VIEW lake.mirrors WITH (security_barrier) AS
-SELECT relid::regclass AS source, srvname AS server, namespace, name,
+SELECT relid::regclass AS source, server, namespace, name,
        m.version IS NOT DISTINCT FROM p.version AS is_current, succeeded_at AS checked_at, error
 FROM pglake.mirrors m
 JOIN pglake.pointers p USING (relid)
 JOIN pg_class c ON c.oid = relid
-JOIN pg_foreign_server s ON s.oid = server
 LEFT JOIN pglake.jobs ON task = 'pglake.backend.mirrors.synchronize' AND subject = relid::text
 WHERE pg_has_role(relowner, 'USAGE');
 
