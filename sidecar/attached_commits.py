@@ -72,7 +72,8 @@ class Commit:
     def run(self) -> bool:
         """False if an earlier transaction with this commit id has done it."""
         try:
-            return self._insist()
+            with answers_of(self._source):
+                return self._insist()
         except LakeError as error:
             if not self._doubts:
                 raise
@@ -152,5 +153,4 @@ def commit_attached(request: Request, talk: Conversation) -> bool:
     # Sealing may have left its last uploads running.
     with talk.services.streams.uploads(request["transaction"]):
         pass
-    with answers_of(request["source"]):
-        return Commit(request, talk).run()
+    return Commit(request, talk).run()

@@ -56,7 +56,11 @@ class _Trial:
     def clear(self) -> None:
         """Only what this trial wrote, wherever the catalog has put the table."""
         services, own = self._talk.services, self._request["definition"]["uuid"][:8]
-        urls = [entry.url for entry in services.storage.list(self._location) if f"{own}-" in entry.url.rpartition("/")[2]]
+        urls = [
+            entry.url
+            for entry in services.storage.list(self._location)
+            if f"{own}-" in entry.url.rpartition("/")[2]
+        ]
         services.storage.delete(urls)
         services.forget(urls)
 

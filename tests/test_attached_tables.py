@@ -2,6 +2,7 @@
 
 import random
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from psycopg import errors
 from pyiceberg.types import LongType, StringType
 from support.catalogs import column, their_column
 from support.plans import steps
+from support.rest import rest_server
 from support.seaweed import seaweed
 from support.waiting import wait_until
 
@@ -212,3 +214,63 @@ def test_the_object_store_catalog_is_published_and_attached(db, minio, open_data
     db.execute("INSERT INTO t VALUES (2)")
     db.execute("SELECT lake_iceberg.force_push_object_store_catalog()")
     assert column(other, "SELECT n FROM t ORDER BY n") == [1, 2]
+
+
+def test_every_way_of_writing_reaches_their_table(db, space, connect):
+    rows = pa.table({"n": [1], "m": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int32()))})
+    make_theirs(space, rows=rows)
+    with db.transaction():
+        db.execute(f"CREATE TABLE t () {ATTACHED}")
+        with db.cursor().copy("COPY t (n) FROM STDIN") as copy:
+            copy.write("2\n3\n")
+        with db.transaction(force_rollback=True):
+            db.execute("DELETE FROM t")
+        db.execute("INSERT INTO t SELECT n + 10, m FROM t")
+        db.execute(
+            "MERGE INTO t USING (VALUES (1)) s (n) ON t.n = s.n WHEN MATCHED THEN UPDATE SET n = -1"
+        )
+    assert their_column(space) == [-1, 2, 3, 11, 12, 13]
+    assert their_table(space).scan("n = 11").to_arrow()["m"].to_pylist() == [[("a", 1)]]
+
+    def insert(n):
+        connect().execute("INSERT INTO t VALUES (%s)", [n])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(insert, range(100, 108)))
+    assert their_column(space)[6:] == [*range(100, 108)]
+
+
+def test_a_prepared_statement_follows_a_replaced_table(db, space):
+    make_theirs(space)
+    db.execute(f"CREATE TABLE t () {ATTACHED}")
+    for _ in range(2):
+        db.execute("INSERT INTO t VALUES (4)", prepare=True)
+        assert db.execute("SELECT sum(n) FROM t WHERE n > 1", prepare=True).fetchone() == (9,)
+        seaweed().pyiceberg().drop_table((space, "t"))
+        theirs = make_theirs(space, rows=pa.table({"x": [0], "n": pa.array([5], pa.int32())}))
+        with theirs.update_schema() as change:
+            change.delete_column("x")
+
+
+def test_our_own_server_is_a_catalog_too(db, cluster, minio, open_database):
+    other = open_database()()
+    other.execute(
+        f"""CREATE TABLE t USING iceberg WITH (location = '{minio.location()}')
+            AS SELECT generate_series(1, 10) AS n"""
+    )
+    with rest_server(cluster) as server:
+        db.execute("SELECT lake.allow_url(%s)", [server.url])
+        db.execute(
+            f"""CREATE SERVER far FOREIGN DATA WRAPPER iceberg_catalog
+                OPTIONS (rest_endpoint '{server.url}', warehouse '{other.info.dbname}',
+                         location_prefix '{minio.location()}');
+                CREATE USER MAPPING FOR PUBLIC SERVER far
+                OPTIONS (client_id 'postgres', client_secret '{cluster.state.password}')"""
+        )
+        assert column(db, "SELECT DISTINCT error FROM lake.test_connection('far')") == [None]
+        db.execute("IMPORT FOREIGN SCHEMA public FROM SERVER far INTO public")
+        db.execute("UPDATE t SET n = 0 WHERE n = 10")
+        db.execute(f"CREATE TABLE u {ATTACHED} AS SELECT * FROM t")
+        other.execute("DELETE FROM u WHERE n > 1")
+        assert column(db, "SELECT sum(n) FROM u") == [1]
+    assert column(other, "SELECT sum(n) FROM t") == [45]

@@ -23,7 +23,9 @@ def _is_same_type(field: Field, column: Json) -> bool:
 def _needs_members(column: Json) -> bool:
     nested = [type_ for _, type_ in walk({"fields": [column]}) if not isinstance(type_, str)]
     return any(
-        type_.get("element-required") or any(f["required"] for f in type_.get("fields", ()))
+        type_.get("element-required")
+        or type_.get("value-required")
+        or any(field["required"] for field in type_.get("fields", ()))
         for type_ in nested
     )
 

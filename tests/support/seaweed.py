@@ -35,7 +35,8 @@ def seaweed():
     command = [program("seaweedfs", "weed"), "server", "-dir={folder}", "-s3", "-ip=127.0.0.1"]
     command += ["-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]
     command += [
-        "-master.raftHashicorp", "-master.raftBootstrap",
+        "-master.raftHashicorp",
+        "-master.raftBootstrap",
         "-volume.max=100",
         *(f"-{part}={port}" for part, port in ports.items()),
     ]
