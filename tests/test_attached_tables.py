@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from psycopg import errors
 from pyiceberg.types import LongType, StringType
-from support.catalogs import column, their_column
+from support.catalogs import column, their_column, their_table
 from support.plans import steps
 from support.rest import rest_server
 from support.seaweed import seaweed

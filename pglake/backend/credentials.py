@@ -8,7 +8,7 @@ from pglake.backend.hooks import sql_function
 from pglake.backend.privileges import require_superuser
 
 
-def _request(op: str, **members: object) -> Any:
+def _request(op: str, **members: Any) -> Any:
     require_superuser("manage storage credentials")
     return sidecar.request(op, **members)
 

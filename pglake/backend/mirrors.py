@@ -12,7 +12,8 @@ from pglake.backend.privileges import acting_as, owner_of, require_owner, sees_e
 from pglake.errors import LakeError, SqlState
 
 _MIRROR = """
-SELECT m.* FROM pglake.mirrors m JOIN pglake.tables USING (relid) WHERE relid = $1::oid FOR UPDATE OF m
+SELECT m.* FROM pglake.mirrors m JOIN pglake.tables USING (relid)
+WHERE relid = $1::oid FOR UPDATE OF m
 """
 
 

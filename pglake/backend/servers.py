@@ -43,7 +43,8 @@ _SECRETS = {
 }
 
 _SERVER = """
-SELECT s.oid, srvowner, srvoptions, rolsuper, has_server_privilege($2::oid, s.oid, 'USAGE') AS is_usable,
+SELECT s.oid, srvowner, srvoptions, rolsuper, has_server_privilege($2::oid, s.oid, 'USAGE')
+       AS is_usable,
        pg_has_role($2::oid, srvowner, 'USAGE') AS is_owned,
        (SELECT umoptions FROM pg_user_mapping WHERE umserver = s.oid AND umuser IN ($2::oid, 0)
         ORDER BY umuser DESC LIMIT 1)

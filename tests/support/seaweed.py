@@ -35,12 +35,12 @@ def seaweed():
     command = [program("seaweedfs", "weed"), "server", "-dir={folder}", "-s3", "-ip=127.0.0.1"]
     command += ["-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]
     command += [
-        "-master.raftHashicorp",
-        "-master.raftBootstrap",
+        "-master.peers=none",
         "-volume.max=100",
         *(f"-{part}={port}" for part, port in ports.items()),
     ]
-    catalog_url = serve(command, ports["s3.port.iceberg"])
+    # A second volume would take a new server fifteen seconds.
+    catalog_url = serve(command, ports["s3.port.iceberg"], WEED_MASTER_VOLUME_GROWTH_COPY_1="1")
     s3_url = f"http://127.0.0.1:{ports['s3.port']}"
 
     tables = boto3.client("s3tables", os.environ["AWS_REGION"], endpoint_url=s3_url)
