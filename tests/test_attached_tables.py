@@ -263,7 +263,7 @@ def test_our_own_server_is_a_catalog_too(db, cluster, minio, open_database):
         db.execute(
             f"""CREATE SERVER far FOREIGN DATA WRAPPER iceberg_catalog
                 OPTIONS (rest_endpoint '{server.url}', warehouse '{other.info.dbname}',
-                         location_prefix '{minio.location()}');
+                         location_prefix '{minio.location()}', enable_vended_credentials 'on');
                 CREATE USER MAPPING FOR PUBLIC SERVER far
                 OPTIONS (client_id 'postgres', client_secret '{cluster.state.password}')"""
         )

@@ -39,7 +39,6 @@ def seaweed():
         "-volume.max=100",
         *(f"-{part}={port}" for part, port in ports.items()),
     ]
-    # A second volume would take a new server fifteen seconds.
     catalog_url = serve(command, ports["s3.port.iceberg"], WEED_MASTER_VOLUME_GROWTH_COPY_1="1")
     s3_url = f"http://127.0.0.1:{ports['s3.port']}"
 
