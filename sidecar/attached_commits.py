@@ -66,7 +66,7 @@ class Commit:
         self._changes: Changes = request["changes"]
         self._id: str = request["commit_id"] or request["writer"]
         #: The snapshots that were sent, and how many of them got no clear answer.
-        self._sent: set[int] = set()
+        self.sent: dict[int, Json] = {}
         self._doubts = 0
 
     def run(self) -> bool:
@@ -91,7 +91,7 @@ class Commit:
             talk.check_cancelled()
             latest = load(source, talk)
             metadata = metadata_of(latest, talk)
-            if any(snapshot["snapshot-id"] in self._sent for snapshot in metadata["snapshots"]):
+            if any(snapshot["snapshot-id"] in self.sent for snapshot in metadata["snapshots"]):
                 return True
             if any(self._has_our_id(snapshot) for snapshot in metadata["snapshots"]):
                 return False
@@ -100,7 +100,7 @@ class Commit:
                 head, self._doubts = metadata["current-snapshot-id"], 0
             self._check_conflicts(latest, metadata)
             updates = self._write_snapshot(metadata)
-            self._sent.add(updates[0]["snapshot"]["snapshot-id"])
+            self.sent[updates[0]["snapshot"]["snapshot-id"]] = updates[0]["snapshot"]
             try:
                 names = source["namespace"], source["name"]
                 catalog_of(source, talk).commit(*names, unchanged(metadata), updates)

@@ -23,7 +23,7 @@ Outcome = tuple[str, str, bool, str | None]
 class _Trial:
     def __init__(self, request: Request, talk: Conversation) -> None:
         self._request, self._talk, self._source = dict(request), talk, request["source"]
-        self._location = ""
+        self._written: list[str] = []
 
     def connect(self) -> None:
         next(catalog_of(self._source, self._talk).namespaces(), None)
@@ -36,15 +36,24 @@ class _Trial:
     def write(self) -> None:
         definition = self._request["definition"]
         self._talk.ask("require_writable", definition["location"])
-        self._location = definition["location"]
         with Uploads() as uploads:
             writer = TableWriter(self._request, definition, uploads, self._talk)
             writer.add_rows([pa.record_batch([_ROWS], batches.arrow_schema(definition["fields"]))])
+        self._written += [file["path"] for file in writer.added]
         changes = {"added": writer.added, "removed": []}
         self._request |= {"changes": changes, "replace": False, "commit_id": ""}
 
     def commit(self) -> None:
-        Commit(self._request, self._talk).run()
+        commit = Commit(self._request, self._talk)
+        try:
+            commit.run()
+        finally:
+            for snapshot in commit.sent.values():
+                manifests = self._talk.services.metadata.manifests(snapshot)
+                self._written += [
+                    snapshot["manifest-list"],
+                    *(m["manifest_path"] for m in manifests),
+                ]
 
     def read(self) -> None:
         services, pin = self._talk.services, attached_tables.load(self._source, self._talk)
@@ -54,15 +63,8 @@ class _Trial:
             raise LakeError(SqlState.DATA_CORRUPTED, "other rows were read than were written")
 
     def clear(self) -> None:
-        """Only what this trial wrote, wherever the catalog has put the table."""
-        services, own = self._talk.services, self._request["definition"]["uuid"][:8]
-        urls = [
-            entry.url
-            for entry in services.storage.list(self._location)
-            if f"{own}-" in entry.url.rpartition("/")[2]
-        ]
-        services.storage.delete(urls)
-        services.forget(urls)
+        self._talk.services.storage.delete(self._written)
+        self._talk.services.forget(self._written)
 
     def drop(self) -> None:
         names = self._source["namespace"], self._source["name"]

@@ -16,15 +16,22 @@ from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
 from pglake.protocol import Definition, Request
 from pglake.rest.client import Catalog
+from pglake.storage.urls import is_within
 
 #: Each keeps its configuration and its token.
 _catalogs: Lru[str, Catalog] = Lru(200)
 
 
 def catalog_of(source: Json, talk: Conversation) -> Catalog:
+    services = talk.services
+
+    def is_our_place(location: str) -> bool:
+        ours = (entry.location for entry in services.ledger.entries())
+        return any(is_within(place, location) or is_within(location, place) for place in ours)
+
     key = json.dumps([source["server"], source["options"]], sort_keys=True)
     return _catalogs.get(key) or _catalogs.put(
-        key, Catalog(source["server"], source["options"], talk.services.storage)
+        key, Catalog(source["server"], source["options"], services.storage, is_our_place)
     )
 
 

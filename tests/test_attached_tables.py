@@ -267,7 +267,7 @@ def test_our_own_server_is_a_catalog_too(db, cluster, minio, open_database):
                 CREATE USER MAPPING FOR PUBLIC SERVER far
                 OPTIONS (client_id 'postgres', client_secret '{cluster.state.password}')"""
         )
-        assert column(db, "SELECT DISTINCT error FROM lake.test_connection('far')") == [None]
+        assert column(db, "SELECT error FROM lake.test_connection('far') WHERE NOT ok") == []
         db.execute("IMPORT FOREIGN SCHEMA public FROM SERVER far INTO public")
         db.execute("UPDATE t SET n = 0 WHERE n = 10")
         db.execute(f"CREATE TABLE u {ATTACHED} AS SELECT * FROM t")

@@ -58,6 +58,15 @@ def begin(relid: int, chosen: dict[str, str]) -> None:
         postgres.rows(_DEPEND, relid, servers.find(chosen["catalog"], call.user)["oid"])
 
 
+def end(relid: int) -> None:
+    """For one that has become a heap table."""
+    postgres.rows(
+        """DELETE FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = $1::oid
+                                       AND refclassid = 'pg_foreign_server'::regclass""",
+        relid,
+    )
+
+
 def _find_or_create(relid: int, own: Definition) -> Pin:
     chosen = own["options"]
     if found := attached.find_pin(relid, chosen, missing_ok=chosen.get("read_only") != "true"):

@@ -66,6 +66,12 @@ def table(relid: int) -> Table:
     return found
 
 
+def require_ours(relid: int) -> None:
+    if (found := find(relid)) and is_attached(found.definition["options"]):
+        message = f'the files and history of "{name_of(relid)}" belong to another catalog'
+        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+
+
 def reference(relid: int, pending: Pending | None = None) -> TableRef:
     """The table as the current snapshot sees it. One created since then is empty."""
     if find(relid) is None:

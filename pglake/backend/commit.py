@@ -86,9 +86,7 @@ def _seal(relid: int, pending: Pending | None) -> Changes:
 
 def locked_pointer(relid: int) -> dict[str, Any]:
     """The table's latest row in pglake.pointers, which stays so until this transaction ends."""
-    if (table := catalog.find(relid)) and catalog.is_attached(table.definition["options"]):
-        message = f'the files and history of "{catalog.name_of(relid)}" belong to another catalog'
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+    catalog.require_ours(relid)
     postgres.rows("SELECT pglake.lock_pointer($1::oid)", relid)
     sql = "SELECT to_json(p) FROM pglake.pointers p WHERE relid = $1::oid"
     pointer: dict[str, Any] = json.loads(postgres.execute_latest(sql, relid, locked=True) or "{}")

@@ -217,4 +217,5 @@ def drop(relid: str) -> None:
 @hook
 def became_heap(relid: str) -> None:
     drop(relid)
+    attaching.end(int(relid))
     options.keep_only_heap_options(int(relid))

@@ -15,6 +15,7 @@ def _version_of(relid: int) -> str:
             detail="Its metadata holds values of every column, from rows under any policy.",
         )
     if version is None:
+        catalog.require_ours(relid)
         message = f'table "{catalog.name_of(relid)}" has no metadata until it is committed'
         raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message)
     return version

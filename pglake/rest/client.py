@@ -1,9 +1,9 @@
 """A client of any Iceberg REST catalog. A namespace's levels are joined by dots."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -61,7 +61,15 @@ def _table_path(namespace: str, name: str) -> str:
 class Catalog:
     """`options` are those of a server and a user mapping. Safe to share between threads."""
 
-    def __init__(self, name: str, options: dict[str, str], storage: Storage) -> None:
+    def __init__(
+        self,
+        name: str,
+        options: dict[str, str],
+        storage: Storage,
+        is_our_place: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        """Vended credentials are not used for our own places, where they might allow too little."""
+        self._is_our_place = lru_cache(10_000)(is_our_place)
         self.name, self._options, self._storage = name, options, storage
         self._endpoint = options["rest_endpoint"].rstrip("/").removesuffix("/v1")
         self._login = login_for(storage.web, self._endpoint, options)
@@ -149,8 +157,7 @@ class Catalog:
 
     def _borrow(self, namespace: str, name: str, loaded: Json) -> None:
         options, renew_at = vended(self._config, loaded)
-        if options:
-            location = loaded["metadata"]["location"]
+        if options and not self._is_our_place(location := loaded["metadata"]["location"]):
             loan = Loan(location, options, self, renew_at, lambda: self.load(namespace, name))
             self._storage.credentials.lend(loan)
 
