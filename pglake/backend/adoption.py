@@ -108,8 +108,9 @@ def _lock(relid: int, found: dict[str, Any]) -> dict[str, Any]:
 def _require_settled(relid: int, pointer: dict[str, Any] | None = None) -> None:
     is_altered = pointer and pointer["definition"] != catalog.table(relid).definition["token"]
     if is_altered or postgres.value("SELECT pglake.has_pending($1::oid)", relid):
-        message = f'table "{catalog.name_of(relid)}" has uncommitted changes'
-        raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+        message = f'table "{catalog.name_of(relid)}" has unpublished changes'
+        hint = "Commit them first. For the rows of a buffered table, run lake_iceberg.flush()."
+        raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, hint=hint)
 
 
 def _publish(relid: int, pointer: dict[str, Any], change: Commit, found: dict[str, Any]) -> str:
