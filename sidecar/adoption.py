@@ -33,6 +33,9 @@ _ROW_KEYS = (
     "snapshot-log",
     "metadata-log",
     "refs",
+    # Trino brings these up to date with every INSERT.
+    "statistics",
+    "partition-statistics",
     "location",
 )
 
