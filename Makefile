@@ -11,7 +11,7 @@ PYTHON ?= $(or $(call is_usable,/usr/bin/python3),python3)
 BIN := .venv/bin
 TYPED := .build/typed
 
-.PHONY: install demo test interop lint bench test-programs
+.PHONY: install demo test test-sanitized interop lint bench test-programs
 
 install: .venv/installed
 	scripts/provide postgres
@@ -23,6 +23,11 @@ test: export EXTRA_CFLAGS = -Werror
 test: install lint test-programs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 	PG_CONFIG=$(STATE)/postgres-18/bin/pg_config $(BIN)/pytest -m core
+
+test-sanitized: export SANITIZER = $(shell gcc -print-file-name=libasan.so)
+test-sanitized: export EXTRA_CFLAGS = -fsanitize=address -g -include $(CURDIR)/tests/support/sanitized.h
+test-sanitized: install test-programs
+	$(BIN)/pytest $(ARGS)
 
 # Engines that are too large, or too slow to start, for every run.
 interop: install environment-peers

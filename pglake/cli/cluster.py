@@ -206,9 +206,12 @@ class Cluster:
         main = self.data_directory / "postgresql.conf"
         self.account.write_private(main, main.read_text() + "include = 'pglake.conf'\n")
 
+    def _environment(self) -> dict[str, str]:
+        programs = Path(self.state.pg_ctl).parent
+        return {"PATH": search_path(programs), "HOME": self.account.home, **self.state.aws}
+
     def _pg_ctl(self, *arguments: str) -> None:
-        pg_ctl = Path(self.state.pg_ctl)
-        env = {"PATH": search_path(pg_ctl.parent), "HOME": self.account.home, **self.state.aws}
+        pg_ctl, env = self.state.pg_ctl, self._environment()
         run(pg_ctl, "--pgdata", self.data_directory, *arguments, account=self.account, env=env)
 
 

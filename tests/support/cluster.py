@@ -1,6 +1,7 @@
 """The cluster of `pglake up`, with what tests need to drive and disturb it."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -24,6 +25,10 @@ SETTINGS = {
     "lock_timeout": "60s",
     "statement_timeout": "180s",
 }
+#: AddressSanitizer's library, under `make test-sanitized`.
+SANITIZER = os.environ.get("SANITIZER")
+# Postgres frees nothing at exit, and measures its stack by the addresses of variables.
+SANITIZER_OPTIONS = "detect_leaks=0:detect_stack_use_after_return=0:quarantine_size_mb=64"
 
 
 class ClusterUnderTest(Cluster):
@@ -63,6 +68,10 @@ class ClusterUnderTest(Cluster):
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         self.account.take(folder)
         return folder
+
+    def _environment(self):
+        sanitizer = {"LD_PRELOAD": SANITIZER, "ASAN_OPTIONS": SANITIZER_OPTIONS}
+        return super()._environment() | (sanitizer if SANITIZER else {})
 
     def _find_sidecar(self):
         postmaster = int((self.data_directory / "postmaster.pid").read_text().split()[0])
@@ -105,3 +114,6 @@ def running_cluster(settings=None, base=SETTINGS):
         cluster = ClusterUnderTest(folder)
         cluster.up(free_port(), settings=base | (settings or {}))
         yield cluster
+        if SANITIZER:
+            reports = re.findall(r"(?s)ERROR: AddressSanitizer.*?SUMMARY[^\n]*", cluster.log())
+            assert not reports, "\n\n".join(reports)
