@@ -81,7 +81,7 @@ class Commit:
                 SqlState.TRANSACTION_RESOLUTION_UNKNOWN,
                 f'the catalog may or may not have taken the commit to "{self._pin["name"]}"',
                 detail=f"{error.message[0].upper()}{error.message[1:]}. {error.detail}".strip(),
-                hint=f"Run the transaction again after SET pglake.commit_id = '{self._id}'. "
+                hint=f"Run the transaction again with SET LOCAL pglake.commit_id = '{self._id}'. "
                 "It then changes the table only if this one did not.",
             ) from None
 

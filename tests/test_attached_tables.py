@@ -25,7 +25,6 @@ def make_theirs(space, name="t", rows=None):
     return table
 
 
-@pytest.mark.core
 def test_a_table_is_created_and_changed_there(db, space):
     db.execute(
         """CREATE TABLE t (n int NOT NULL, tags text[], day date, price numeric(8, 2)) USING iceberg
@@ -252,6 +251,7 @@ def test_a_prepared_statement_follows_a_replaced_table(db, space):
             change.delete_column("x")
 
 
+@pytest.mark.core
 def test_our_own_server_is_a_catalog_too(db, cluster, minio, open_database):
     other = open_database()()
     other.execute(

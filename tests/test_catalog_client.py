@@ -72,8 +72,8 @@ def test_a_commit_of_unknown_fate_can_be_repeated_safely(db, space, front, table
     with pytest.raises(errors.TransactionResolutionUnknown) as raised:
         db.execute(work)
     front.answer = passing_on
-    db.execute(re.search("SET pglake.commit_id = '.*'", raised.value.diag.message_hint)[0])
-    db.execute(work)
+    setting = re.search("SET LOCAL pglake.commit_id = '.*'", raised.value.diag.message_hint)[0]
+    db.execute(f"{setting}; {work}")
     assert (their_column(space), column(db, "TABLE loads")) == ([*range(1, 22)], [21])
 
 
@@ -82,8 +82,12 @@ def test_a_refused_commit_undoes_the_transaction(db, space, front, table):
     once_for_a_commit(front, lambda exchange: exchange.reply(403))
     with pytest.raises(errors.InsufficientPrivilege):
         db.execute("INSERT INTO own VALUES (1); DELETE FROM t")
-    with pytest.raises(errors.FeatureNotSupported):
-        db.execute("BEGIN; DELETE FROM t; PREPARE TRANSACTION 'p'")
+    db.execute(
+        "CREATE TABLE same () USING iceberg WITH (catalog = 'far', catalog_table_name = 't')"
+    )
+    for ending in ("PREPARE TRANSACTION 'p'", "INSERT INTO same VALUES (1); COMMIT"):
+        with pytest.raises(errors.FeatureNotSupported):
+            db.execute(f"BEGIN; DELETE FROM t; {ending}")
     assert (len(their_column(space)), column(db, "TABLE own")) == (20, [])
 
 

@@ -4,7 +4,6 @@ Such a table has no rows in pglake.files. A transaction asks the catalog for its
 first needs it, and keeps to that one, which keeps row ids steady. Columns are matched by name.
 """
 
-import json
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -26,6 +25,7 @@ class Bound(NamedTuple):
 _transaction = 0
 _pins: dict[int, Pin] = {}
 _bound: dict[tuple[str, str], Bound] = {}
+_sealed_locations: set[str] = set()
 #: Tables whose columns are being brought in line. They look empty, so that nothing is scanned.
 reshaping: set[int] = set()
 
@@ -50,6 +50,7 @@ def _notice_transaction() -> None:
         _transaction = now
         _pins.clear()
         _bound.clear()
+        _sealed_locations.clear()
 
 
 def find_pin(relid: int, options: dict[str, str], *, missing_ok: bool = True) -> Pin | None:
@@ -136,7 +137,7 @@ class Commit(NamedTuple):
             is_new = sidecar.request("commit_attached", writes=True, source=source, **members)
         if not is_new:
             name = catalog.name_of(self.relid)
-            postgres.notice(f'table "{name}" already has commit {json.dumps(commit_id)}')
+            plpy.warning(f'table "{name}" was left as it is: it already has commit "{commit_id}"')
 
 
 def seal(relid: int, pending: Pending | None) -> Commit | None:
@@ -151,7 +152,11 @@ def seal(relid: int, pending: Pending | None) -> Commit | None:
             "its rows: check_function_bodies and row_security are both off.",
         )
         return None
-    writable(relid, own)
+    if (location := writable(relid, own)["location"]) in _sealed_locations:
+        # The second commit would be taken for a repetition of the first.
+        message = f'a transaction cannot write to "{_pins[relid]["name"]}" through two tables'
+        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+    _sealed_locations.add(location)
     if postgres.value("SELECT pglake.is_preparing()"):
         message = "cannot PREPARE a transaction that has written to a table of another catalog"
         raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)

@@ -37,6 +37,11 @@ def front(db):
                 OPTIONS (rest_endpoint '{server.url}', warehouse '{WAREHOUSE}')"""
         )
         yield server
+        # Another test's server may get the same port.
+        db.execute(
+            "SELECT lake.disallow_url(prefix) FROM lake.allowed_urls() WHERE prefix = %s",
+            [server.url],
+        )
 
 
 @pytest.fixture
