@@ -189,7 +189,8 @@ def test_privileges(db, connect, folder, minio):
 
 def test_a_load_shows_its_progress(db, connect, folder):
     db.execute("""
-        CREATE TABLE t (id int CHECK (id < 3 OR pg_advisory_xact_lock(5) IS NOT NULL)) USING iceberg;
+        CREATE TABLE t (id int CHECK (id < 3 OR pg_advisory_xact_lock(5) IS NOT NULL))
+        USING iceberg;
         SELECT pg_advisory_lock(5)""")
     loader = connect().pgconn
     loader.send_query(f"COPY t FROM '{folder.write('t.parquet', {'id': [1, 2, 3]})}'".encode())

@@ -8,6 +8,7 @@ from psycopg import errors
 from support.file_folder import FileFolder, column_types, rows, texts
 from support.plans import steps
 from support.readers import metadata_location
+from support.web import web_server
 
 
 @pytest.fixture
@@ -83,6 +84,22 @@ def test_a_replaced_file_is_read_anew(db, folder, minio, name):
             if url.startswith("file:"):
                 os.utime(folder.path / name, (0, 0))  # as a copy that keeps times would
             assert db.execute("SELECT max(a) FROM f", prepare=True).fetchall() == [(value,)]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_web_address_keeps_its_secret(db, folder, suffix):
+    path = folder.path / f"t.{suffix}"
+    with web_server(lambda exchange: exchange.reply(200, path.read_bytes())) as server:
+        db.execute("SELECT lake.allow_url(%s)", [server.url])
+        create(db, f"{server.url}/t.{suffix}?token=secret", "a smallint")
+        for value in (1, 2):
+            db.execute(f"COPY (SELECT {value} AS a) TO '{folder.url(path.name)}'")
+            assert rows(db, "TABLE f") == [(value,)]
+        db.execute(f"COPY (SELECT 99999 AS a) TO '{folder.url(path.name)}'")
+        with pytest.raises(errors.NumericValueOutOfRange) as caught:
+            db.execute("TABLE f")
+        cached = rows(db, "SELECT path FROM lake_file_cache.list()")
+        assert "secret" not in str([caught.value, cached, rows(db, "EXPLAIN VERBOSE TABLE f")])
 
 
 def test_an_iceberg_metadata_file(db):

@@ -92,6 +92,21 @@ def test_the_error_names_the_option(db, folder, content, column, option, value, 
         assert read(db, way, url, columns, **{option: value}) == [f"(1,{expected})"]
 
 
+def test_delimiters_inside_values(db, folder):
+    lists = "1,a;b;c\n2,d;e;f\n"
+    for content in (lists, f"id,tags\n{lists}"):
+        found = read(db, "heap", folder.write("t.csv", content), "id int, tags text")
+        assert found == ["(1,a;b;c)", "(2,d;e;f)"]
+    assert dict(db.execute(f"SELECT * FROM lake_file.preview('{folder.url('t.csv')}')")) == {
+        "id": "bigint",
+        "tags": "text",
+    }
+    assert read(db, "heap", folder.write("t.csv", "a;b\nc;d\n"), "t text") == ["(a;b)", "(c;d)"]
+    assert read(db, "heap", folder.write("t.csv", "p\n1,5\n2\n"), "p numeric") == ["(1.5)", "(2)"]
+    with pytest.raises(psycopg.DataError, match="option delimiter"):
+        read(db, "heap", folder.write("t.csv", "Ann;2,5\nBob;1,5\n"), "name text, p numeric")
+
+
 def test_the_last_line_can_settle_the_spelling(db, folder):
     url = folder.write("t.csv", "a;b\n" + "01/02/2024;1.234\n" * 3000 + "13/02/2024;0,5\n")
     found = read(db, "iceberg", url, "a date, b numeric")

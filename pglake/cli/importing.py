@@ -34,14 +34,16 @@ ORDER BY 2, 3
 _COLUMNS = """
 SELECT attname, atttypid,
        format('%%I %%s', attname, format_type(atttypid, atttypmod))
-       || CASE WHEN attcollation <> typcollation THEN ' COLLATE ' || attcollation::regcollation ELSE '' END
+       || CASE WHEN attcollation <> typcollation
+               THEN ' COLLATE ' || attcollation::regcollation ELSE '' END
        || CASE WHEN attnotnull THEN ' NOT NULL' ELSE '' END
 FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
 WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
 _TYPE = """
 SELECT t.oid::regtype::text, nspname, typtype, typrelid,
-       CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END, format_type(typbasetype, typtypmod),
+       CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END,
+       format_type(typbasetype, typtypmod),
        (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
         FROM pg_enum WHERE enumtypid = t.oid)
 FROM pg_type t JOIN pg_namespace n ON n.oid = typnamespace WHERE t.oid = %s

@@ -87,10 +87,14 @@ def is_plain(value: Value, field: Field, spelling: Spelling) -> str | None:
 def _limited(text: str, field: Field, fail: Fail) -> str:
     if (size := field["typmod"] - 4) < 0:
         return text
-    fitted = f"rpad({text}, {size}, ' ')" if field["kind"] == "bpchar" else f"left({text}, {size})"
-    short = f"WHEN strlen({text}) {'=' if field['kind'] == 'bpchar' else '<='} {size} THEN {text}"
-    return f"""CASE {short} WHEN length(rtrim({text}, ' ')) > {size} THEN {fail("length")}
-               ELSE {fitted} END"""
+    padded = text
+    if field["kind"] == "bpchar":
+        # Several times faster than rpad.
+        padded = f"{text} || repeat(' ', {size} - length({text}))"
+    return f"""CASE WHEN strlen({text}) = {size} THEN {text}
+        WHEN strlen({text}) < {size} OR length({text}) <= {size} THEN {padded}
+        WHEN length(rtrim({text}, ' ')) > {size} THEN {fail("length")}
+        ELSE left({text}, {size}) END"""
 
 
 def _as_printed(fail: Fail) -> str:
@@ -122,8 +126,9 @@ def _from_text(field: Field, fail: Fail) -> str:
         r"regexp_replace(v, '^(.{10})(.*) BC$', '\1 (BC)\2')" if kind in MOMENTS else "v", field
     )
     if kind in ("float", "double"):
-        is_lost = f"isinf({cast}) AND regexp_matches(v, '[0-9]') OR {cast} = 0 AND {matches('v', '[^eE]*[1-9].*')}"
-        cast = f"CASE WHEN NOT ({is_lost}) THEN {cast} END"
+        overflows = f"isinf({cast}) AND regexp_matches(v, '[0-9]')"
+        underflows = f"{cast} = 0 AND {matches('v', '[^eE]*[1-9].*')}"
+        cast = f"CASE WHEN NOT ({overflows} OR {underflows}) THEN {cast} END"
     reason = "range" if kind in ("int", "long", "decimal", "float", "double") else "syntax"
     return f"""CASE WHEN {matches("v", _SYNTAX[kind])} THEN coalesce({cast}, {fail(reason)})
         ELSE {fail("syntax")} END"""

@@ -117,6 +117,8 @@ class Texts(NamedTuple):
         if not plain or value.is_json or (scale or 0) < 0:
             return self.of(value, field)
         text = f"({value.sql})::VARCHAR"
+        if kind in NUMBERS and value.type.id in ("integer", "bigint"):
+            return text
         return f"CASE WHEN {matches(text, plain)} THEN {text} ELSE {self.of(value, field)} END"
 
     def _of_json(self, value: Value, field: Field) -> str:

@@ -18,6 +18,7 @@ from pglake.errors import LakeError, SqlState
 from pglake.file_formats import Options, suffix_of
 
 _SAMPLED_ROWS = 200
+_AS_POSTGRES = "delim = ',', skip = 0"
 _VALUE = re.compile(r"\s*[-+]?[.,]?\d[\d\s.,:/T+-]*Z?\s*")
 
 
@@ -34,39 +35,48 @@ class Layout(NamedTuple):
     is_spaced: bool = False
 
 
-def _sniffed(sample: str, quoting: str, talk: Conversation) -> str:
-    """The strict sniffer sees past a title, and the lenient one past a bad row."""
+def _sniffed(sample: str, quoting: str, width: int, talk: Conversation) -> str:
+    """The plainest reading that gives a table wins. `width` is the expected one, or 0."""
+    attempts = ["skip = 0", "ignore_errors = false", "ignore_errors = true"]
     with ExitStack() as held:
         path = scratch_path(talk, held)
         path.write_text(sample, encoding="utf-8")
-        for leniency in ("false", "true"):
+        call = f"sniff_csv({file_name(str(path))}, {quoting}, comment = '', all_varchar = true"
+        for attempt in [_AS_POSTGRES, *attempts] if width else attempts:
             with suppress(DataError):
-                (found,) = fetch(
-                    f"""SELECT Delimiter, len(Columns) AS width FROM sniff_csv({file_name(str(path))},
-                        {quoting}, comment = '', all_varchar = true, ignore_errors = {leniency})""",
-                    talk,
-                )
-                if found["width"] > 1:
+                (found,) = fetch(f"SELECT Delimiter, len(Columns) n FROM {call}, {attempt})", talk)
+                if found["n"] == width if attempt == _AS_POSTGRES else found["n"] > 1:
                     return str(found["Delimiter"])
     return ","
 
 
+def _delimiter(file: File, path: str, quoting: Dialect, width: int, talk: Conversation) -> str:
+    _, quote, escape = quoting
+    with text_files.opened(file, path) as text:
+        lines = [ln.rstrip("\r\n") for ln in islice(text_files.checked(file, text), _SAMPLED_ROWS)]
+    sample, filled = "".join(f"{line}\n" for line in lines), list(filter(None, lines))
+    commas_may_be_decimal = "," in sample and not re.search(r"(?<!\d),|,(?!\d)", sample)
+    is_one_column = all(re.fullmatch(r"-?[\d.]+(,\d+)?", line) for line in filled[1:])
+    if commas_may_be_decimal and width < 2 and is_one_column and "," not in filled[0]:
+        return ";"
+    # The sample may end inside a quoted value.
+    sample += quote if escape == quote and sample.count(quote) % 2 else ""
+    found = _sniffed(sample, f"quote = {literal(quote)}, escape = {literal(escape)}", width, talk)
+    if found == "," and commas_may_be_decimal and all(";" in line for line in filled):
+        problem = "line 1 is ambiguous: either commas or semicolons may separate its columns"
+        raise text_files.bad_file(file, problem, "Set the option delimiter.")
+    return found
+
+
 def _dialect(file: File, path: str, options: Options, width: int, talk: Conversation) -> Dialect:
-    quote = options.get("quote", '"')
-    escape, delimiter = options.get("escape", quote), options.get("delimiter")
-    if not delimiter and suffix_of(file.url) == "tsv":
-        delimiter = "\t"
-    if not delimiter and options.get("auto_detect") != "false" and width != 1:
-        with text_files.opened(file, path) as text:
-            lines = list(islice(text_files.checked(file, text), _SAMPLED_ROWS))
-        sample = "".join(line.rstrip("\r\n") + "\n" for line in lines)
-        # The sample may end inside a quoted value.
-        sample += quote if escape == quote and sample.count(quote) % 2 else ""
-        delimiter = _sniffed(sample, f"quote = {literal(quote)}, escape = {literal(escape)}", talk)
-    if (delimiter or ",") in (quote, escape):
+    quote, default = options.get("quote", '"'), "\t" if suffix_of(file.url) == "tsv" else ","
+    dialect = Dialect(options.get("delimiter", default), quote, options.get("escape", quote))
+    if "delimiter" not in options and default == "," and options.get("auto_detect") != "false":
+        dialect = dialect._replace(delimiter=_delimiter(file, path, dialect, width, talk))
+    if dialect.delimiter in dialect[1:]:
         message = "the delimiter must differ from the quote and the escape"
         raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
-    return Dialect(delimiter or ",", quote, escape)
+    return dialect
 
 
 def _filled(cells: Sequence[str]) -> int:
@@ -126,9 +136,7 @@ def find_layout(
     file: File, path: str, options: Options, columns: Sequence[str] | None, talk: Conversation
 ) -> Layout:
     """`columns` are those of the table that the file is read for, if there is one yet."""
-    dialect = _dialect(
-        file, path, options, len(columns or ()) if "header" not in options else 0, talk
-    )
+    dialect = _dialect(file, path, options, len(columns or ()), talk)
     skip = int(options.get("skip", 0))
     with text_files.opened(file, path) as text:
         sample = list(islice(text_files.records(file, text, dialect), skip, skip + _SAMPLED_ROWS))

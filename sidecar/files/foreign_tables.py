@@ -60,6 +60,8 @@ class FileTable(TableState):
     def _convert(self, value: Value, attnum: int, spelling: Spelling) -> str:
         field = self._declared[attnum]
         texts = Texts(spelling, problems.failure(value.sql, field))
+        if field["kind"] in ("json", "jsonb") and value.is_text:
+            return f"if(NOT json_valid({value.sql}), {texts.fail('syntax')}, {value.sql})"
         is_text = self.fields[attnum]["kind"] == "other"
         return texts.of(value, field) if is_text else stored(value, field, texts)
 

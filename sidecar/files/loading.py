@@ -23,6 +23,8 @@ from pglake.protocol import Field, Frame, Request
 
 #: psql sends this on with a script's data.
 _END_MARKS = (b"\n\\.\n", b"\n\\.\r\n")
+_ESCAPES = ((92, "\\"), (9, "t"), (10, "n"), (13, "r"))
+_NEVER_ESCAPED = ("integer", "bigint", "double", "decimal", "date", "timestamp", "boolean")
 
 
 def _tell(talk: Conversation, **members: list[str]) -> None:
@@ -118,8 +120,8 @@ def _copy_line(reading: Reading, fields: list[Field]) -> str:
     for field in fields:
         text = "NULL"
         if value := reading.value(field):
-            text = rf"replace({reading.plan.texts(value, field).quickly(value, field)}, '\', '\\')"
-            for code, letter in ((9, "t"), (10, "n"), (13, "r")):
+            text = reading.plan.texts(value, field).quickly(value, field)
+            for code, letter in () if value.type.id in _NEVER_ESCAPED else _ESCAPES:
                 text = rf"replace({text}, chr({code}), '\{letter}')"
         cells.append(rf"coalesce({text}, '\N')")
     return f"concat_ws(chr(9), {', '.join(cells)}) || chr(10)"

@@ -20,7 +20,7 @@ REASONS = {
     "rounding": (
         "22003",
         "has more decimals than its column holds",
-        "Give the column a type with more. If they are thousands, set the option decimal_separator.",
+        "Widen the column; or, if those are thousands, set the option decimal_separator.",
     ),
     "time": (
         "22008",

@@ -1,4 +1,4 @@
-"""Copies of the text files that DuckDB would refuse or misread as they are. Lines keep their numbers."""
+"""Copies, line for line, of the text files that DuckDB would refuse or misread as they are."""
 
 import re
 from contextlib import ExitStack
