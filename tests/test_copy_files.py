@@ -59,7 +59,7 @@ def test_other_programs_read_what_is_written(db, folder):
     query = """(SELECT 1 AS id, 'é' AS name, 2.50 AS price, E'{\\n"a": 1}'::json AS doc)"""
     db.execute(f"COPY {query} TO '{folder.url('a')}' (format parquet, compression zstd)")
     db.execute(f"COPY {query} TO '{folder.url('a.csv.gz')}' (header, delimiter ';', force_quote *)")
-    db.execute(f"COPY {query} TO '{folder.path}/a.txt' (format json)")
+    db.execute(f"COPY {query} TO '{folder.path}/a.txt' (format 'json')")
     parquet = pq.ParquetFile(folder.path / "a")
     assert parquet.metadata.row_group(0).column(0).compression == "ZSTD"
     assert parquet.read().to_pylist()[0]["price"] == Decimal("2.50")
@@ -71,7 +71,7 @@ def test_other_programs_read_what_is_written(db, folder):
 
 @pytest.mark.core
 @pytest.mark.parametrize(
-    "options", ["format parquet", "format json", "format csv, compression gzip"]
+    "options", ["format parquet", "format 'json'", "format csv, compression gzip"]
 )
 def test_through_the_client(db, options):
     db.execute("CREATE TABLE t (id int, name text) USING iceberg")
@@ -83,7 +83,8 @@ def test_through_the_client(db, options):
 
 
 def test_json_in_a_psql_script(db, cluster):
-    script = 'CREATE TABLE t (a int);\nCOPY t FROM STDIN (format json);\n{"a": 1}\n\\.\nTABLE t;'
+    db.execute("CREATE TABLE t (a int)")
+    script = """COPY t FROM STDIN (format 'json');\n{"a": 1}\n\\.\nTABLE t"""
     assert cluster.psql(db, script=script).strip() == "1"
 
 
@@ -276,7 +277,7 @@ def test_mistakes_get_clear_errors(db, folder):
         f"COPY t FROM '{folder.url('t.csv')}' (colour 'red')": "not recognized",
         f"COPY (SELECT 1, 2) TO '{folder.url('t.parquet')}'": "no two of one name",
         "COPY t TO PROGRAM 'true' (format parquet)": "PROGRAM",
-        "COPY t TO 'relative' (format json)": "absolute path",
+        "COPY t TO 'relative' (format 'json')": "absolute path",
         **{f"COPY t FROM '{url}'": f'{name}": it is not valid' for name, url in broken.items()},
     }.items():
         with pytest.raises(psycopg.Error, match=message):

@@ -100,6 +100,7 @@ def test_a_web_address_keeps_its_secret(db, folder, suffix):
             db.execute("TABLE f")
         cached = rows(db, "SELECT path FROM lake_file_cache.list()")
         assert "secret" not in str([caught.value, cached, rows(db, "EXPLAIN VERBOSE TABLE f")])
+        db.execute("SELECT lake.disallow_url(%s)", [server.url])
 
 
 def test_an_iceberg_metadata_file(db):

@@ -102,6 +102,7 @@ def test_delimiters_inside_values(db, folder):
         "tags": "text",
     }
     assert read(db, "heap", folder.write("t.csv", "a;b\nc;d\n"), "t text") == ["(a;b)", "(c;d)"]
+    assert read(db, "foreign", folder.url("t.csv"), "b text") == ["(d)"]
     assert read(db, "heap", folder.write("t.csv", "p\n1,5\n2\n"), "p numeric") == ["(1.5)", "(2)"]
     with pytest.raises(psycopg.DataError, match="option delimiter"):
         read(db, "heap", folder.write("t.csv", "Ann;2,5\nBob;1,5\n"), "name text, p numeric")

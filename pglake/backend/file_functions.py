@@ -10,7 +10,7 @@ from pglake.backend.privileges import require_access, require_role
 from pglake.errors import LakeError
 
 
-def _about(url: str, op: str, **members: object) -> Any:
+def _about(url: str, op: str, **members: Any) -> Any:
     check_url(url)
     return sidecar.request(op, url=url, **members)
 

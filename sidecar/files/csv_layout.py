@@ -50,11 +50,17 @@ def _sniffed(sample: str, quoting: str, width: int, talk: Conversation) -> str:
     return ","
 
 
-def _delimiter(file: File, path: str, quoting: Dialect, width: int, talk: Conversation) -> str:
+def _delimiter(
+    file: File, path: str, quoting: Dialect, columns: Sequence[str], talk: Conversation
+) -> str:
     _, quote, escape = quoting
     with text_files.opened(file, path) as text:
         lines = [ln.rstrip("\r\n") for ln in islice(text_files.checked(file, text), _SAMPLED_ROWS)]
     sample, filled = "".join(f"{line}\n" for line in lines), list(filter(None, lines))
+    cells = re.split(r"[;|\t]", filled[0].replace(quote, "")) if filled else []
+    is_named = len(cells) > 1 and set(names.by_name(columns, names.usable(cells))) - {None}
+    # A table may take only some of the columns that a header names.
+    width = 0 if is_named else len(columns)
     commas_may_be_decimal = "," in sample and not re.search(r"(?<!\d),|,(?!\d)", sample)
     is_one_column = all(re.fullmatch(r"-?[\d.]+(,\d+)?", line) for line in filled[1:])
     if commas_may_be_decimal and width < 2 and is_one_column and "," not in filled[0]:
@@ -68,11 +74,13 @@ def _delimiter(file: File, path: str, quoting: Dialect, width: int, talk: Conver
     return found
 
 
-def _dialect(file: File, path: str, options: Options, width: int, talk: Conversation) -> Dialect:
+def _dialect(
+    file: File, path: str, options: Options, columns: Sequence[str], talk: Conversation
+) -> Dialect:
     quote, default = options.get("quote", '"'), "\t" if suffix_of(file.url) == "tsv" else ","
     dialect = Dialect(options.get("delimiter", default), quote, options.get("escape", quote))
     if "delimiter" not in options and default == "," and options.get("auto_detect") != "false":
-        dialect = dialect._replace(delimiter=_delimiter(file, path, dialect, width, talk))
+        dialect = dialect._replace(delimiter=_delimiter(file, path, dialect, columns, talk))
     if dialect.delimiter in dialect[1:]:
         message = "the delimiter must differ from the quote and the escape"
         raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
@@ -136,7 +144,7 @@ def find_layout(
     file: File, path: str, options: Options, columns: Sequence[str] | None, talk: Conversation
 ) -> Layout:
     """`columns` are those of the table that the file is read for, if there is one yet."""
-    dialect = _dialect(file, path, options, len(columns or ()), talk)
+    dialect = _dialect(file, path, options, columns or (), talk)
     skip = int(options.get("skip", 0))
     with text_files.opened(file, path) as text:
         sample = list(islice(text_files.records(file, text, dialect), skip, skip + _SAMPLED_ROWS))
