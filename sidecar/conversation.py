@@ -40,7 +40,7 @@ class Conversation:
         self._cancelled = False
         self._cancel_lock = threading.Lock()
         self._on_cancel: list[Callable[[], object]] = []
-        self._on_disconnect: list[Callable[[], object]] = []
+        self._on_disconnect: Callable[[], object] = lambda: None
 
     def ask(self, name: str, *arguments: Any) -> Any:
         """The answer of the backend's question of that name."""
@@ -68,8 +68,8 @@ class Conversation:
         return withdraw
 
     def on_disconnect(self, action: Callable[[], object]) -> None:
-        """Call `action` when the socket closes, even if that is many requests later."""
-        self._on_disconnect.append(action)
+        """Call `action` when the socket closes, even many requests later, in place of the last."""
+        self._on_disconnect = action
 
     def check_cancelled(self) -> None:
         if self._cancelled:
@@ -97,8 +97,7 @@ class Conversation:
     def close(self) -> None:
         self._input.close()
         self._socket.close()
-        for action in self._on_disconnect:
-            action()
+        self._on_disconnect()
 
     def _receive(self, expected: Frame) -> bytes:
         kind, size = _HEADER.unpack(self._read(_HEADER.size))

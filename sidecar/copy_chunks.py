@@ -3,17 +3,17 @@
 Arrow is the more lenient in places, so anything unusual is left to Postgres, errors included.
 """
 
-import json
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pglake_sidecar.copy_values import Unsure, parsed_type, stored_values
+from pglake_sidecar.direct_writes import append_announced
 from pglake_sidecar.server import Conversation, handler
 from pyarrow import csv
 
-from pglake.protocol import Field, Frame, Request
+from pglake.protocol import Field, Request
 
 Positions = NDArray[np.intp]
 _NOWHERE: Positions = np.empty(0, np.intp)
@@ -134,10 +134,6 @@ def parse(request: Request, talk: Conversation) -> list[int]:
         ]
     except (Unsure, pa.ArrowInvalid):
         return [chunk.size, 0, 0]
-    talk.send(Frame.JSON, json.dumps([chunk.size, chunk.lines, table.num_rows]).encode())
-    talk.receive_batch()
-    start = into["start"]
-    for batch in pa.table(columns, schema=stream.schema).to_batches():
-        stream.append(start, batch)
-        start += batch.num_rows
+    rows = pa.table(columns, schema=stream.schema).to_batches()
+    append_announced(stream, into["start"], rows, [chunk.size, chunk.lines, table.num_rows], talk)
     return []

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pglake_sidecar import relation_sql as sql
 from pglake_sidecar.conversation import Cancellable
-from pglake_sidecar.engine_errors import lake_errors
+from pglake_sidecar.engine_errors import ReadError, lake_errors
 from pglake_sidecar.file_sets import NO_IDS, FileSet, Ids
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.remote_files import remote_path
@@ -58,13 +58,17 @@ class Deletes:
         known = {key: found for key in wanted if (found := self._known.get(key)) is not None}
         missing = [file for key, file in wanted.items() if key not in known]
         extents = [(file["path"], file["size"]) for file in missing]
-        with self._services.cache.pinned(extents, talk.check_cancelled) as paths:
-            for file, path in zip(missing, paths, strict=True):
-                talk.check_cancelled()
-                known[_key(file)] = self._known.put(_key(file), self._read(file, path))
+        try:
+            with self._services.cache.pinned(extents, talk.check_cancelled) as paths:
+                read = [self._read(*pair, talk) for pair in zip(missing, paths, strict=True)]
+        except ReadError:
+            read = [self._read(file, None, talk) for file in missing]
+        for file, positions in zip(missing, read, strict=True):
+            known[_key(file)] = self._known.put(_key(file), positions)
         return known
 
-    def _read(self, file: DataFile, path: str | None) -> _Positions:
+    def _read(self, file: DataFile, path: str | None, talk: Cancellable) -> _Positions:
+        talk.check_cancelled()
         url, storage = file["path"], self._services.storage
         with _reading(url):
             if "span" in file:

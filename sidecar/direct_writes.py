@@ -11,6 +11,7 @@ from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.queries import parsed
 from pglake_sidecar.query_sources import Sources
 from pglake_sidecar.server import Decline, handler
+from pglake_sidecar.streams import IdStream, RowStream
 
 from pglake.protocol import Field, Frame, Request
 from pglake.translate.environment import Unpushable
@@ -53,10 +54,24 @@ def append_rows(result: Iterable[pa.RecordBatch], request: Request, talk: Conver
         rows = stored_batch(batch, fields, stream.schema)
         if batch.num_columns > len(fields):
             talk.send_batch(batch.select([len(fields)]))
-        talk.send(Frame.JSON, json.dumps({"rows": [str(batch.num_rows)]}).encode())
-        talk.receive_batch()
-        stream.append(start, rows)
+        append_announced(stream, start, [rows], {"rows": [str(batch.num_rows)]}, talk)
         start += batch.num_rows
+
+
+def append_announced(
+    stream: RowStream | IdStream,
+    start: int,
+    rows: list[pa.RecordBatch],
+    announcement: object,
+    talk: Conversation,
+) -> None:
+    """The backend counts the rows first. If it is then cancelled, its next request must wait."""
+    with stream.lock:
+        talk.send(Frame.JSON, json.dumps(announcement).encode())
+        talk.receive_batch()
+        for batch in rows:
+            stream.append(start, batch)
+            start += batch.num_rows
 
 
 def stored_batch(batch: pa.RecordBatch, fields: list[Field], schema: pa.Schema) -> pa.RecordBatch:

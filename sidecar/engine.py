@@ -1,11 +1,12 @@
 """Runs queries in the one DuckDB database that all backends share."""
 
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 from pglake_sidecar import results
@@ -25,6 +26,7 @@ from pglake_sidecar.scans import Scan, Sources
 from pglake_sidecar.settings import Settings
 from pglake_sidecar.statements import Statements
 
+from pglake.errors import LakeError
 from pglake.storage import Storage
 
 __all__ = ["DataError", "Engine", "Query", "QueryRejected"]
@@ -35,6 +37,12 @@ _HEAVY_ROWS = 500_000
 #: What DuckDB needs for a thread of a heavy query to be able to spill.
 _THREAD_MEMORY = 128 << 20
 _BATCH_ROWS = 16_384
+#: How often a query is run again after each kind of failure.
+_RETRIES: dict[type, int] = {ReadError: 3, OutOfMemory: 1, TooWide: 1}
+#: About this many cached files are looked at for each batch of a result.
+_CHECKED_FILES = 32
+
+_Batches = Generator[pa.RecordBatch, None, None]
 
 
 @dataclass(frozen=True)
@@ -48,16 +56,12 @@ class Query:
     inputs: Mapping[str, Any] = field(default_factory=dict)
 
 
-class _Result(NamedTuple):
-    schema: pa.Schema
-    batches: Iterator[pa.RecordBatch]
+def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, type_) for type_ in schema.types], schema=schema)
 
 
-def _continued(batch: pa.RecordBatch | None, reader: Iterator[Any]) -> Iterator[pa.RecordBatch]:
-    while batch is not None:
-        yield batch
-        with lake_errors():
-            batch = next(reader, None)
+def _with_rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    return (batch for batch in batches if batch.num_rows)
 
 
 class Engine:
@@ -77,40 +81,66 @@ class Engine:
 
     def send(self, query: Query, talk: Conversation, *, hold_back: bool = False) -> None:
         """Stream the result to the backend. With `hold_back`, only once all of it is there."""
-        if not hold_back:
-            with ExitStack() as held:
-                results.send(self._run(query, talk, held).batches, talk)
-            return
-        with results.Spool(talk.services.cache.temp_path) as spool:
-            with ExitStack() as held:
-                spool.fill(self._run(query, talk, held).batches)
-            results.send(spool.batches(), talk)
+        with closing(self._run(query, talk, results.Progress())) as batches:
+            if not hold_back:
+                results.send(_with_rows(batches), talk)
+                return
+            with results.Spool(talk.services.cache.temp_path) as spool:
+                spool.fill(_with_rows(batches))
+                results.send(spool.batches(), talk)
 
     @contextmanager
     def batches(self, query: Query, talk: Conversation) -> Iterator[pa.RecordBatchReader]:
-        with ExitStack() as held:
-            yield pa.RecordBatchReader.from_batches(*self._run(query, talk, held))
+        with closing(self._run(query, talk, None)) as batches:
+            first = next(batches)
+            rows = _with_rows(chain([first], batches))
+            yield pa.RecordBatchReader.from_batches(first.schema, rows)
 
-    def _run(self, query: Query, talk: Conversation, held: ExitStack) -> _Result:
-        """Until its first rows are out, a query is tried again once for each kind of failure."""
+    def _run(self, query: Query, talk: Conversation, progress: results.Progress | None) -> _Batches:
+        """A query that fails is run again: before its first rows, or later with `progress`."""
         # A reader cannot be read twice, and may itself be a query that would wait for this one.
         is_fed = any(isinstance(source, pa.RecordBatchReader) for source in query.inputs.values())
-        failures: set[type] = set()
+        may_retry = not is_fed
+        failures: list[LakeError] = []
         while True:
+            kinds = [type(failure) for failure in failures]
             try:
-                with ExitStack() as resources, lake_errors():
-                    sources = Sources(talk, resources)
-                    result = self._start(query, sources, failures, may_wait=not is_fed)
-                    held.enter_context(resources.pop_all())
-                    return result
+                with closing(self._attempt(query, talk, kinds, may_wait=not is_fed)) as batches:
+                    if progress and not progress.is_repeated_by(batches):
+                        break
+                    for batch in batches:
+                        if progress is None:
+                            may_retry = False
+                        else:
+                            progress.note(batch)
+                        yield batch
+                    return
             except (ReadError, OutOfMemory, TooWide) as error:
-                if is_fed or type(error) in failures:
+                is_too_late = not may_retry or (progress and not isinstance(error, ReadError))
+                if is_too_late or kinds.count(type(error)) == _RETRIES[type(error)]:
                     raise
-                failures.add(type(error))
+                failures.append(error)
+        raise failures[-1]
+
+    def _attempt(
+        self, query: Query, talk: Conversation, failures: list[type], *, may_wait: bool
+    ) -> _Batches:
+        """At least one batch. The last comes only once the cached files are known to be intact."""
+        with ExitStack() as held, lake_errors():
+            sources = Sources(talk, held)
+            batch, reader = self._start(query, sources, failures, may_wait=may_wait)
+            stride = 1 + len(sources.urls) // _CHECKED_FILES
+            for number, following in enumerate(reader):
+                if number % stride == 0:
+                    for paths in sources.pinned:
+                        paths.check()
+                yield batch
+                batch = following
+        yield batch
 
     def _start(
-        self, query: Query, sources: Sources, failures: set[type], *, may_wait: bool
-    ) -> _Result:
+        self, query: Query, sources: Sources, failures: list[type], *, may_wait: bool
+    ) -> tuple[pa.RecordBatch, pa.RecordBatchReader]:
         """Returns once the first rows are there, by when sorts and joins have built their state."""
         talk, held = sources.talk, sources.held
         sql = query.fill([sources.relation(scan, query.settings) for scan in query.scans])
@@ -126,4 +156,5 @@ class Engine:
             relation = held.enter_context(self._statements.opened(sql, tables, talk))
             reader = relation.to_arrow_reader(1 if TooWide in failures else batch_rows)
             held.callback(reader.close)
-            return _Result(reader.schema, _continued(next(reader, None), reader))
+            first = next(reader, None)
+            return _no_rows(reader.schema) if first is None else first, reader

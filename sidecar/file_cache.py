@@ -3,7 +3,8 @@
 Data files never change. Any other file goes by its `versioned` URL, which changes when it does.
 
 A copy is named by its URL's hash and its content's checksum. It is checked against that once in
-each run of the sidecar, and again whenever its size or modification time changes.
+each run of the sidecar, and again whenever its size or modification time changes. A reader
+learns of a change that comes while it reads.
 """
 
 import hashlib
@@ -21,7 +22,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pglake_sidecar.integrity import Stamp, checksum_of, stamp_of
+from pglake_sidecar.integrity import Paths, Stamp, checksum_of, fresh_stamp, stamp_of
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage import Storage, local_path
@@ -44,6 +45,7 @@ class _Copy:
     path: str | None = None
     #: From when the content was last known to be right.
     stamp: Stamp | None = None
+    is_suspect: bool = False
     pins: int = 0
     filling: Future[None] | None = None
 
@@ -141,7 +143,7 @@ class FileCache:
         with self._lock:
             for url in urls:
                 if copy := self._copies.get(_key(url)):
-                    copy.stamp = None
+                    copy.is_suspect = True
 
     @contextmanager
     def pinned(
@@ -149,20 +151,27 @@ class FileCache:
         files: Sequence[tuple[str, int]],
         check_cancelled: Callable[[], None],
         patience: float = math.inf,
-    ) -> Iterator[list[str | None]]:
+    ) -> Iterator[Paths]:
         """For each URL and size, a local path that stays valid.
 
         None stands for a file that has no room, or is still on its way after `patience` seconds.
+        The block ends with a ReadError if a copy has changed meanwhile.
         """
-        paths = [local_path(url) for url, _ in files]
+        paths = Paths([local_path(url) for url, _ in files])
         remote = {index: file for index, file in enumerate(files) if paths[index] is None}
         copies = self._pin(remote) if remote else {}
         deadline = time.monotonic() + patience
         try:
             for index, copy in copies.items():
-                if copy.filling is None or _finishes(copy.filling, deadline, check_cancelled):
-                    paths[index] = copy.path
-            yield paths
+                is_ready = not copy.filling or _finishes(copy.filling, deadline, check_cancelled)
+                if is_ready and (path := copy.path):
+                    paths[index], paths.stamps[path] = path, copy.stamp
+            try:
+                yield paths
+            except Exception:
+                paths.check()
+                raise
+            paths.check()
         finally:
             if copies:
                 self._unpin(copies.values())
@@ -184,7 +193,8 @@ class FileCache:
                 pinned[index] = copy
                 self._copies.move_to_end(copy.key)
                 is_intact = copy.path and copy.stamp and copy.stamp == stamp_of(copy.path)
-                if not is_intact and (copy.filling is None or copy.filling.done()):
+                is_idle = copy.filling is None or copy.filling.done()
+                if is_idle and (copy.is_suspect or not is_intact):
                     copy.filling = self._downloads.submit(self._fill, copy, url, size)
         return pinned
 
@@ -201,6 +211,7 @@ class FileCache:
             self._make_room(0)
 
     def _fill(self, copy: _Copy, url: str, size: int) -> None:
+        copy.is_suspect = False
         if copy.path and self._verify(copy, copy.path):
             return
         try:
@@ -253,8 +264,8 @@ class FileCache:
             yield ahead.popleft().result()
 
     def _install(self, copy: _Copy, draft: Path, checksum: str) -> None:
-        path = draft.replace(self._folder / f"{copy.key}-{checksum}.parquet")
-        copy.path, copy.stamp = str(path), stamp_of(path)
+        copy.stamp = fresh_stamp(draft)
+        copy.path = str(draft.replace(self._folder / f"{copy.key}-{checksum}.parquet"))
         with suppress(OSError):
             self._label(copy.key).symlink_to(copy.url)
 

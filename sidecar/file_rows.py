@@ -1,11 +1,13 @@
 """Reads rows back for rewriting, in the table's present schema."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pglake_sidecar.engine_errors import ReadError
 from pglake_sidecar.file_sets import Ids, Mask
 from pglake_sidecar.server import Conversation
 
@@ -30,15 +32,16 @@ def read_batches(path: str) -> Iterator[pa.RecordBatch]:
 
 def rows_of(file: DataFile, deleted: Ids, talk: Conversation) -> Iterator[pa.RecordBatch]:
     """Without those at the sorted positions given."""
-    with _on_disk(file, talk) as path:
-        start = 0
-        try:
-            for batch in read_batches(path):
-                yield _completed(batch, file).filter(is_kept(start, batch.num_rows, deleted))
-                start += batch.num_rows
-        except (pa.ArrowInvalid, OSError) as error:
-            message = f'could not read data file "{file["path"]}"'
-            raise LakeError(SqlState.DATA_CORRUPTED, message, detail=str(error)) from error
+    start = 0
+    try:
+        for batch in _sound_batches(file, talk):
+            yield _completed(batch, file).filter(is_kept(start, batch.num_rows, deleted))
+            start += batch.num_rows
+    except (pa.ArrowInvalid, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
+        message = f'could not read data file "{file["path"]}"'
+        raise LakeError(SqlState.DATA_CORRUPTED, message, detail=str(error)) from error
     if start != file["rows"]:
         raise LakeError(SqlState.DATA_CORRUPTED, f'data file "{file["path"]}" has been changed')
 
@@ -85,12 +88,16 @@ def is_kept(start: int, rows: int, deleted: Ids) -> Mask:
     return kept
 
 
-@contextmanager
-def _on_disk(file: DataFile, talk: Conversation) -> Iterator[str]:
-    url, size, services = file["path"], file["size"], talk.services
-    with services.cache.pinned([(url, size)], talk.check_cancelled) as (cached,):
-        if cached:
-            yield cached
+def _sound_batches(file: DataFile, talk: Conversation) -> Iterator[pa.RecordBatch]:
+    """These rows will be written again, so a cached copy is believed only with its checksum."""
+    url, size, services, done = file["path"], file["size"], talk.services, 0
+    services.cache.distrust([url])
+    with suppress(ReadError), services.cache.pinned([(url, size)], talk.check_cancelled) as paths:
+        if paths[0]:
+            for batch in read_batches(paths[0]):
+                paths.check()
+                yield batch
+                done += 1
             return
     path = services.cache.temp_path()
     try:
@@ -100,6 +107,6 @@ def _on_disk(file: DataFile, talk: Conversation) -> Iterator[str]:
                 copy.write(
                     services.storage.get_range(url, start, min(start + _DOWNLOAD_CHUNK, size))
                 )
-        yield str(path)
+        yield from islice(read_batches(str(path)), done, None)
     finally:
         path.unlink(missing_ok=True)

@@ -1,7 +1,9 @@
 """A query's result on its way to the backend."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -28,6 +30,38 @@ def _send_in_parts(batch: pa.RecordBatch, talk: Conversation) -> None:
     else:
         # A copy, because a slice still has the buffers of the whole.
         talk.send_batch(pa.concat_batches([batch]))
+
+
+class Progress:
+    """What has been given of a result, so that a second run of its query can go on from there."""
+
+    def __init__(self) -> None:
+        self._checksums: list[int] = []
+        #: Most results are one batch, whose checksum is never needed.
+        self._last: pa.RecordBatch | None = None
+
+    def __bool__(self) -> bool:
+        return self._last is not None
+
+    def note(self, batch: pa.RecordBatch) -> None:
+        if self._last is not None:
+            self._checksums.append(_checksum(self._last))
+        self._last = batch
+
+    def is_repeated_by(self, batches: Iterator[pa.RecordBatch]) -> bool:
+        """Takes as many as have been given."""
+        given = [*self._checksums, _checksum(self._last)] if self else []
+        return given == [*map(_checksum, islice(batches, len(given)))]
+
+
+def _checksum(batch: pa.RecordBatch) -> int:
+    total = batch.num_rows
+    for column in batch.columns:
+        # What lies under a null is arbitrary.
+        for part in (column.is_null(), column.drop_null()) if column.null_count else (column,):
+            for buffer in filter(None, part.buffers()):
+                total = zlib.crc32(buffer, total)
+    return int(total)
 
 
 class Spool(ExitStack):

@@ -13,6 +13,7 @@ from pglake_sidecar.conforming import as_stored
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine_errors import ReadError
 from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
+from pglake_sidecar.integrity import Paths
 from pglake_sidecar.native_copies import Copy, Coverage
 from pglake_sidecar.pruning import matching_files
 from pglake_sidecar.remote_files import remote_path
@@ -60,6 +61,7 @@ class Sources:
         #: For DuckDB to find under these names.
         self.tables: dict[str, pa.Table] = {}
         self.urls: list[str] = []
+        self.pinned: list[Paths] = []
         self.copies: list[Copy] = []
         self.rows = 0
         self.bytes = 0
@@ -80,7 +82,7 @@ class Sources:
         wanted = [(file["path"], file["size"]) for file in files]
         self.urls += [url for url, _ in wanted]
         pinned = self.talk.services.cache.pinned(wanted, self.talk.check_cancelled, _PATIENCE)
-        paths = self.held.enter_context(pinned)
+        self.pinned.append(paths := self.held.enter_context(pinned))
         return [path or remote_path(*file) for path, file in zip(paths, wanted, strict=True)]
 
     def path(self, segment: Segment, fields: list[Field]) -> str:

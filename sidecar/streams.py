@@ -64,12 +64,14 @@ class IdStream:
     schema = pa.schema([("row_id", pa.int64())])
 
     def __init__(self) -> None:
+        self.lock = threading.RLock()
         self._buffer = RowBuffer()
 
     def append(self, start: int, batch: pa.RecordBatch) -> None:
-        if start > self._buffer.rows:
-            raise _lost()
-        self._buffer.add(batch.slice(self._buffer.rows - start))
+        with self.lock:
+            if start > self._buffer.rows:
+                raise _lost()
+            self._buffer.add(batch.slice(self._buffer.rows - start))
 
     def ids(self, length: int) -> Ids:
         if length > self._buffer.rows:
@@ -82,7 +84,7 @@ class RowStream:
 
     def __init__(self, transaction: _Transaction, cache: FileCache, pool: ThreadPoolExecutor):
         self._transaction, self._cache, self._pool = transaction, cache, pool
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
         self._tail = RowBuffer()
         self._length = 0
         self._files: list[Segment] = []
@@ -97,7 +99,7 @@ class RowStream:
             first = self._files[-1].first + self._files[-1].rows if self._files else 0
             self._files.append(Segment(first, file.rows, fields, file=file))
 
-        with self._lock:
+        with self.lock:
             if fields == self._fields:
                 return
             if self._fields is not None:
@@ -108,7 +110,7 @@ class RowStream:
             self._writer = RollingWriter(fields, settings, self._cache.temp_path, keep)
 
     def append(self, start: int, batch: pa.RecordBatch) -> None:
-        with self._lock:
+        with self.lock:
             if start > self._length or self._fields is None or self._is_discarded:
                 raise _lost()
             batch = batch.slice(self._length - start)
@@ -122,7 +124,7 @@ class RowStream:
 
     def segments(self, length: int, is_last_read: bool = False) -> list[Segment]:
         """At least `length` rows. At the last read the tail joins the file being written."""
-        with self._lock:
+        with self.lock:
             if length > self._length or self._fields is None:
                 raise _lost()
             if is_last_read and self._writing is not None:
@@ -136,7 +138,7 @@ class RowStream:
             ]
 
     def discard(self) -> None:
-        with self._lock:
+        with self.lock:
             self._is_discarded = True
             with suppress(Exception):
                 self._wait()

@@ -18,15 +18,15 @@ from pglake.storage.web import Web, parse
 # A store that is down fails a statement in seconds, and a slow transfer is left to finish.
 _RETRIES = {
     "max_retries": 6,
-    "retry_timeout": timedelta(minutes=1),
     "backoff": {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=1.5)},
 }
 _CLIENT = {
     "allow_http": True,
     "connect_timeout": timedelta(seconds=3),
-    "read_timeout": timedelta(seconds=30),
     "timeout": timedelta(minutes=10),
 }
+#: In seconds: the silence after which a request is sent again, and when that stops.
+_PROMPT, _PATIENT = (4, 15), (30, 60)
 
 # These names go into host names, so they hold nothing that could lead to another host.
 _BUCKET = r"[A-Za-z0-9][\w.-]*"
@@ -118,11 +118,13 @@ def _client_options(credentials: Credentials, web: Web) -> dict[str, Any]:
     return _CLIENT | {"proxy_url": guard.proxy_url()}
 
 
-def open_bucket(root: str, credentials: Credentials, web: Web) -> ObjectStore:
+def open_bucket(root: str, credentials: Credentials, web: Web, *, patient: bool) -> ObjectStore:
     opener = {"s3": _s3, "gs": _gcs, "az": _azure, "abfss": _azure}[split_url(root)[0]]
-    client = _client_options(credentials, web)
+    silence, total = (timedelta(seconds=n) for n in (_PATIENT if patient else _PROMPT))
+    client = _client_options(credentials, web) | {"read_timeout": silence}
+    retries = _RETRIES | {"retry_timeout": total}
     try:
-        return opener(root, credentials.options, retry_config=_RETRIES, client_options=client)
+        return opener(root, credentials.options, retry_config=retries, client_options=client)
     except (BaseError, ValueError):
         # Its text can quote a key.
         raise LakeError(

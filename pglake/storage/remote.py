@@ -1,7 +1,7 @@
 """A bucket of any object store that obstore speaks to."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from secrets import token_hex
@@ -17,6 +17,8 @@ from pglake.storage.urls import Entry
 _PART_SIZE = 16 << 20
 _MOST_PARTS = 10_000
 _PARALLEL_PARTS = 4
+#: The time that a request's body takes to send counts as the store's silence.
+_SMALL_UPLOAD = 256 << 10
 
 _WHERE = "in lake.credentials(), or in the environment of the Postgres server."
 _ERROR_CODE = re.compile(r"<Code>(\w+)</Code>")
@@ -57,9 +59,10 @@ def _explain(action: str, url: str, error: Exception) -> LakeError:
 
 
 class RemoteStore:
-    def __init__(self, root: str, bucket: ObjectStore) -> None:
-        """`root` is the bucket's URL."""
-        self._root, self._bucket = root, bucket
+    def __init__(self, root: str, client: Callable[..., ObjectStore]) -> None:
+        """`root` is the bucket's URL. A patient client is for requests that take long to answer."""
+        self._root, self._client = root, client
+        self._bucket = client(patient=False)
 
     def _key(self, url: str) -> str:
         return url[len(self._root) + 1 :]
@@ -108,17 +111,18 @@ class RemoteStore:
     def _send(self, url: str, content: bytes | Path, size: int) -> None:
         part = max(_PART_SIZE, size // _MOST_PARTS + 1)
         with self._key_to("write", url) as key:
-            self._bucket.put(key, content, chunk_size=part, max_concurrency=_PARALLEL_PARTS)
+            bucket = self._client(patient=size > _SMALL_UPLOAD)
+            bucket.put(key, content, chunk_size=part, max_concurrency=_PARALLEL_PARTS)
 
     def list(self, folder: str) -> Iterator[Entry]:
         with self._key_to("list", folder) as key:
-            for page in self._bucket.list(key or None, chunk_size=1000):
+            for page in self._client(patient=True).list(key or None, chunk_size=1000):
                 yield from map(self._entry, page)
 
     def delete(self, urls: Sequence[str]) -> None:
         try:
             with self._key_to("delete", urls[0]):
-                self._bucket.delete([self._key(url) for url in urls])
+                self._client(patient=True).delete([self._key(url) for url in urls])
         except LakeError as error:
             if error.sqlstate != SqlState.UNDEFINED_FILE:
                 raise

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from pathlib import Path
 
 from pglake.errors import LakeError, SqlState
@@ -40,7 +41,8 @@ class Storage:
         credentials = self.credentials.find(url)
         known = self._buckets.get((root, credentials.prefix))
         if known is None or known[0] != credentials:
-            known = credentials, RemoteStore(root, open_bucket(root, credentials, self.web))
+            opener = partial(open_bucket, root, credentials, self.web)
+            known = credentials, RemoteStore(root, cache(opener))
             self._buckets[root, credentials.prefix] = known
         return known[1]
 

@@ -1,0 +1,187 @@
+"""Single faults at chosen moments. `make torture` looks for more."""
+
+import os
+import random
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pglake_sidecar import deletes, file_rows, results
+from pglake_sidecar.direct_writes import append_announced
+from pglake_sidecar.engine_errors import ReadError
+from pglake_sidecar.file_sets import NO_IDS
+from pglake_sidecar.statements import Statements
+from pglake_sidecar.streams import IdStream
+from support.faulty_store import FAULTS, FaultyStore
+from support.files import column
+from support.lake_files import LakeFiles, field, state
+from support.readers import assert_readers_agree
+from support.twins import outcome
+from support.waiting import wait_until
+
+NUMBER = [field(1, "long")]
+ROWS = 400_000
+#: With these, damage reads as other values.
+PLAIN = {"compression": "none", "use_dictionary": False, "row_group_size": 20_000}
+DAMAGES = ["overwrite", "truncate", "remove"]
+
+
+@pytest.fixture
+def lake(tmp_path, minio):
+    return LakeFiles(tmp_path, location=minio.location())
+
+
+def cached_copy(lake, file):
+    with lake.services.cache.pinned([(file["path"], file["size"])], lambda: None) as (path,):
+        return path
+
+
+def spoil(path, damage="overwrite", share=0.9):
+    place = int(os.path.getsize(path) * share)
+    if damage == "remove":
+        os.unlink(path)
+    elif damage == "truncate":
+        os.truncate(path, place)
+    else:
+        with open(path, "r+b") as file:
+            file.seek(place)
+            file.write(random.Random(0).randbytes(16))
+
+
+def without_copies(files):
+    table = state(NUMBER, files)
+    table.is_current = False
+    return table
+
+
+def sent_despite(lake, monkeypatch, sql, file, damage):
+    """The first column of a result whose file is damaged when the first rows have gone out."""
+    path, sent = cached_copy(lake, file), []
+
+    def send(batches, _):
+        for batch in batches:
+            if not sent:
+                spoil(path, damage)
+            sent.extend(batch.column(0).to_pylist())
+
+    monkeypatch.setattr(results, "send", send)
+    lake.services.engine.send(lake.query(sql, without_copies([file])), lake.talk)
+    return sent
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_damage_in_mid_stream_costs_time_only(lake, monkeypatch, damage):
+    numbers = [None if number % 7 == 0 else number for number in range(ROWS)]
+    file = lake.data_file(NUMBER, numbers, **PLAIN)
+    assert sent_despite(lake, monkeypatch, "SELECT c1 FROM {}", file, damage) == numbers
+
+
+def test_a_result_that_cannot_be_repeated_fails_rather_than_mixes_two_runs(lake, monkeypatch):
+    file = lake.data_file(NUMBER, np.arange(ROWS), **PLAIN)
+    with pytest.raises(ReadError, match="damaged while it was being read"):
+        sent_despite(lake, monkeypatch, "SELECT c1 + random() FROM {}", file, "overwrite")
+
+
+def test_damage_under_a_running_aggregate_does_not_change_it(lake, monkeypatch):
+    file = lake.data_file(NUMBER, np.arange(ROWS), **PLAIN)
+    intact, opened = [cached_copy(lake, file)], Statements.opened
+
+    def open_too_late(*arguments):
+        if intact:
+            spoil(intact.pop())
+        return opened(*arguments)
+
+    monkeypatch.setattr(Statements, "opened", open_too_late)
+    assert lake.rows("SELECT sum(c1) FROM {}", without_copies([file])) == [(sum(range(ROWS)),)]
+
+
+@pytest.mark.parametrize("damage", [*DAMAGES, "rot"])
+def test_damage_is_never_written_back_to_the_store(lake, damage):
+    file = lake.data_file(NUMBER, np.arange(ROWS), **PLAIN)
+    path = cached_copy(lake, file)
+    if damage == "rot":
+        status = os.stat(path)
+        spoil(path)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    batches = file_rows.rows_of(file, NO_IDS, lake.talk)
+    first = next(batches)
+    if damage != "rot":
+        spoil(path, damage)
+    assert np.array_equal(pa.Table.from_batches([first, *batches]).column(0), np.arange(ROWS))
+
+
+def test_a_delete_file_that_is_damaged_as_it_is_read_is_not_remembered(lake, monkeypatch):
+    file = lake.data_file(NUMBER, np.arange(1000))
+    gone, others = (lake.delete_file(file, range(start, 1000, 2)) for start in (0, 1))
+    path, wrong, read = cached_copy(lake, gone), cached_copy(lake, others), deletes.Deletes._read
+
+    def read_too_late(self, file, cached, talk):
+        if cached:
+            with open(wrong, "rb") as source, open(path, "wb") as target:
+                target.write(source.read())
+        return read(self, file, cached, talk)
+
+    monkeypatch.setattr(deletes.Deletes, "_read", read_too_late)
+    assert lake.rows("SELECT min(c1) FROM {}", without_copies([file, gone])) == [(1,)]
+
+
+def test_rows_that_a_cancelled_statement_has_counted_arrive_before_its_successors():
+    stream = IdStream()
+    rows = pa.record_batch([[1, 2]], schema=stream.schema)
+    announced, resumed = threading.Event(), threading.Event()
+
+    class SlowTalk:
+        def send(self, *_):
+            announced.set()
+
+        def receive_batch(self):
+            resumed.wait()
+
+    with ThreadPoolExecutor(2) as pool:
+        cancelled = pool.submit(append_announced, stream, 0, [rows], None, SlowTalk())
+        announced.wait()
+        successor = pool.submit(stream.append, 2, rows)
+        wait([successor], timeout=0.2)
+        resumed.set()
+        cancelled.result()
+        successor.result()
+    assert stream.ids(4).tolist() == [1, 2, 1, 2]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_one_spoiled_request_costs_time_only(minio, db, fault):
+    with FaultyStore() as store:
+        store.put_before(db, location := minio.location())
+        try:
+            db.execute(f"CREATE TABLE t (a int) USING iceberg WITH (location = '{location}/t')")
+            store.coming.append(fault)
+            # Less than the patience for a large upload.
+            db.execute("SET statement_timeout = '28s'")
+            db.execute("INSERT INTO t VALUES (1)")
+            assert store.spoiled == {fault: 1}
+        finally:
+            db.execute("SELECT lake.drop_credentials(%s)", [location])
+    assert_readers_agree(db, "t", spark=False)
+
+
+def test_a_transaction_that_outlives_its_sidecar_commits_whole_or_not_at_all(cluster, connect):
+    db, sent, rolled_back, buffered = (connect() for _ in range(4))
+    db.execute("CREATE TABLE t (a int) USING iceberg; CREATE TABLE log (a int)")
+    db.execute("CREATE TABLE b (a int) USING iceberg WITH (flush_interval = '1h')")
+    sent.execute("BEGIN; INSERT INTO log VALUES (1); INSERT INTO t VALUES (1); TABLE t")
+    rolled_back.execute("""BEGIN; INSERT INTO log VALUES (2); SAVEPOINT s; INSERT INTO t VALUES (0);
+                           TABLE t; ROLLBACK TO s; INSERT INTO t VALUES (2)""")
+    buffered.execute("BEGIN; INSERT INTO log VALUES (3); INSERT INTO b VALUES (3); TABLE b")
+    old = cluster.sidecar_pid()
+    os.kill(old, signal.SIGKILL)
+    wait_until(lambda: cluster.sidecar_pid() != old)
+    wait_until(lambda: outcome(db, "SELECT FROM lake_engine.cache_status()").sqlstate is None)
+    for number, connection in enumerate([sent, rolled_back, buffered], 1):
+        ending = outcome(connection, "COMMIT").sqlstate
+        assert ending in (None, "08006")
+        for query in ("TABLE log", "TABLE t UNION ALL TABLE b"):
+            assert column(connection, query).count(number) == (ending is None)
+    db.execute("SELECT lake_iceberg.flush('b')")
