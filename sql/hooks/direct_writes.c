@@ -122,16 +122,23 @@ converse(void *argument)
 	}
 }
 
+bool
+takes_rows_as_they_are(Relation table)
+{
+	TupleConstr *constraints = table->rd_att->constr;
+
+	return is_iceberg(table) && !table->trigdesc && !table->rd_rel->relispartition &&
+		!(constraints && (constraints->num_check || constraints->has_generated_stored));
+}
+
 /* Whether the statement's rows have been written, so that `scan` must return none. */
 bool
 write_directly(PlanState *scan, QueryDesc *statement)
 {
 	ModifyTableState *change = statement->operation == CMD_SELECT ? NULL : (ModifyTableState *) statement->planstate;
 	Relation	table = change ? change->resultRelInfo->ri_RelationDesc : ((TableReceiver *) statement->dest)->table;
-	TupleConstr *constraints = table->rd_att->constr;
 
-	if (!is_iceberg(table) || table->trigdesc || table->rd_rel->relispartition ||
-		(constraints && (constraints->num_check || constraints->has_generated_stored)))
+	if (!takes_rows_as_they_are(table))
 		return false;
 
 	List	   *updated = statement->operation == CMD_UPDATE ?

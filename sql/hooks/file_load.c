@@ -180,15 +180,6 @@ load_directly(void *argument)
 	elog(DEBUG1, "the sidecar loaded the rows by itself");
 }
 
-static bool
-takes_rows_as_they_are(Relation table)
-{
-	TupleConstr *constraints = table->rd_att->constr;
-
-	return is_iceberg(table) && !table->trigdesc && !table->rd_rel->relispartition &&
-		!(constraints && (constraints->num_check || constraints->has_generated_stored));
-}
-
 static void
 check_privileges(ParseState *parser, ParseNamespaceItem *item, Relation table, List *attnums)
 {

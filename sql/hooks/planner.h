@@ -74,6 +74,7 @@ extern void offer_direct_write(PlanState *scan, QueryDesc *statement);
 
 /* direct_writes.c */
 extern void init_direct_writes(void);
+extern bool takes_rows_as_they_are(Relation table);
 extern bool write_directly(PlanState *scan, QueryDesc *statement);
 
 /* samples.c */
