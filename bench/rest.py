@@ -49,14 +49,21 @@ def rest_load(bench):
 
 
 def rest_crowd(bench):
-    """Each client logs in as a role of its own, loads the table, and commits once."""
+    for roles in (1, CLIENTS):
+        crowd(bench, roles)
+
+
+def crowd(bench, roles):
+    """Each client logs in, loads the table again and again, and commits once."""
     note = {"requirements": [], "updates": [{"action": "set-properties", "updates": {"a": "b"}}]}
     with bench.database(on_minio=True) as db, rest_server(bench.cluster) as server:
         db.execute("CREATE TABLE t USING iceberg AS SELECT 1 AS id")
-        db.execute("CREATE ROLE crowd; ALTER TABLE t OWNER TO crowd")
-        for number in range(CLIENTS):
-            db.execute(f"CREATE ROLE crowd_{number} IN ROLE crowd")
-        logins = [server.credential(f"crowd_{number}").split(":") for number in range(CLIENTS)]
+        owner = f"crowd_{db.info.dbname}"
+        db.execute(f"CREATE ROLE {owner}; ALTER TABLE t OWNER TO {owner}")
+        for number in range(roles):
+            db.execute(f"CREATE ROLE {owner}_{number} IN ROLE {owner}")
+        logins = [server.credential(f"{owner}_{number}").split(":") for number in range(roles)]
+        logins *= CLIENTS // roles
         url = f"{server.url}/v1/{db.info.dbname}/namespaces/public/tables/t"
         start, replies = Barrier(CLIENTS), []
 
@@ -73,6 +80,6 @@ def rest_crowd(bench):
             seconds = timed(lambda: list(pool.map(work, logins)))
     failed = [reply for reply in replies if reply.is_error]
     outcome = f"{len(failed)} of {len(replies)} requests failed, in {duration(seconds)}"
-    bench.note(f"REST: {CLIENTS} clients at once", outcome, "no failure")
+    bench.note(f"REST: {CLIENTS} clients at once, roles: {roles}", outcome, "no failure")
     if failed:
         bench.fault(f"a REST request failed: {failed[0].text}")

@@ -1,8 +1,12 @@
-"""Trino and DuckDB's Iceberg extension use the REST server. `make interop` runs these."""
+"""Trino, DuckDB and Spark on S3 use the REST server. `make interop` runs these."""
+
+from contextlib import closing
 
 import pytest
 from support.duckdb_peer import DuckDbError, duckdb_peer
+from support.environments import program
 from support.readers import assert_readers_agree
+from support.spark import Spark
 from support.trino import TrinoError, trino
 
 
@@ -31,8 +35,6 @@ def test_trino_reads_and_writes(rest, db, analyst, tmp_path):
         "iceberg.rest-catalog.warehouse": db.info.dbname,
         "iceberg.rest-catalog.security": "OAUTH2",
         "iceberg.rest-catalog.oauth2.credential": rest.credential(analyst),
-        # Statistics are the owner's to set.
-        "iceberg.extended-statistics.collect-on-write": "false",
     }
     with trino(tmp_path, catalog) as sql:
 
@@ -46,6 +48,7 @@ def test_trino_reads_and_writes(rest, db, analyst, tmp_path):
         with pytest.raises(TrinoError):
             sql("SELECT * FROM secret")
         agree("orders", 99)
+        sql("ANALYZE orders")
         sql("INSERT INTO orders VALUES (101, 'trino')")
         sql("UPDATE orders SET writer = 'trino' WHERE id IN (1, 2)")
         db.execute("DELETE FROM orders WHERE id IN (2, 3)")
@@ -84,3 +87,29 @@ def test_duckdb_attaches_and_reads_with_lent_credentials(rest, db, analyst, monk
             assert sql("FROM lake.public.orders ORDER BY id") == expected
         with pytest.raises(DuckDbError, match="403"):
             sql("FROM lake.public.secret")
+
+
+def test_spark_writes_to_s3_with_lent_credentials(rest, db, analyst, monkeypatch):
+    """Spark's package has no AWS client, so it borrows Trino's."""
+    plugin = program("trino", "java").parents[1] / "opt/trino-server/plugin/iceberg"
+    patterns = ("*-2.21.29.jar", "reactive-streams-*", "eventstream-*")
+    jars = [str(jar) for pattern in patterns for jar in plugin.glob(pattern)]
+    with monkeypatch.context() as environment:
+        environment.setenv("SPARK_DIST_CLASSPATH", ":".join(jars))
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            environment.delenv(name)
+        spark = Spark()
+    settings = {
+        "credential": rest.credential(analyst),
+        "oauth2-server-uri": rest.token_url(),
+        "header.X-Iceberg-Access-Delegation": "vended-credentials",
+        "io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
+        # The usual one needs clients for other AWS services too.
+        "s3.client-factory-impl": "org.apache.iceberg.aws.s3.DefaultS3FileIOAwsClientFactory",
+    }
+    with closing(spark):
+        spark.add_catalog("lake", type="rest", uri=rest.url, warehouse=db.info.dbname, **settings)
+        spark.sql("INSERT INTO lake.public.orders VALUES (101, 'spark')")
+        spark.sql("CREATE NAMESPACE lake.mine")
+        spark.sql("CREATE TABLE lake.mine.t USING iceberg AS SELECT * FROM lake.public.orders")
+    assert db.execute("SELECT count(*), max(id) FROM mine.t").fetchone() == (100, 101)

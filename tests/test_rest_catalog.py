@@ -241,6 +241,8 @@ def test_bad_requests_change_nothing(client, db):
         {"action": "set-properties", "updates": {"a": []}},
         {"action": "set-current-schema", "schema-id": 9},
         {"action": "add-snapshot", "snapshot": snapshot},
+        {"action": "add-snapshot", "snapshot": snapshot | {"summary": {"operation": "append"}}},
+        {"action": "add-snapshot", "snapshot": snapshot | {"timestamp-ms": "now"}},
         {"action": "set-location", "location": "/elsewhere"},
         None,
     ]:

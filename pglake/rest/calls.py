@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from urllib.parse import unquote_plus
 
 import orjson
-from psycopg.abc import Query
+from psycopg.sql import Composed
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -117,11 +117,11 @@ class Call:
     def table(self) -> str:
         return path_part(self.request, "table")
 
-    async def rows(self, sql: Query, *values: object) -> list[tuple[Any, ...]]:
+    async def rows(self, sql: str | Composed, *values: object) -> list[tuple[Any, ...]]:
         cursor = await self.connection.execute(sql, values or None)
         return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 
-    async def value(self, sql: Query, *values: object) -> Any:
+    async def value(self, sql: str | Composed, *values: object) -> Any:
         """The first column of the first row, or None."""
         found = await self.rows(sql, *values)
         return found[0][0] if found else None

@@ -38,11 +38,25 @@ def _creates(change: Json) -> bool:
     return any(each.get("type") == "assert-create" for each in requirements)
 
 
+def _check_form(update: Json) -> None:
+    """What goes into the metadata as it is must not keep other engines from reading that."""
+    if update.get("action") == "set-properties":
+        calls.properties(update, "updates")
+    elif update.get("action") == "add-snapshot":
+        snapshot: Json = calls.member(update, "snapshot", dict)
+        for key in ("snapshot-id", "sequence-number", "timestamp-ms"):
+            calls.member(snapshot, key, int)
+        for key in ("parent-snapshot-id", "schema-id"):
+            calls.member(snapshot, key, int, 0)
+        operation = calls.properties(snapshot, "summary").get("operation")
+        if operation not in ("append", "replace", "overwrite", "delete"):
+            raise bad_request("the summary of a snapshot must name its operation")
+
+
 async def _apply(call: Call, namespace: str, name: str, change: Json) -> None:
     updates: list[Json] = calls.members(change, "updates", dict)
     for update in updates:
-        if update.get("action") == "set-properties":
-            calls.properties(update, "updates")
+        _check_form(update)
     texts = (orjson.dumps(part).decode() for part in (change["requirements"], updates))
     await call.rows("SELECT lake_iceberg.commit_table(%s, %s, %s, %s)", namespace, name, *texts)
 

@@ -6,6 +6,7 @@ Postgres judges every request. What it has sent for an equal answer is not fetch
 import hashlib
 import logging
 from typing import NamedTuple
+from urllib.parse import quote
 
 import orjson
 import psycopg
@@ -113,6 +114,11 @@ async def reply(call: Call, namespace: str, name: str) -> Response:
         if not (loan or key in _refusals):
             loan = await try_loan(call, _LEND, table.relid)
             (_loans if loan else _refusals)[key] = loan or {}
+    if loan:
+        # Where Java gets new ones, for work that outlasts these.
+        parts = (quote(part, safe="") for part in (call.database, namespace, name))
+        renewal = "v1/{}/namespaces/{}/tables/{}/credentials".format(*parts)
+        loan = loan | {"config": loan["config"] | {"client.refresh-credentials-endpoint": renewal}}
     content = {"metadata-location": table.version, **delegation(loan)}
     etag = f'"{hashlib.sha256(orjson.dumps([content, snapshots])).hexdigest()[:32]}"'
     headers = {"ETag": etag, "Cache-Control": "private, no-cache"}

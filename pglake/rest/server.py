@@ -77,7 +77,7 @@ class Catalog:
         self._connections = Connections(url, connections)
         self._tokens = Tokens(self._connections)
         self._max_request_bytes = max_request_bytes
-        paths = _OPERATIONS | {"/v1/config": {"GET": _config}}
+        paths: dict[str, dict[str, Operation]] = {**_OPERATIONS, "/v1/config": {"GET": _config}}
         routes = [self._route(path, operations) for path, operations in paths.items()]
         expected = Failure, psycopg.Error, LakeError, HTTPException, ClientDisconnect, Exception
         self._application = Starlette(
