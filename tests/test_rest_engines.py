@@ -142,8 +142,8 @@ def test_spark_races_with_postgres(db, connect, outside):
 
 def test_ducklake_reads_what_spark_wrote_or_refuses(cluster, db, spark, outside):
     outside(
-        """CREATE TABLE {}.t USING iceberg AS
-           SELECT * FROM VALUES (1, map('a', 1), array(array(1))), (2, NULL, NULL) v (id, m, grid)"""
+        "CREATE TABLE {}.t (id int, m map<string, int>, grid array<array<int>>) USING iceberg",
+        "INSERT INTO {}.t VALUES (1, map('a', 1), array(array(1))), (2, NULL, NULL)",
     )
     db.execute("CREATE TABLE other USING iceberg AS SELECT 1")
     url = f"ducklake:postgres:{cluster.url(db.info.dbname)}"
