@@ -6,6 +6,7 @@ import plpy
 
 from pglake.backend import catalog, commit, ddl, options, postgres
 from pglake.backend.hooks import call, sql_function
+from pglake.backend.outside_columns import qualified, run_as_caller
 from pglake.errors import LakeError, SqlState
 
 _TAKE = """
@@ -38,9 +39,6 @@ def _name_parts(name: str) -> tuple[str | None, str]:
 
 
 def _create(schema: str, name: str, dropped: postgres.Row) -> int:
-    sql = "SELECT has_schema_privilege($1::oid, $2, 'CREATE')"
-    if not postgres.value(sql, call.user, schema):
-        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for schema {schema}")
     columns = postgres.rows(_COLUMNS, dropped["columns"])
     for column in columns:
         if not column["exists"]:
@@ -50,9 +48,9 @@ def _create(schema: str, name: str, dropped: postgres.Row) -> int:
     settings = ", ".join(
         f"{key} = {plpy.quote_literal(v)}" for key, v in chosen if key != "location"
     )
-    table = f"{plpy.quote_ident(schema)}.{plpy.quote_ident(name)}"
+    table = qualified(schema, name)
     declarations = ", ".join(column["declaration"] for column in columns)
-    plpy.execute(
+    run_as_caller(
         f"CREATE TABLE {table} ({declarations}) USING iceberg {settings and f'WITH ({settings})'}"
     )
     plpy.execute(f"ALTER TABLE {table} OWNER TO {dropped['owner']}")

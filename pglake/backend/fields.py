@@ -1,6 +1,6 @@
 """From a table's Postgres columns to Iceberg fields, whose ids last as long as their data does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 from pglake.backend import postgres
@@ -9,6 +9,7 @@ from pglake.protocol import Field
 from pglake.types import KIND_OF_OID, KINDS, NUMERIC_OID, decimal_digits, decimal_of_typmod
 
 MAX_DEPTH = 32
+MAX_FIELDS = 10_000
 _INT2, _INT4, _INT8, _FLOAT4, _FLOAT8 = 21, 23, 20, 700, 701
 _WIDER = {(_INT2, _INT4), (_INT2, _INT8), (_INT4, _INT8), (_FLOAT4, _FLOAT8)}
 
@@ -28,6 +29,15 @@ SELECT typtype, typbasetype::int8, typtypmod, typrelid::int8, relkind, format_ty
        (SELECT e.oid::int8 FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid) AS element
 FROM pg_type t LEFT JOIN pg_class c ON c.oid = typrelid WHERE t.oid = $1::oid
 """
+#: A range is stored as text. Reading it would run a domain's constraints as whoever reads.
+_RANGE_MAY_RUN_CODE = """
+WITH RECURSIVE parts (oid) AS (
+    SELECT $1::oid
+    UNION
+    SELECT coalesce(rngsubtype, typelem) FROM parts JOIN pg_type t USING (oid)
+    LEFT JOIN pg_range ON t.oid IN (rngtypid, rngmultitypid))
+SELECT bool_or(typtype IN ('d', 'c')) FROM parts JOIN pg_type USING (oid)
+"""
 
 
 def attributes(relid: int) -> list[postgres.Row]:
@@ -40,19 +50,30 @@ def is_domain(oid: int) -> bool:
 
 def describe(relid: int, options: dict[str, str]) -> list[Field]:
     """The table's fields, without ids."""
-    fields = []
-    for column in attributes(relid):
-        if column["virtual"]:
-            raise LakeError(
-                SqlState.FEATURE_NOT_SUPPORTED,
-                f'column "{column["attname"]}" of an Iceberg table cannot be virtual',
-                detail="Other engines read only what is stored.",
-                hint="Declare the generated column STORED.",
-            )
-        field = _member(column, options, 0)
-        field["required"] = column["required"]
-        fields.append(field)
-    return fields
+    return _limited(_column(column, options) for column in attributes(relid))
+
+
+def _column(column: postgres.Row, options: dict[str, str]) -> Field:
+    if column["virtual"]:
+        raise LakeError(
+            SqlState.FEATURE_NOT_SUPPORTED,
+            f'column "{column["attname"]}" of an Iceberg table cannot be virtual',
+            detail="Other engines read only what is stored.",
+            hint="Declare the generated column STORED.",
+        )
+    return _member(column, options, 0) | {"required": column["required"]}
+
+
+def _limited(fields: Iterable[Field]) -> list[Field]:
+    """Counts as it goes: a few composites of composites have billions of members."""
+    kept, total = [], 0
+    for field in fields:
+        kept.append(field)
+        total += sum(1 for _ in walk([field]))
+        if total > MAX_FIELDS:
+            message = f"an Iceberg table cannot have more than {MAX_FIELDS} columns and members"
+            raise LakeError(SqlState.PROGRAM_LIMIT_EXCEEDED, message)
+    return kept
 
 
 def _member(column: postgres.Row, options: dict[str, str], depth: int) -> Field:
@@ -85,9 +106,11 @@ def field_of_type(
             children = [field_of_type("element", 1, found["element"], typmod, options, depth + 1)]
         elif found["typtype"] == "c":
             kind = "composite"
-            children = [_member(each, options, depth + 1) for each in _members(found)]
+            children = _limited(_member(each, options, depth + 1) for each in _members(found))
         elif found["typtype"] == "e":
             kind = "enum"
+        elif found["typtype"] in "rm" and postgres.value(_RANGE_MAY_RUN_CODE, oid):
+            raise _unstorable(found, "It is a range over a domain or a composite type.")
     return {
         "id": 0,
         "name": name,
@@ -101,14 +124,18 @@ def field_of_type(
     }
 
 
+def _unstorable(type_: postgres.Row, why: str, hint: str = "") -> LakeError:
+    message = f"an Iceberg table cannot hold type {type_['name']}"
+    return LakeError(SqlState.FEATURE_NOT_SUPPORTED, message, detail=why, hint=hint)
+
+
 def _members(composite: postgres.Row) -> list[postgres.Row]:
     members = attributes(composite["typrelid"])
     if composite["relkind"] != "c" or not members:
-        raise LakeError(
-            SqlState.FEATURE_NOT_SUPPORTED,
-            f"an Iceberg table cannot hold type {composite['name']}",
-            detail="It is the row type of a table." if members else "It has no attributes.",
-            hint="Use a type made by CREATE TYPE ... AS (...), with at least one attribute.",
+        raise _unstorable(
+            composite,
+            "It is the row type of a table." if members else "It has no attributes.",
+            "Use a type made by CREATE TYPE ... AS (...), with at least one attribute.",
         )
     return members
 

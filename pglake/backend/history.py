@@ -7,13 +7,13 @@ from pglake.protocol import Published
 
 
 def _version_of(relid: int) -> str:
-    version = catalog.reference(relid)["version"]
     if not privileges.sees_every_row(relid):
         raise LakeError(
             SqlState.INSUFFICIENT_PRIVILEGE,
             f"permission denied for table {catalog.name_of(relid)}",
             detail="Its metadata holds values of every column, from rows under any policy.",
         )
+    version = catalog.reference(relid)["version"]
     if version is None:
         catalog.require_ours(relid)
         message = f'table "{catalog.name_of(relid)}" has no metadata until it is committed'
@@ -30,7 +30,8 @@ def _checked_url(url: str) -> str:
 
 @sql_function("lake_iceberg.inspect")
 def inspect(view: str, source: str) -> list[str]:
-    url = _version_of(int(source)) if source.isdecimal() else _checked_url(source)
+    is_oid = source.isdecimal() and len(source) <= 10
+    url = _version_of(int(source)) if is_oid else _checked_url(source)
     return list(sidecar.request("inspect", view=view, url=url))
 
 

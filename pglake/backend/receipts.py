@@ -20,7 +20,10 @@ def _load(target: str | None, batch: str) -> BatchLoad:
     ):
         message = f"permission denied for table {catalog.name_of(int(target))}"
         raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
-    load = BatchLoad(int(target), **json.loads(batch))
+    try:
+        load = BatchLoad(int(target), **json.loads(batch))
+    except (TypeError, ValueError):
+        raise invalid("this function is a step of lake.ingest", "Call that instead.") from None
     if not 0 < len((load.id or "").encode()) <= MAX_ID_BYTES:
         raise invalid(f"a batch id must have 1 to {MAX_ID_BYTES} bytes")
     return load

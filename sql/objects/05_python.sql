@@ -16,16 +16,19 @@ from pglake.backend.dispatch import dispatch
 GD["pglake"] = dispatch
 $$;
 
+-- Any user may have plans printed, and those of a hook hold its parameters, secrets included.
 -- Being stable, this one runs its SQL under the snapshot of the calling statement.
 CREATE FUNCTION pglake.read_hook(name text, caller oid, generation bigint, arguments text[])
-RETURNS text[] LANGUAGE plpython3u STABLE SET search_path = pg_catalog, pg_temp AS $$
+RETURNS text[] LANGUAGE plpython3u STABLE
+SET search_path = pg_catalog, pg_temp SET debug_print_plan = off AS $$
 if "pglake" not in GD:
     plpy.execute("SELECT pglake.load_package()")
 return GD["pglake"](name, caller, generation, arguments)
 $$;
 
 CREATE FUNCTION pglake.write_hook(name text, caller oid, generation bigint, arguments text[])
-RETURNS text[] LANGUAGE plpython3u VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+RETURNS text[] LANGUAGE plpython3u VOLATILE
+SET search_path = pg_catalog, pg_temp SET debug_print_plan = off AS $$
 if "pglake" not in GD:
     plpy.execute("SELECT pglake.load_package()")
 return GD["pglake"](name, caller, generation, arguments)

@@ -50,7 +50,7 @@ CREATE VIEW lake_engine.deletion_queue WITH (security_barrier) AS
 SELECT q.path, t.relid::regclass AS table_name, q.orphaned_at, false AS is_prefix
 FROM pglake.deletion_queue q
 JOIN pglake.tables t ON (t.definition ->> 'uuid')::uuid = q.uuid
-WHERE has_table_privilege(t.relid, 'SELECT')
+WHERE has_table_privilege(t.relid, 'SELECT') AND NOT row_security_active(t.relid)
 UNION ALL
 SELECT definition ->> 'location', relid::regclass, dropped_at, true
 FROM pglake.dropped_tables

@@ -3,7 +3,8 @@ LANGUAGE c AS 'MODULE_PATHNAME';
 
 -- The setting keeps a user mapping that is refused, secrets and all, out of the server log.
 CREATE FUNCTION pglake.validate_catalog(text[], oid) RETURNS void
-LANGUAGE c STABLE STRICT SECURITY DEFINER SET log_min_error_statement = panic
+LANGUAGE c STABLE STRICT SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp SET log_min_error_statement = panic
 AS 'MODULE_PATHNAME', 'call_python';
 
 -- In two steps, since CREATE would start Python to validate no options.
