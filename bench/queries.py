@@ -12,6 +12,7 @@ RUNS = 3
 WARM_UP_PASSES = 2
 SECONDS_PER_QUERY = 30  # at scale 1 or below
 TIMED_OUT = "57014"
+CACHE_SIZE = "pg_lake_engine.max_cache_size"
 
 
 def limit_time(bench, db):
@@ -84,12 +85,27 @@ def first_pass(bench, data, db, label):
     return times
 
 
+def parquet_only(bench, data, database, alone, label):
+    """Warm, but without native copies. Files in a local folder need no cache."""
+    bench.cluster.execute(f"ALTER SYSTEM SET {CACHE_SIZE} = 0")
+    try:
+        bench.empty_cache()
+        with bench.connect(database) as db:
+            queries = [data.queries[number] for number in first_pass(bench, data, db, label)]
+            times = [(best_time(db, query), best_time(alone, query)) for query in queries]
+    finally:
+        bench.cluster.execute(f"ALTER SYSTEM RESET {CACHE_SIZE}")
+    ours, theirs = map(sum, zip(*times, strict=True))
+    bench.report(label, ours, theirs, "DuckDB", 1.25)
+
+
 def run_suite(bench, suite, label, target, wanted_in_sidecar):
     data = Dataset.prepare(suite, bench.scale)
     label = f"{label} SF{bench.scale:g}"
     with bench.database() as loader, duckdb_alone(data) as alone:
         data.load(bench.cluster, loader, "iceberg")
         name = loader.info.dbname
+        parquet_only(bench, data, name, alone, f"{label}, Parquet only")
         bench.empty_cache()
         with bench.connect(name) as db:
             cold = first_pass(bench, data, db, label)
