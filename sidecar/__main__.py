@@ -13,6 +13,9 @@ from pathlib import Path
 # Blocked before any library starts a thread, so that only `sigwait` below ever sees them.
 _SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
 signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+# DuckDB's allocator reads this as it loads. It would give freed memory back within a second, and
+# the next query would spend a tenth of its time on page faults.
+os.environ.setdefault("DUCKDB_JE_MALLOC_CONF", "dirty_decay_ms:10000,muzzy_decay_ms:10000")
 
 from pglake_sidecar.server import Server  # noqa: E402
 from pglake_sidecar.services import Services  # noqa: E402

@@ -227,6 +227,27 @@ def test_division_of_random_numbers(translator, quotient):
     translator.same_as_heap(f"SELECT {quotient} FROM numbers WHERE 0 NOT IN (small, wide, loose)")
 
 
+@pytest.mark.parametrize(
+    "number",
+    [
+        *("n / d", "-(n / d) * -1", "n / d * d / 3", "n / d - 1 / d", "abs(n / d - 2) / (n / d)"),
+        *("CASE WHEN d > 3 THEN n / d WHEN d > 1 THEN n END", "(n + 1e-25) / d", "n / d + 1e-22"),
+    ],
+)
+def test_quotients_that_come_close_to_a_constant(translator, number):
+    bounds = ("0", "1", "0.1", "0.33333333333333333333", "0.333333333333333333333", "1.5")
+    tests = ", ".join(f"{number} {op} {c}, {c} {op} {number}" for op in "<=" for c in bounds)
+    series = "generate_series(1, 12)"
+    rows = f"SELECT n::numeric(2), d::numeric(2) FROM {series} n, {series} d"
+    translator.same_as_heap(f"SELECT n, d, {tests} FROM ({rows}) pairs")
+
+
+@pytest.mark.parametrize("value", ["small", "small * 0.0001", "small % 10", "trunc(small)"])
+def test_deviation_of_random_numbers(translator, value):
+    spread = f"stddev({value}) OVER (ORDER BY small, wide, loose ROWS 1 PRECEDING)"
+    translator.same_as_heap(f"SELECT {spread} FROM numbers WHERE abs(small) < 1e7")
+
+
 def test_random_regular_expressions(translator):
     random, pushed = Random(0), 0
     pieces = [

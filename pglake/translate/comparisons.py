@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Context as Precision
 from decimal import Decimal
 
-from pglake.translate import constants, floating, numerics, oids
+from pglake.translate import constants, estimates, floating, numerics, oids
 from pglake.translate.context import Context
 from pglake.translate.datums import DAY
 from pglake.translate.environment import Unpushable
@@ -137,7 +137,13 @@ def operands(
 
 def compare(context: Context, operator: str, left: Value, right: Value, collation: int) -> str:
     first, second = operands(context, operator, left, right, collation)
-    return f"({first} {operator} {second})"
+    exact = f"({first} {operator} {second})"
+    # Only with a constant: DuckDB could no longer join on any other comparison.
+    if left.form is Form.FLOATING and right.constant is not None:
+        return estimates.comparison(left, operator, right.constant, exact)
+    if right.form is Form.FLOATING and left.constant is not None:
+        return estimates.comparison(right, MIRRORED[operator], left.constant, exact)
+    return exact
 
 
 def is_in(context: Context, left: Value, items: Sequence[Value], collation: int) -> str:

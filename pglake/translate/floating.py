@@ -1,6 +1,6 @@
 """Postgres's numeric arithmetic where the scale depends on the values, as it does in a quotient.
 
-A number is m / 10^k, shown with k decimals. Results are SQL for a STRUCT(m HUGEINT, k INTEGER).
+A number is m / 10^k, shown with k decimals. Results are SQL for a value of `TYPE`.
 Whatever outgrows a HUGEINT raises an error. DuckDB's time to plan grows steeply with the depth
 of nested lambdas, so the bodies here repeat cheap terms rather than name them.
 """
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pglake.translate.sql import cast, let, unless
 
+TYPE = "STRUCT(m HUGEINT, k INTEGER)"
 #: The decimals that a sum is added up with, which leaves room for 10^10 rows.
 _SUM_SCALE = 28
 #: More than two estimates can be off by, for any quotient that fits.
@@ -108,6 +109,10 @@ def _quotient_scale(a: Parts, b: Parts) -> str:
     return f"greatest({let(body, exponent(a), _digits(a), exponent(b), _digits(b))}, {a.k}, {b.k})"
 
 
+def _roughly(dividend: str, divisor: str) -> str:
+    return f"({dividend}::DOUBLE / {divisor}::DOUBLE)::HUGEINT"
+
+
 def _rounded_quotient(dividend: str, unit: str, divisor: str) -> str:
     """dividend * unit / divisor, none of them negative, where the product may outgrow a HUGEINT.
 
@@ -116,7 +121,7 @@ def _rounded_quotient(dividend: str, unit: str, divisor: str) -> str:
     """
 
     def step(q: str, r: str, d: str, factor: str = "") -> str:
-        estimate = f"({r}::DOUBLE / {d}::DOUBLE)::HUGEINT"
+        estimate = _roughly(r, d)
         rest = f"({r} - {estimate} * {d}){factor}"
         return f"struct_pack(q := ({q}{estimate}){factor}, r := {rest}, d := {d})"
 
@@ -150,28 +155,28 @@ def square_root(number: Number) -> str:
 
     def guess(a: Parts) -> str:
         root = f"sqrt({a.m}::DOUBLE * pow(10, {a.k}))::HUGEINT"
-        top = f"{a.m} * {power_of_ten(f'({a.k} & 1)')}"
-        return f"[{root}, {power_of_ten(f'({a.k} >> 1)')}, {top}, {a.k}]"
+        top = f"{a.m} * (1 + 9 * ({a.k} & 1))"
+        return let(residue, root, power_of_ten(f"{a.k} >> 1"), top, a.k)
 
-    def residue(s: str) -> str:
-        # m * 10^k - root^2, in an order that keeps every term small.
-        high, low, unit = f"({s}[1] // {s}[2])", f"({s}[1] % {s}[2])", f"{s}[2]"
-        rest = (
-            f"(({s}[3] - {high} * {high}) * {unit} - 2 * {high} * {low}) * {unit} - {low} * {low}"
-        )
-        return f"[{s}[1], {rest}, {s}[4]]"
+    def residue(root: str, unit: str, top: str, scale: str) -> str:
+        # m * 10^k - root^2 for root = high * unit + low, in an order that keeps every term small.
+        high = _roughly(root, unit)
+        low = f"({root} - {high} * {unit})"
+        rest = f"(({top} - {high} * {high}) * {unit} - 2 * {high} * {low}) * {unit} - {low} * {low}"
+        return f"struct_pack(q := {root}, r := {rest}, k := {scale})"
 
     def improve(s: str) -> str:
-        step = f"({s}[2] // greatest(2 * {s}[1], 1))"
-        return f"[{s}[1] + {step}, {s}[2] - {step} * (2 * {s}[1] + {step}), {s}[3]]"
+        step = _roughly(f"{s}.r", f"greatest(2 * {s}.q, 1)")
+        rest = f"{s}.r - {step} * (2 * {s}.q + {step})"
+        return f"struct_pack(q := {s}.q + {step}, r := {rest}, k := {s}.k)"
 
     def nearest(s: str) -> str:
-        root, rest = f"{s}[1]", f"{s}[2]"
+        root, rest = f"{s}.q", f"{s}.r"
         fix = f"({rest} > {root})::INTEGER - ({rest} < 0 AND {rest} <= -{root})::INTEGER"
         exact = unless(f"abs({rest}) > 2.9 * {root}::DOUBLE", f"{root} + {fix}")
-        return _struct(exact, f"{s}[3]", Parts(root, ""))
+        return _struct(exact, f"{s}.k", Parts(root, ""))
 
-    return let(nearest, let(improve, let(residue, _over(guess, number))))
+    return let(nearest, let(improve, _over(guess, number)))
 
 
 def rescale(number: Number, scale: int, direction: str) -> str:

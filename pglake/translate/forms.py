@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pglake.protocol import Field
-from pglake.translate import numerics, oids
+from pglake.translate import estimates, numerics, oids
 from pglake.translate.environment import Unpushable
 from pglake.translate.sql import cast, let
 from pglake.translate.values import Digits, Form, Value
@@ -83,7 +83,10 @@ def choose(conditions: Sequence[str], results: Sequence[Value]) -> Value:
         return f"CASE {''.join(whens)}ELSE {parts[-1]} END" if conditions else f"{parts[-1]}"
 
     shown = case([arm.shown for arm in arms]) if arms[0].shown else None
-    return arms[0].at(case([arm.sql for arm in arms]), shown)
+    chosen = arms[0].at(case([arm.sql for arm in arms]), shown)
+    if chosen.form is Form.FLOATING:
+        return chosen._replace(estimate=estimates.choice(conditions, results))
+    return chosen
 
 
 def single(value: Value) -> Value:

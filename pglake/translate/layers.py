@@ -119,17 +119,13 @@ def _disjoint(upper: Node, lower: Node) -> Node:
     return upper
 
 
-def divides_aggregates(query: Node) -> bool:
+def shows_quotients(query: Node) -> bool:
     """Whether the select list has an exact division, which takes DuckDB milliseconds to plan."""
     shown = [target.expr for target in query.targetList or [] if not target.ressortgroupref]
     found = list(walk(shown, lambda node: node.tag != "AGGREF"))
-    return (
-        query.hasAggs
-        and not (query.distinctClause or contains([shown, query.havingQual], "SUBLINK"))
-        and any(
-            node.get("opfuncid") == _NUMERIC_DIVIDE or node.get("aggfnoid") in _SUM_OF_AVERAGE
-            for node in found
-        )
+    return not (query.distinctClause or contains([shown, query.havingQual], "SUBLINK")) and any(
+        node.get("opfuncid") == _NUMERIC_DIVIDE or node.get("aggfnoid") in _SUM_OF_AVERAGE
+        for node in found
     )
 
 

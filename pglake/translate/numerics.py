@@ -9,16 +9,18 @@ from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
 
-from pglake.translate import floating, oids
+from pglake.translate import estimates, floating, oids
 from pglake.translate.environment import Unpushable
 from pglake.translate.sql import cast, checked, let
-from pglake.translate.values import Digits, Form, Value
+from pglake.translate.values import Digits, Estimate, Form, Value
 from pglake.types import MAX_DECIMAL_PRECISION as WIDEST
 
 #: The widest DECIMAL that DuckDB keeps in 64 bits.
 _NARROW = 18
 #: A product stays in 64 bits, checked for overflow, if that leaves it this many whole digits.
 _ROOMY = 12
+#: An expression of fewer characters is cheap to repeat.
+_SHORT_SQL = 100
 _INTEGER_DIGITS = {oids.INT2: 5, oids.INT4: 10, oids.INT8: 19}
 
 
@@ -40,8 +42,8 @@ def decimal(sql: str, digits: Digits, shown: str | None = None) -> Value:
     )
 
 
-def quotient(sql: str) -> Value:
-    return Value(sql, oids.NUMERIC, Form.FLOATING, fallible=True)
+def quotient(sql: str, estimate: Estimate | None = None) -> Value:
+    return Value(sql, oids.NUMERIC, Form.FLOATING, fallible=True, estimate=estimate)
 
 
 def literal(number: Decimal) -> Value:
@@ -130,7 +132,10 @@ def in_common(values: Sequence[Value]) -> list[Value]:
     values = [usable(value) for value in values]
     bounds = [value.digits for value in values if value.digits and not value.null]
     if any(value.form is Form.FLOATING for value in values):
-        return [quotient(floating.pack(as_floating(value))) for value in values]
+        return [
+            quotient("NULL::" + floating.TYPE if v.null else floating.pack(as_floating(v)))
+            for v in values
+        ]
     if not bounds:
         return values
     common = Digits.covering(bounds)
@@ -149,7 +154,8 @@ def aligned(operator: str, left: Value, right: Value) -> Value:
     """Addition, subtraction or remainder."""
     left, right = usable(left), usable(right)
     if not (a := left.digits) or not (b := right.digits):
-        return quotient(floating.aligned(operator, as_floating(left), as_floating(right)))
+        sql = floating.aligned(operator, as_floating(left), as_floating(right))
+        return quotient(sql, estimates.arithmetic(operator, left, right))
     digits = Digits(max(a.whole, b.whole) + 1, max(a.least, b.least), max(a.scale, b.scale))
     digits = digits._replace(padded=a.padded or b.padded)
     decimals = f"greatest({shown(left)}, {shown(right)})"
@@ -162,7 +168,8 @@ def aligned(operator: str, left: Value, right: Value) -> Value:
 def multiply(left: Value, right: Value) -> Value:
     left, right = usable(left), usable(right)
     if not (a := left.digits) or not (b := right.digits):
-        return quotient(floating.multiply(as_floating(left), as_floating(right)))
+        sql = floating.multiply(as_floating(left), as_floating(right))
+        return quotient(sql, estimates.arithmetic("*", left, right))
     digits = Digits(a.whole + b.whole, a.least + b.least, a.scale + b.scale, a.padded or b.padded)
     exceeds = digits.whole + digits.scale > _NARROW
     narrow = max(a.whole + a.scale, b.whole + b.scale) <= _NARROW
@@ -186,12 +193,16 @@ def _quotient_scale(left: Value, divisor: Value) -> str:
     for n in range((whole + 3) // 4, -(scale // 4) - 3, -1):
         units = math.ceil(above_divisor * Fraction(10) ** (4 * n + scale))
         if units < 10 ** (whole + scale):
-            bound = f"'{Decimal(f'{units}e-{scale}'):f}'::{decimal_type(left.digits)}"
-            arms.append(f"WHEN {{0}} >= {bound} THEN {16 - 4 * (n - weight)}")
+            below = f"{Decimal(f'{units - 1}e-{scale}'):f}'::{decimal_type(left.digits)}"
+            arms.append(
+                f"WHEN {{0}} NOT BETWEEN '-{below} AND '{below} THEN {16 - 4 * (n - weight)}"
+            )
             if units == 1:
                 break
     by_size = f"CASE {' '.join(arms)} ELSE {20 + 4 * weight} END"
-    return f"greatest({let(by_size.format, f'abs({left.sql})')}, {shown(left)}, {shown(divisor)})"
+    # With a lambda or abs() in an aggregate, DuckDB no longer groups before it joins.
+    sql = by_size.format(left.sql) if len(left.sql) < _SHORT_SQL else let(by_size.format, left.sql)
+    return f"greatest({sql}, {shown(left)}, {shown(divisor)})"
 
 
 def _by_reciprocal(left: Value, right: Value) -> Value | None:
@@ -226,7 +237,8 @@ def divide(left: Value, right: Value) -> Value:
         return exact
     short = right.digits is not None and right.digits.whole + right.digits.scale <= 15
     short = short and not (right.digits and right.digits.padded)
-    return quotient(floating.divide(as_floating(left), as_floating(right), short_divisor=short))
+    sql = floating.divide(as_floating(left), as_floating(right), short_divisor=short)
+    return quotient(sql, estimates.arithmetic("/", left, right))
 
 
 def rounded(value: Value, scale: int, direction: str) -> Value:

@@ -49,7 +49,7 @@ class Splitter:
         if query.querySource == FRAGMENT or not self._catalog.reads_iceberg(query):
             return query
         is_select = query.commandType == SELECT and not query.rowMarks
-        if is_select and is_top and layers.divides_aggregates(query):
+        if is_select and is_top and layers.shows_quotients(query):
             for cut in islice(self._cuts(query), 1):
                 with suppress(Unpushable):
                     lower, finish = cut()

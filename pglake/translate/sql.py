@@ -17,13 +17,17 @@ def cast(sql: str, duckdb_type: str) -> str:
     return f"CAST({sql} AS {duckdb_type})"
 
 
+def is_name(sql: str) -> bool:
+    return bool(_NAME.fullmatch(sql))
+
+
 def let(body: Callable[..., str], *operands: str) -> str:
     """`body` over names for the operands, so that it can repeat them at no cost.
 
     DuckDB allows no subquery, aggregate or window in the body: pass whatever may hold one.
     """
     varying = [operand for operand in dict.fromkeys(operands) if not _LITERAL.fullmatch(operand)]
-    if all(_NAME.fullmatch(operand) for operand in varying):
+    if all(map(is_name, varying)):
         return body(*operands)
     depth = _depth.get()
     names = {operand: f"{chr(ord('h') + i)}_{depth}" for i, operand in enumerate(varying)}

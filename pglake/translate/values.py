@@ -41,6 +41,16 @@ class Digits(NamedTuple):
         return Digits(max(wholes), min(leasts), max(scales), any(padded))
 
 
+class Estimate(NamedTuple):
+    """SQL for a DOUBLE that is close to a numeric."""
+
+    sql: str
+    #: The most that it is off by, as a share of its size.
+    error: float
+    #: How many numbers went into it.
+    terms: int
+
+
 class Value(NamedTuple):
     sql: str
     #: With domains resolved.
@@ -60,11 +70,15 @@ class Value(NamedTuple):
     null: bool = False
     #: The constant stands in for a parameter whose value is not known yet.
     assumed: bool = False
+    #: For a floating numeric that is still to be worked out.
+    estimate: Estimate | None = None
 
     def at(self, sql: str, shown: str | None = None) -> "Value":
         """Another expression of the same type and form. `shown` counts only where it varies."""
         shown = shown if self.shown else None
-        return self._replace(sql=sql, shown=shown, constant=None, null=False, assumed=False)
+        return self._replace(
+            sql=sql, shown=shown, constant=None, null=False, assumed=False, estimate=None
+        )
 
     def through(self, change: Callable[[str], str]) -> "Value":
         """With the same change to its SQL and to that of its scale."""

@@ -40,7 +40,9 @@ def _sum_exact(call: Call, value: Value) -> Value:
         return numerics.decimal(cast(call.fold("sum", value.sql), "DECIMAL(38,0)"), digits)
     value = numerics.usable(value)
     if value.digits:
-        shown = value.shown and call.fold("max", value.shown, only=f"{value.sql} IS NOT NULL")
+        # Not with FILTER, which takes DuckDB a millisecond to set up.
+        counted = f"CASE WHEN {value.sql} IS NOT NULL THEN {value.shown} END"
+        shown = value.shown and call.fold("max", counted)
         digits = value.digits._replace(whole=value.digits.whole + _ROW_DIGITS)
         return call.context.note(numerics.decimal(call.fold("sum", value.sql), digits, shown))
     _every_row(call)

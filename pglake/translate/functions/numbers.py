@@ -1,6 +1,6 @@
 """Arithmetic, mathematical functions and casts between numbers."""
 
-from pglake.translate import floating, numerics, oids
+from pglake.translate import estimates, floating, numerics, oids
 from pglake.translate.environment import Unpushable
 from pglake.translate.functions.rules import FLOAT, INTEGER, Call, folded, row, rule
 from pglake.translate.sql import cast, checked, let, unless
@@ -141,7 +141,9 @@ def _numeric_sign(call: Call, value: Value) -> Value:
     value, function = numerics.usable(value), "-" if call.name == "-" else "abs"
     if value.digits:
         return value.at(f"({function}({value.sql}))", value.shown)
-    return value.at(floating.with_mantissa(function, value.sql))
+    return numerics.quotient(
+        floating.with_mantissa(function, value.sql), estimates.with_sign(function, value)
+    )
 
 
 @rule("sign", "numeric")
