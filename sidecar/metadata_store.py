@@ -8,7 +8,7 @@ from pglake_sidecar.file_names import is_ours
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.uploads import Uploads
 
-from pglake.iceberg import avro, manifests, name_mapping
+from pglake.iceberg import avro, manifests
 from pglake.iceberg import metadata as table_metadata
 from pglake.iceberg.manifests import ManifestFormat, Status
 from pglake.iceberg.schemas import Json
@@ -89,9 +89,8 @@ class MetadataStore:
     ) -> list[DataFile]:
         """The live files of a snapshot, with all that it takes to read them."""
         files = self.listed(metadata, self.manifests(snapshot), check_cancelled)
-        if name_mapping.PROPERTY in metadata["properties"]:
-            others = [file for file in files if not is_ours(file["path"])]
-            outside_files.check_footers(metadata, others, self._storage, check_cancelled)
+        others = [file for file in files if not is_ours(file["path"])]
+        outside_files.check_footers(metadata, others, self._storage, check_cancelled)
         return files
 
     def live_paths(self, manifest_url: str) -> frozenset[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pglake_sidecar.footers import read_footers
+from pglake_sidecar.lru import Lru
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import name_mapping, outlines
@@ -25,6 +26,9 @@ _MALFORMED = (
     struct.error,
     zlib.error,
 )
+
+#: The files found to have field ids, so that a table's next version costs only its new footers.
+_with_ids: Lru[tuple[str, int, int], bool] = Lru(200_000)
 
 
 class GuardedStorage(Storage):
@@ -77,18 +81,23 @@ def add_keys(metadata: Json, files: list[DataFile]) -> None:
             file["keys"] = known[ids]
 
 
+def _identity(file: DataFile) -> tuple[str, int, int]:
+    return file["path"], file["size"], file["rows"]
+
+
 def check_footers(
     metadata: Json, files: list[DataFile], storage: Storage, check_cancelled: Callable[[], None]
 ) -> None:
     """Give `names` to the data files that have no field ids, and see that each is as described."""
     mapping = name_mapping.read(metadata)
-    data = [file for file in files if file["content"] == DATA]
+    data = [f for f in files if f["content"] == DATA and not _with_ids.get(_identity(f))]
     footers = read_footers(storage, [(f["path"], f["size"]) for f in data], check_cancelled)
     for file, footer in zip(data, footers, strict=True):
         if footer.metadata.num_rows != file["rows"]:
             message = f'"{file["path"]}" has {footer.metadata.num_rows} rows, not {file["rows"]}'
             raise LakeError(SqlState.DATA_CORRUPTED, message)
         if name_mapping.has_ids(footer.columns):
+            _with_ids.put(_identity(file), True)
             continue
         if mapping is None:
             raise LakeError(

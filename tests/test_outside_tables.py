@@ -292,3 +292,26 @@ def test_derived_versions_apply_deletes_as_the_specification_does(seed):
             }
             for version in (files, FileSet(live.values())):
                 assert {f["path"] for f in version.deletes.get(data["path"], ())} == expected
+
+
+def test_files_without_field_ids_need_a_name_mapping(db, cluster):
+    folder = cluster.scratch_folder()
+    rows = pa.table({"a": [1, 2]})
+    pq.write_table(rows, folder / "plain.parquet")
+    catalog = SqlCatalog("c", uri="sqlite://", warehouse=f"file://{folder}")
+    catalog.create_namespace("n")
+    table = catalog.create_table("n.t", rows.schema)
+    table.add_files([f"file://{folder}/plain.parquet"])
+    attach(db, table.metadata_location)
+    assert column(db, "SELECT a FROM t ORDER BY a") == [1, 2]
+    table.transaction().remove_properties("schema.name-mapping.default").commit_transaction()
+    catalog.close()
+    attach(db, table.metadata_location)
+    with pytest.raises(errors.FeatureNotSupported, match=r'plain\.parquet" has no field ids'):
+        db.execute("TABLE t")
+
+
+def test_json_is_compared_by_value(db, written):
+    attach(db, written(pa.table({"v": ['{"b":1,"a":2}', '{"a": 2, "b": 1}']})), "v jsonb")
+    assert column(db, "SELECT count(DISTINCT v::text) FROM t") == [1]
+    assert column(db, "SELECT DISTINCT v ->> 'a' FROM t") == ["2"]

@@ -94,6 +94,7 @@ def reference(relid: int, own: Definition, pending: Pending | None) -> TableRef:
         "version": None,
         "pending": None if pending and is_restore() else pending,
         "attached": {"pin": pin(relid, own["options"]), "definition": bound},
+        "raw_text": True,
     }
 
 

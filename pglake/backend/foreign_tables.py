@@ -53,6 +53,7 @@ def reference(relid: int) -> TableRef | None:
         "version": None,
         "pending": None,
         "foreign": definition,
+        "raw_text": True,
     }
 
 
