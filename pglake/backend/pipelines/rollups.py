@@ -53,6 +53,8 @@ class Rollup:
         self._run(f"CREATE TABLE {self._state} USING heap AS {groups} WITH NO DATA")
         self._run(f"CREATE INDEX ON {self._state} (status) WHERE {_TOUCHED}")
         for table, keys in ((self._state, self._keys), (self._table, self._table_keys)):
+            # A publication FOR ALL TABLES would otherwise forbid a refresh. Keys may be null.
+            self._run(f"ALTER TABLE {table} REPLICA IDENTITY FULL")
             if keys:
                 self._run(f"CREATE UNIQUE INDEX ON {table} ({', '.join(keys)}) NULLS NOT DISTINCT")
 

@@ -1,0 +1,25 @@
+"""Everything works in a database that publishes all its tables."""
+
+from support.files import NO_RETENTION, column
+from support.pipelines import assert_rollup_equals, paused_pipeline, paused_rollup
+from support.waiting import wait_until
+
+
+def test_a_publication_for_all_tables(db):
+    db.execute(f"""CREATE PUBLICATION everything FOR ALL TABLES; {NO_RETENTION};
+                   CREATE TABLE t (a int) USING iceberg WITH (flush_interval = '1s');
+                   CREATE TABLE log (a int)""")
+    query = "SELECT a % 2 AS odd, count(*) FROM t GROUP BY 1"
+    paused_rollup(db, "r", query)
+    paused_pipeline(db, "t", "INSERT INTO log TABLE new_rows")
+    db.execute("INSERT INTO t VALUES (1), (2)")
+    wait_until(lambda: not column(db, "TABLE lake_table.buffers"))
+    db.execute("SELECT lake.ingest('t', 'batch', 'SELECT 3 AS a')")
+    db.execute("ALTER TABLE t REPLICA IDENTITY FULL")
+    db.execute("UPDATE t SET a = 5 WHERE a = 2; DELETE FROM t WHERE a = 1")
+    db.execute("VACUUM FULL t")
+    db.execute("SELECT lake.refresh_rollup('r'), lake.run_pipeline('p')")
+    assert_rollup_equals(db, "r", query)
+    assert column(db, "SELECT a FROM log ORDER BY a") == [3, 5]
+    db.execute("SELECT lake.drop_pipeline('p'); DROP TABLE r; DROP TABLE t")
+    db.execute("VACUUM (ICEBERG)")
