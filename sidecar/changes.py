@@ -129,6 +129,8 @@ def _without_carried_over(sides: _Difference, talk: Conversation) -> _Difference
 
 def between(table: TableRef, start: int | None, end: int | None, talk: Conversation) -> _Difference:
     """Without a start, from the empty table; without an end, up to the current snapshot."""
+    if (start, end) != (None, None):
+        history.require_history(table)
     metadata = history.metadata_of(table, talk)
     definition = talk.services.tables.definition(table, talk)
     if end is None and (current := current_snapshot(metadata)):

@@ -51,6 +51,17 @@ def metadata_of(table: TableRef, talk: Conversation) -> Json:
     return talk.services.metadata.metadata(table["version"]) if table["version"] else empty()
 
 
+def require_history(table: TableRef) -> None:
+    """Before a snapshot is looked up."""
+    if table["pending"] and table["pending"]["replaced"]:
+        raise LakeError(
+            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "cannot read the snapshots of a table that this transaction has created, truncated or"
+            " rewritten",
+            hint="Commit first. Then query them, or run the pipeline or refresh the rollup.",
+        )
+
+
 def readable(metadata: Json, point: Json, definition: Definition) -> Json:
     snapshot = _find(metadata, point)
     _check_columns(metadata, snapshot, definition)
@@ -80,6 +91,7 @@ def files_of(table: TableRef, snapshot: Json | None, talk: Conversation) -> File
 
 
 def state_as_of(table: TableRef, point: Json, talk: Conversation) -> TableState:
+    require_history(table)
     metadata, definition = metadata_of(table, talk), talk.services.tables.definition(table, talk)
     return TableState(definition, files_of(table, readable(metadata, point, definition), talk))
 

@@ -116,3 +116,15 @@ def test_an_endpoint_is_bounded_and_granted_on_its_own(db, connect):
     for statement in ("TABLE r", "SELECT lake.refresh_rollup('r')"):
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             app.execute(statement)
+
+
+def test_a_refresh_after_truncate_says_to_commit(db):
+    db.execute("CREATE TABLE t USING iceberg AS SELECT 1 AS a")
+    query = "SELECT a, count(*) FROM t GROUP BY 1"
+    paused_rollup(db, "r", query)
+    db.execute("INSERT INTO t VALUES (2)")
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="truncated"):
+        db.execute("TRUNCATE t; SELECT lake.refresh_rollup('r')")
+    db.execute("TRUNCATE t")
+    db.execute("SELECT lake.refresh_rollup('r')")
+    assert_rollup_equals(db, "r", query)
