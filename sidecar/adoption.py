@@ -157,6 +157,10 @@ def examine_commit(request: Request, talk: Conversation) -> dict[str, Any]:
                 base and shape != outlines.outline(base) | {"location": shape["location"]}
             ),
             "takes_owner": bool(base and _takes_owner(base, metadata)),
+            "has_other_snapshots": any(
+                snapshot["snapshot-id"] != metadata["current-snapshot-id"]
+                for snapshot in _lacking(metadata, base or empty())
+            ),
             "added": added,
             "removed": removed,
         }

@@ -350,3 +350,26 @@ def test_earlier_snapshots_open_no_file_elsewhere(cluster, db, connect, t):
         owner.execute(
             "SELECT lake_iceberg.rollback_to_snapshot('t', %s)", [t.current_snapshot().snapshot_id]
         )
+
+
+def test_json_on_a_branch_is_distrusted_too(db, catalog):
+    db.execute("CREATE TABLE t USING iceberg AS SELECT '1'::jsonb AS v")
+    table = catalog.load_table("public.t")
+    table.manage_snapshots().create_branch(table.current_snapshot().snapshot_id, "b").commit()
+    table.append(pa.table({"v": ['{"b":1,"a":2}', '{"a": 2, "b": 1}']}), branch="b")
+    db.execute("SELECT lake_iceberg.rollback_to_snapshot('t', %s)", [table.refs()["b"].snapshot_id])
+    assert rows(db, "SELECT count(DISTINCT v::text) FROM t") == [(2,)]
+
+
+def test_a_schema_change_publishes_buffered_rows(db, catalog):
+    db.execute("""CREATE TYPE pair AS (x int, y int);
+                  CREATE TABLE t (a int, b text, gone int, p pair) USING iceberg
+                  WITH (flush_interval = '1h')""")
+    db.execute("INSERT INTO t VALUES (1, 'x', 0, (2, 3))")
+    with catalog.load_table("public.t").update_schema() as update:
+        update.update_column("a", types.LongType()).rename_column("b", "name")
+        update.delete_column("gone").add_column("c", types.StringType())
+        update.update_column(("p", "x"), types.LongType())
+    assert rows(db, "SELECT a, name, c, (p).x, (p).y FROM t") == [(1, "x", None, 2, 3)]
+    assert rows(db, "TABLE lake_table.buffers") == []
+    assert open_with_pyiceberg(db, "t").scan().to_arrow()["p"].to_pylist() == [{"x": 2, "y": 3}]

@@ -105,12 +105,22 @@ def _lock(relid: int, found: dict[str, Any]) -> dict[str, Any]:
     return commit.locked_pointer(relid)
 
 
-def _require_settled(relid: int, pointer: dict[str, Any] | None = None) -> None:
-    is_altered = pointer and pointer["definition"] != catalog.table(relid).definition["token"]
+def _require_settled(relid: int, pointer: dict[str, Any]) -> None:
+    is_altered = pointer["definition"] != catalog.table(relid).definition["token"]
     if is_altered or postgres.value("SELECT pglake.has_pending($1::oid)", relid):
         message = f'table "{catalog.name_of(relid)}" has unpublished changes'
-        hint = "Commit them first. For the rows of a buffered table, run lake_iceberg.flush()."
+        hint = "Commit them first."
         raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, hint=hint)
+
+
+def _reshape(relid: int, outline: Outline) -> None:
+    """Buffered rows are taken over as they are, and follow the commit when the transaction ends."""
+    epoch = catalog.table(relid).epoch
+    postgres.rows("SELECT lake_iceberg.flush($1::oid)", relid)
+    reshaping.reshape(relid, outline)
+    if catalog.table(relid).epoch != epoch:
+        message = f'this change would rewrite table "{catalog.name_of(relid)}"'
+        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message, hint="Make it with ALTER TABLE.")
 
 
 def _publish(relid: int, pointer: dict[str, Any], change: Commit, found: dict[str, Any]) -> str:
@@ -135,6 +145,8 @@ def _publish(relid: int, pointer: dict[str, Any], change: Commit, found: dict[st
             SqlState.INVALID_PARAMETER_VALUE, f'the table already has the file "{twice}"'
         )
     commit.move_pointer(relid, published)
+    if found["has_other_snapshots"]:  # which a rollback or a query may go to
+        constraints.note_outside_rows(relid)
     constraints.check_new_files(relid, published["added"])
     return str(published["version"])
 
@@ -156,8 +168,7 @@ def adopt(relid: int, change: Commit, expected: str | None = None) -> str | None
             continue
         _require_settled(relid, pointer)
         if found["reshapes"]:
-            reshaping.reshape(relid, found["outline"])
-            _require_settled(relid)
+            _reshape(relid, found["outline"])
         return _publish(relid, pointer, change, found)
     return None
 

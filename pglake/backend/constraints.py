@@ -56,15 +56,21 @@ def _is_narrower(field: Field) -> bool:
     return field["type"] in ("int", "long", "string") and not takes_all
 
 
+def note_outside_rows(relid: int) -> None:
+    """Some snapshot may have values that are not spelled as Postgres would print them."""
+    columns = catalog.table(relid).definition["fields"]
+    if any(field["kind"] in SPELLED_KINDS for field in fields.walk(columns)):
+        sql = "UPDATE pglake.pointers SET raw_text = true WHERE relid = $1::oid AND NOT raw_text"
+        postgres.execute_latest(sql, relid, locked=True)
+
+
 def check_new_files(relid: int, added: list[DataFile]) -> None:
     """Of others, and just published. Only they are read, and only if there is a condition."""
     data = [file for file in added if not file["content"]]
     if not data:
         return
     columns = catalog.table(relid).definition["fields"]
-    if any(field["kind"] in SPELLED_KINDS for field in fields.walk(columns)):
-        sql = "UPDATE pglake.pointers SET raw_text = true WHERE relid = $1::oid AND NOT raw_text"
-        postgres.execute_latest(sql, relid, locked=True)
+    note_outside_rows(relid)
     filled = [
         column["attnum"]
         for column in columns
