@@ -82,9 +82,13 @@ class RollingWriter:
         stored = as_stored(table, self._fields)
         if self._open is None:
             path, version = self._new_path(), self._settings.page_version
-            new = pq.ParquetWriter(
-                path, stored.schema, data_page_version=version, **PARQUET_OPTIONS
-            )
+            try:
+                new = pq.ParquetWriter(
+                    path, stored.schema, data_page_version=version, **PARQUET_OPTIONS
+                )
+            except OSError:
+                path.unlink(missing_ok=True)
+                raise
             self._open = path, new, StatsCollector(self._fields)
         path, writer, stats = self._open
         groups = max(table.num_rows // ROW_GROUP_ROWS, 1)

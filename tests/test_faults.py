@@ -15,7 +15,7 @@ from pglake_sidecar.engine_errors import ReadError
 from pglake_sidecar.file_sets import NO_IDS
 from pglake_sidecar.statements import Statements
 from pglake_sidecar.streams import IdStream
-from support.faulty_store import FAULTS, FaultyStore
+from support.faults import FAULTS, FaultyStore, limit_file_size
 from support.files import column
 from support.lake_files import LakeFiles, field, state
 from support.readers import assert_readers_agree
@@ -185,3 +185,16 @@ def test_a_transaction_that_outlives_its_sidecar_commits_whole_or_not_at_all(clu
         for query in ("TABLE log", "TABLE t UNION ALL TABLE b"):
             assert column(connection, query).count(number) == (ending is None)
     db.execute("SELECT lake_iceberg.flush('b')")
+
+
+@pytest.mark.parametrize("room", [0, 200])
+def test_a_full_disk_fails_writes_and_leaves_nothing_behind(cluster, db, room):
+    db.execute("CREATE TABLE t USING iceberg AS SELECT generate_series(1, 100) AS a")
+    drafts = cluster.data_directory / "pgsql_tmp_pglake/files/drafts"
+    before = set(drafts.iterdir())
+    with limit_file_size(cluster, room):
+        for change in ("INSERT INTO t VALUES (1)", "DELETE FROM t WHERE a = 1"):
+            assert "File too large" in outcome(db, change).message
+        assert column(db, "SELECT sum(a) FROM t") == [5050]
+    wait_until(lambda: set(drafts.iterdir()) <= before)
+    db.execute("INSERT INTO t VALUES (1)")

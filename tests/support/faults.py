@@ -1,9 +1,10 @@
-"""A proxy on loopback, before MinIO, that spoils requests on demand."""
+"""Faults on demand: a proxy on loopback that spoils requests to MinIO, and a full disk."""
 
 import http.client
+import subprocess
 import threading
 from collections import Counter, deque
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support.minio import AWS_VARIABLES, PORT
@@ -96,3 +97,15 @@ class FaultyStore(ThreadingHTTPServer):
             self.spoiled[fault] += 1
             return fault
         return None
+
+
+@contextmanager
+def limit_file_size(cluster, size):
+    """A full disk for the sidecar alone. Only its own account is sure to be allowed to set this."""
+    owner, command = cluster.data_directory.stat(), ["prlimit", f"--pid={cluster.sidecar_pid()}"]
+    account = {"user": owner.st_uid, "group": owner.st_gid}
+    subprocess.run([*command, f"--fsize={size}:"], check=True, **account)
+    try:
+        yield
+    finally:
+        subprocess.run([*command, "--fsize=unlimited:"], check=True, **account)
