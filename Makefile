@@ -11,7 +11,7 @@ PYTHON ?= $(or $(call is_usable,/usr/bin/python3),python3)
 BIN := .venv/bin
 TYPED := .build/typed
 
-.PHONY: install demo test test-sanitized interop lint bench test-programs
+.PHONY: install demo test test-sanitized interop torture lint bench test-programs
 
 install: .venv/installed
 	scripts/provide postgres
@@ -34,6 +34,10 @@ interop: install environment-peers
 	scripts/provide minio
 	scripts/provide trino
 	$(BIN)/pytest tests/interop.py
+
+torture: install
+	scripts/provide minio
+	PYTHONPATH=tests $(BIN)/python -m torture $(ARGS)
 
 # These checkers find a package by its folder's name, which for the sidecar is another one.
 lint: .venv/installed
