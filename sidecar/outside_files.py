@@ -9,11 +9,12 @@ from pglake_sidecar.footers import read_footers
 from pglake_sidecar.lru import Lru
 
 from pglake.errors import LakeError, SqlState
-from pglake.iceberg import name_mapping, outlines
+from pglake.iceberg import name_mapping, outlines, sizes
 from pglake.iceberg.manifests import DATA
 from pglake.iceberg.schemas import Json, walk
 from pglake.protocol import DataFile, Field
 from pglake.storage import Storage
+from pglake.storage.urls import redact
 
 _MALFORMED = (
     ArithmeticError,
@@ -31,6 +32,11 @@ _MALFORMED = (
 _with_ids: Lru[tuple[str, int, int], bool] = Lru(200_000)
 
 
+def read_whole(storage: Storage, url: str) -> bytes:
+    """A metadata file that a user names may be anything, and need not even end."""
+    return sizes.joined(storage.chunks(url), f'metadata file "{redact(url)}"')
+
+
 class GuardedStorage(Storage):
     """Reads a file only after `check`, which raises an error for one that is forbidden."""
 
@@ -39,7 +45,7 @@ class GuardedStorage(Storage):
 
     def get(self, url: str) -> bytes:
         self._check(url)
-        return self._storage.get(url)
+        return read_whole(self._storage, url)
 
     def get_range(self, url: str, start: int, end: int) -> bytes:
         self._check(url)

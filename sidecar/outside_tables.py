@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata_store import MetadataStore
-from pglake_sidecar.outside_files import GuardedStorage, distrusted
+from pglake_sidecar.outside_files import GuardedStorage, distrusted, read_whole
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.tables import TableState
 
@@ -33,7 +33,7 @@ _versions: Lru[tuple[str, str], _Version] = Lru(200_000, lambda v: 200 + len(v.f
 
 def read_metadata(url: str, talk: Conversation) -> Json:
     with distrusted(f'"{redact(url)}"'):
-        return table_metadata.parse(talk.services.storage.get(url), redact(url))
+        return table_metadata.parse(read_whole(talk.services.storage, url), redact(url))
 
 
 def _load(url: str, metadata: Json, talk: Conversation) -> _Version:

@@ -60,7 +60,7 @@ def answer(asked: str) -> list[str]:
 def dispatch(name: str, user: str, generation: int, arguments: list[str]) -> list[object]:
     """The hook's results after a None, or else an error's SQLSTATE, message, detail and hint."""
     outer = call.user
-    call.user, call.generation = int(user), generation
+    call.user, call.generation = int(user) or outer, generation
     try:
         return [None, *(_find(HOOKS, name)(*arguments) or ())]
     except LakeError as error:

@@ -3,12 +3,16 @@
 import io
 import json
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, cast
 
 import fastavro
+import pyarrow as pa
 
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg import sizes
 from pglake.iceberg.schemas import Json, family
 from pglake.types import decimal_digits
 
@@ -131,6 +135,16 @@ MANIFEST_LIST_SCHEMA = fastavro.parse_schema(
     )
 )
 
+_WHAT = "a manifest"
+_BLOCK = fastavro.parse_schema(
+    _record(
+        "block",
+        {"name": "count", "type": "long"},
+        {"name": "data", "type": "bytes"},
+        {"name": "marker", "type": {"type": "fixed", "name": "marker", "size": 16}},
+    )
+)
+
 
 def write(schema: Any, records: Iterable[Json], metadata: dict[str, str]) -> bytes:
     file = io.BytesIO()
@@ -144,11 +158,35 @@ def header(data: bytes) -> dict[str, str]:
 
 def read(data: bytes) -> Iterator[Json]:
     """Logical types are left as stored: Python's dates end at year 1."""
-    blocks: Any = fastavro.block_reader(io.BytesIO(data))
-    schema = _physical_schema(blocks.metadata["avro.schema"])
-    for block in blocks:
-        for _ in range(block.num_records):
-            yield cast(Json, fastavro.schemaless_reader(block.bytes_, schema))
+    file = io.BytesIO(data)
+    described = fastavro.block_reader(file).metadata
+    schema, size = _physical_schema(described["avro.schema"]), 0
+    while file.tell() < len(data):
+        block = cast(Json, fastavro.schemaless_reader(file, _BLOCK))
+        records = _decompressed(block["data"], described.get("avro.codec", "null"))
+        sizes.check(size := size + len(records), _WHAT)
+        source = io.BytesIO(records)
+        for _ in range(block["count"]):
+            yield cast(Json, fastavro.schemaless_reader(source, schema))
+
+
+def _decompressed(data: bytes, codec: str) -> bytes:
+    """fastavro would take whatever memory a block asks for."""
+    match codec:
+        case "null":
+            return data
+        case "deflate":
+            return zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, sizes.MAX_BYTES + 1)
+        case "zstandard":
+            return sizes.decompressed(data, "zstd", _WHAT)
+        case "snappy":
+            # Its size comes first, seven bits to a byte, and a checksum last.
+            width = next((n for n, byte in enumerate(data[:5], 1) if byte < 0x80), 0)
+            size = sum((byte & 0x7F) << 7 * n for n, byte in enumerate(data[:width]))
+            sizes.check(size, _WHAT)
+            return bytes(pa.decompress(data[:-4], size, "snappy", asbytes=True))
+    message = f'manifests compressed with "{codec}" are not supported'
+    raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
 
 
 @lru_cache(maxsize=256)

@@ -1,11 +1,11 @@
 """Table metadata of format version 2, as its JSON. A value is never changed once it is made."""
 
-import gzip
 import time
 
 import orjson
 
 from pglake.errors import LakeError, SqlState
+from pglake.iceberg import sizes
 from pglake.iceberg.schemas import Json
 
 MAIN = "main"
@@ -48,9 +48,11 @@ def serialize(metadata: Json) -> bytes:
 
 
 def parse(data: bytes, location: str) -> Json:
+    if data.startswith(b"\x1f\x8b"):
+        data = sizes.decompressed(data, "gzip", f'metadata file "{location}"')
     try:
-        stored = orjson.loads(gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data)
-    except (ValueError, OSError, EOFError):
+        stored = orjson.loads(data)
+    except ValueError:
         stored = None
     if not isinstance(stored, dict) or "format-version" not in stored:
         raise LakeError(SqlState.DATA_CORRUPTED, f'"{location}" is not Iceberg table metadata')

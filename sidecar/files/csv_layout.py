@@ -1,6 +1,7 @@
 """Where the table is in a CSV file: its delimiter, its header, and the title above that."""
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
@@ -17,7 +18,6 @@ from pglake_sidecar.relation_sql import file_name, literal
 from pglake.errors import LakeError, SqlState
 from pglake.file_formats import Options, suffix_of
 
-_SAMPLED_ROWS = 200
 _AS_POSTGRES = "delim = ',', skip = 0"
 _VALUE = re.compile(r"\s*[-+]?[.,]?\d[\d\s.,:/T+-]*Z?\s*")
 
@@ -55,7 +55,9 @@ def _delimiter(
 ) -> str:
     _, quote, escape = quoting
     with text_files.opened(file, path) as text:
-        lines = [ln.rstrip("\r\n") for ln in islice(text_files.checked(file, text), _SAMPLED_ROWS)]
+        lines = [
+            ln.rstrip("\r\n") for ln in text_files.sampled(text_files.checked(file, text), len)
+        ]
     sample, filled = "".join(f"{line}\n" for line in lines), list(filter(None, lines))
     cells = re.split(r"[;|\t]", filled[0].replace(quote, "")) if filled else []
     is_named = len(cells) > 1 and set(names.by_name(columns, names.usable(cells))) - {None}
@@ -135,7 +137,7 @@ def _header(rows: list[list[str]], options: Options, columns: Sequence[str] | No
 def _line_end(file: File, path: str, sample: list[Record]) -> str:
     """That of the first record, which may have other ones inside a quoted value."""
     with text_files.opened(file, path) as text:
-        lines = list(islice(text, sample[1].line - 1 if len(sample) > 1 else None))
+        lines = deque(islice(text, sample[1].line - 1 if len(sample) > 1 else None), 1)
     last = lines[-1] if lines else ""
     return last[len(last.rstrip("\r\n")) :] or "\n"
 
@@ -147,7 +149,8 @@ def find_layout(
     dialect = _dialect(file, path, options, columns or (), talk)
     skip = int(options.get("skip", 0))
     with text_files.opened(file, path) as text:
-        sample = list(islice(text_files.records(file, text, dialect), skip, skip + _SAMPLED_ROWS))
+        records = islice(text_files.records(file, text, dialect), skip, None)
+        sample = text_files.sampled(records, lambda record: sum(map(len, record.cells)))
     line_end = options.get("new_line") or _line_end(file, path, sample)
     rows = [record.cells for record in sample]
     index = _header(rows, options, columns)

@@ -11,11 +11,11 @@ from pglake_sidecar.files.as_text import Value, pointer
 from pglake_sidecar.files.csv_layout import Layout, find_layout
 from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.queries import fetch
+from pglake_sidecar.files.text_files import LONGEST_ROW
 from pglake_sidecar.relation_sql import file_name, literal
 
 from pglake.file_formats import Options
 
-_LONGEST_ROW = 16 << 20
 _MOST_COLUMNS = 1600
 #: Every source has this column: the file's position among those read together.
 FILE_INDEX = "file_number"
@@ -84,7 +84,7 @@ def _csv(
         delim = {delimiter}, quote = {quote}, escape = {escape}, new_line = '{line_end}',
         comment = '', nullstr = {literal(options.get("null", ""))}, allow_quoted_nulls = false,
         null_padding = {pads}, parallel = NOT {pads}, compression = '{file.compression}',
-        max_line_size = {_LONGEST_ROW}, buffer_size = {2 * _LONGEST_ROW})"""
+        max_line_size = {LONGEST_ROW}, buffer_size = {2 * LONGEST_ROW})"""
     condition = "true"
     if layout.width > 1 and options.get("keep_empty_rows") != "true" and not options.get("null"):
         condition = f"({' OR '.join(f'a{n} IS NOT NULL' for n in range(layout.width))})"
@@ -95,7 +95,7 @@ def _csv(
 
 
 def json_options(file: File, options: Options) -> str:
-    size = max(int(options.get("maximum_object_size", 0)), _LONGEST_ROW)
+    size = max(int(options.get("maximum_object_size", 0)), LONGEST_ROW)
     return f""", format = 'auto', hive_partitioning = false, compression = '{
         file.compression.replace("none", "uncompressed")
     }', maximum_object_size = {size}"""

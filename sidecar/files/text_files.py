@@ -2,18 +2,25 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TextIO
+from itertools import islice
+from typing import NamedTuple, TextIO, TypeVar
 
 import pyarrow as pa
 from pglake_sidecar.files.listing import File
 
 from pglake.errors import LakeError
 
+Row = TypeVar("Row")
+
 _BAD_FILE_FORMAT = "22P04"
 
-csv.field_size_limit(1 << 30)
+LONGEST_ROW = 16 << 20
+_MOST_CELLS = 16_384
+_SAMPLED_ROWS = 200
+
+csv.field_size_limit(2 * LONGEST_ROW)
 
 
 class Dialect(NamedTuple):
@@ -53,8 +60,14 @@ def opened(file: File, path: str, encoding: str = "utf-8") -> Iterator[TextIO]:
         raise bad_file(file, f"it is not valid {file.compression}", hint, str(error)) from None
 
 
-def checked(file: File, lines: Iterable[str]) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
+def _too_long(file: File, line: int) -> LakeError:
+    return bad_file(file, f"the row on line {line} is longer than {LONGEST_ROW >> 20} MB")
+
+
+def checked(file: File, text: TextIO) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(LONGEST_ROW + 1), ""), 1):
+        if len(line) > LONGEST_ROW:
+            raise _too_long(file, number)
         try:
             line.encode()
         except UnicodeError:
@@ -69,19 +82,40 @@ def checked(file: File, lines: Iterable[str]) -> Iterator[str]:
 
 def records(file: File, text: TextIO, dialect: Dialect, strict: bool = False) -> Iterator[Record]:
     doubles = dialect.escape == dialect.quote
+    line, length = 1, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal length
+        for each in checked(file, text):
+            if (length := length + len(each)) > LONGEST_ROW:
+                raise _too_long(file, line)
+            yield each
+
     reader = csv.reader(
-        checked(file, text),
+        lines(),
         delimiter=dialect.delimiter,
         quotechar=dialect.quote,
         escapechar=None if doubles else dialect.escape,
         doublequote=doubles,
         strict=strict,
     )
-    line = 1
     try:
         for cells in reader:
+            if len(cells) > _MOST_CELLS:
+                raise bad_file(file, f"line {line} has more than {_MOST_CELLS} columns")
             yield Record(line, cells)
-            line = reader.line_num + 1
+            line, length = reader.line_num + 1, 0
     except csv.Error:
         hint = "Check the options quote and escape."
         raise bad_file(file, f"a quoted value on line {line} does not end properly", hint) from None
+
+
+def sampled(rows: Iterable[Row], length_of: Callable[[Row], int]) -> list[Row]:
+    """The first ones; fewer if they are long, but a header and a row at least."""
+    sample: list[Row] = []
+    length = 0
+    for row in islice(rows, _SAMPLED_ROWS):
+        sample.append(row)
+        if (length := length + length_of(row)) > LONGEST_ROW // 4 and len(sample) > 1:
+            break
+    return sample

@@ -14,8 +14,7 @@
 
 uint64		schema_generation = 1;
 
-/* Whom the running Python code acts for; nested calls must not see the superuser instead. */
-static Oid	acting_for = InvalidOid;
+static bool is_in_python;
 
 char *
 oid_text(Oid oid)
@@ -80,7 +79,7 @@ static List *
 call_hook(const char *function, const char *name, List *arguments, Snapshot snapshot)
 {
 	Oid			hook = extension_function(function, 4, (Oid[]) {TEXTOID, OIDOID, INT8OID, TEXTARRAYOID});
-	Oid			outer = acting_for;
+	bool		is_nested = is_in_python;
 	Oid			user;
 	int			security;
 	Datum		result;
@@ -93,8 +92,11 @@ call_hook(const char *function, const char *name, List *arguments, Snapshot snap
 	PushActiveSnapshot(snapshot ? snapshot :
 					   ActiveSnapshotSet() ? GetActiveSnapshot() : GetTransactionSnapshot());
 	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, security | SECURITY_LOCAL_USERID_CHANGE);
-	if (!OidIsValid(outer) || user != BOOTSTRAP_SUPERUSERID)
-		acting_for = user;
+
+	/* A call that Python's own SQL causes is for whomever Python acts for, not for the superuser. */
+	Oid			acting_for = is_nested && user == BOOTSTRAP_SUPERUSERID ? InvalidOid : user;
+
+	is_in_python = true;
 	PG_TRY();
 	{
 		result = OidFunctionCall4(hook, CStringGetTextDatum(name), ObjectIdGetDatum(acting_for),
@@ -102,7 +104,7 @@ call_hook(const char *function, const char *name, List *arguments, Snapshot snap
 	}
 	PG_FINALLY();
 	{
-		acting_for = outer;
+		is_in_python = is_nested;
 		SetUserIdAndSecContext(user, security);
 	}
 	PG_END_TRY();

@@ -88,6 +88,8 @@ def create_pipeline(
 ) -> None:
     require_arguments(name=name, source=source, commands=commands, every=every)
     require_arguments(delay=delay, backfill=backfill, search_path=search_path)
+    if postgres.value("SELECT array_ndims($1::text[]) > 1", commands):
+        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "commands must have one dimension")
     settings = current_settings(search_path)
     pipeline = define(
         name, source, every, settings, commands=commands, key_column=key_column, delay=delay

@@ -1,0 +1,31 @@
+"""Metadata is held in memory whole, so its size is limited, however well it compresses."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from pglake.errors import LakeError, SqlState
+
+MAX_BYTES = 256 << 20
+
+
+def check(size: int, what: str) -> None:
+    if size > MAX_BYTES:
+        message = f"{what} is larger than {MAX_BYTES >> 20} MB"
+        raise LakeError(SqlState.PROGRAM_LIMIT_EXCEEDED, message)
+
+
+def joined(chunks: Iterable[bytes], what: str) -> bytes:
+    kept, size = [], 0
+    for chunk in chunks:
+        kept.append(chunk)
+        check(size := size + len(chunk), what)
+    return b"".join(kept)
+
+
+def decompressed(data: bytes, codec: str, what: str) -> bytes:
+    try:
+        with pa.input_stream(pa.py_buffer(data), codec) as stream:
+            return joined(iter(lambda: stream.read(1 << 20), b""), what)
+    except OSError as error:
+        raise LakeError(SqlState.DATA_CORRUPTED, f"{what} is not valid {codec}") from error
