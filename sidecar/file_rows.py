@@ -17,6 +17,8 @@ from pglake.iceberg.name_mapping import FIELD_ID, members_of
 from pglake.protocol import DataFile, Names
 
 _BATCH_SIZE = 8 << 20
+#: For less, handing columns to other threads takes longer than reading them.
+_WORTH_THREADS = 1 << 20
 _DOWNLOAD_CHUNK = 16 << 20
 
 
@@ -27,7 +29,8 @@ def read_batches(path: str) -> Iterator[pa.RecordBatch]:
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
             rows = max(group.num_rows * _BATCH_SIZE // max(group.total_byte_size, 1), 1)
-            yield from file.iter_batches(min(rows, 32_768), [index])
+            is_large = group.total_byte_size > _WORTH_THREADS
+            yield from file.iter_batches(min(rows, 32_768), [index], use_threads=is_large)
 
 
 def rows_of(file: DataFile, deleted: Ids, talk: Conversation) -> Iterator[pa.RecordBatch]:
