@@ -8,6 +8,7 @@
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/appendinfo.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -210,6 +211,51 @@ drops_unmatched_outer_rows(JoinType type)
 	return type == JOIN_INNER || type == JOIN_SEMI || type == JOIN_RIGHT;
 }
 
+static bool
+can_be_narrowed(Path *path)
+{
+	ListCell   *cell;
+
+	foreach(cell, IsA(path, AppendPath) ? ((AppendPath *) path)->subpaths : NIL)
+		if (can_be_narrowed(lfirst(cell)))
+			return true;
+	return is_scan_path(path);
+}
+
+/* `path` scans `table` or members of it. Its cost leaves out the rows that the keys let through. */
+static Path *
+narrowed(PlannerInfo *root, Path *path, RelOptInfo *table, List *filters)
+{
+	ListCell   *cell;
+
+	if (!can_be_narrowed(path))
+		return path;
+	if (IsA(path, AppendPath))
+	{
+		AppendPath *append = memcpy(palloc(sizeof(AppendPath)), path, sizeof(AppendPath));
+
+		append->subpaths = list_copy(append->subpaths);
+		append->path.total_cost = 0;
+		foreach(cell, append->subpaths)
+		{
+			lfirst(cell) = narrowed(root, lfirst(cell), table, filters);
+			append->path.total_cost += ((Path *) lfirst(cell))->total_cost;
+		}
+		return &append->path;
+	}
+	if (path->parent != table)
+#if PG_VERSION_NUM >= 160000
+		filters = (List *) adjust_appendrel_attrs_multilevel(root, (Node *) filters, path->parent, table);
+#else
+		filters = (List *) adjust_appendrel_attrs_multilevel(root, (Node *) filters, path->parent->relids, table->relids);
+#endif
+
+	Path	   *scan = (Path *) make_scan_path(root, path->parent, filters);
+
+	scan->total_cost = scan->startup_cost;
+	return scan;
+}
+
 static void
 add_narrowed_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOptInfo *inner,
 				  JoinType type, JoinPathExtraData *extra)
@@ -223,7 +269,7 @@ add_narrowed_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOpt
 
 	if (next_hook)
 		next_hook(root, join, outer, inner, type, extra);
-	if (!is_scan_path(outer->cheapest_total_path) || outer->rtekind != RTE_RELATION ||
+	if (!IS_SIMPLE_REL(outer) || outer->rtekind != RTE_RELATION || !can_be_narrowed(outer->cheapest_total_path) ||
 		!drops_unmatched_outer_rows(type) || !enable_hashjoin || source->param_info ||
 		outer->lateral_relids || join->lateral_relids || outer->rows < FEWEST_ROWS ||
 		source->rows > outer->rows / 2)
@@ -256,7 +302,7 @@ add_narrowed_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOpt
 		return;
 
 	CustomPath *collector = makeNode(CustomPath);
-	Path	   *scan = (Path *) make_scan_path(root, outer, filters);
+	Path	   *scan = narrowed(root, outer->cheapest_total_path, outer, filters);
 	JoinCostWorkspace costs;
 
 	collector->path = *source;
@@ -269,7 +315,7 @@ add_narrowed_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOpt
 	collector->methods = &collector_path_methods;
 
 	/* A Hash Join reads its inner side first only if the outer one is at least as slow to start. */
-	scan->total_cost = source->total_cost + scan->startup_cost + source->rows * cpu_tuple_cost;
+	scan->total_cost += source->total_cost + source->rows * cpu_tuple_cost;
 	scan->startup_cost = source->total_cost;
 	scan->rows = source->rows;
 	initial_cost_hashjoin(root, &costs, type, clauses, scan, &collector->path, extra, false);
