@@ -62,10 +62,10 @@ class Bench:
 
     def settle(self, db):
         """Waits for the cache's background work, and describes the cache."""
-        tiers = db.execute("SELECT * FROM lake_engine.cache_status(wait => true)")
+        tiers = db.execute("SELECT tier, bytes, build_seconds FROM lake_engine.cache_status(true)")
         return "; ".join(
             f"{tier} {size / MEGABYTE:.0f} MB" + (f", built in {seconds:.1f} s" if seconds else "")
-            for tier, _, size, seconds in tiers
+            for tier, size, seconds in tiers
         )
 
     def peer(self, job, **arguments):

@@ -66,6 +66,16 @@ class SortField(TypedDict):
     nulls_first: bool
 
 
+class Label(TypedDict):
+    """What only Postgres knows of a table. Its metadata has a copy, in case Postgres is lost."""
+
+    schema: str
+    name: str
+    options: dict[str, str]
+    #: By field id, where a column's "type" or "collation" is not built in: their schema and name.
+    columns: dict[str, dict[str, Any]]
+
+
 class Definition(TypedDict):
     """All that DDL decides about a table. The answer to `["definition", relid]`."""
 
@@ -80,6 +90,7 @@ class Definition(TypedDict):
     sort: list[SortField]
     #: The table's options as the user gave them, checked.
     options: dict[str, str]
+    label: NotRequired[Label]
     #: The location, field ids and layout are those of a table that another catalog keeps.
     is_attached: NotRequired[bool]
 
@@ -97,6 +108,9 @@ class Outline(TypedDict):
     sort: list[SortField]
     #: The table options that its properties stand for, unchecked.
     options: dict[str, str]
+    #: What it says of having been in Postgres. By field id, a type's OID and modifier.
+    postgres_types: dict[str, list[int]]
+    label: Label | None
     #: Why Postgres can only read such a table.
     unwritable: str | None
 
@@ -226,6 +240,7 @@ class Published(TypedDict):
     #: Live rows, and bytes of live data and delete files.
     rows: int
     size: int
+    snapshots: int
     #: Files that the new metadata no longer reaches, for the deletion queue.
     unreferenced: list[str]
 

@@ -20,6 +20,8 @@ os.environ.setdefault("DUCKDB_JE_MALLOC_CONF", "dirty_decay_ms:10000,muzzy_decay
 from pglake_sidecar.server import Server  # noqa: E402
 from pglake_sidecar.services import Services  # noqa: E402
 
+from pglake import __version__  # noqa: E402
+
 FOLDER = Path("pgsql_tmp_pglake")
 
 #: Importing these registers their handlers.
@@ -32,6 +34,7 @@ HANDLER_MODULES = [
     "pglake_sidecar.catalogs",
     "pglake_sidecar.cleanup",
     "pglake_sidecar.compaction",
+    "pglake_sidecar.copies",
     "pglake_sidecar.copy_chunks",
     "pglake_sidecar.credentials",
     "pglake_sidecar.direct_writes",
@@ -40,6 +43,7 @@ HANDLER_MODULES = [
     "pglake_sidecar.files.inference",
     "pglake_sidecar.files.loading",
     "pglake_sidecar.files_in_place",
+    "pglake_sidecar.forks",
     "pglake_sidecar.history",
     "pglake_sidecar.inspection",
     "pglake_sidecar.lending",
@@ -48,6 +52,7 @@ HANDLER_MODULES = [
     "pglake_sidecar.outside_tables",
     "pglake_sidecar.publishing",
     "pglake_sidecar.queries",
+    "pglake_sidecar.recovery",
     "pglake_sidecar.rows",
     "pglake_sidecar.sealing",
     "pglake_sidecar.staging",
@@ -55,8 +60,12 @@ HANDLER_MODULES = [
 #: These would otherwise be loaded during somebody's first query.
 LAZY_MODULES = ["pyarrow.compute", "pyarrow.dataset", "pyarrow.ipc", "pyarrow.parquet"]
 
+_log = logging.getLogger("pglake_sidecar")
+
 
 def main() -> None:
+    logging.addLevelName(logging.INFO, "LOG")
+    _log.setLevel(logging.INFO)
     logging.basicConfig(format="%(asctime)s pglake sidecar %(levelname)s:  %(message)s")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -70,11 +79,12 @@ def main() -> None:
     server = Server(services)
     listener = server.listen(FOLDER / "socket")
     threading.Thread(target=server.serve, args=(listener,), daemon=True).start()
+    _log.info("version %s is ready, as process %d", __version__, os.getpid())
     while signal.sigwait(_SIGNALS) == signal.SIGHUP:
         try:
             services.reload()
         except Exception:
-            logging.exception("could not apply the new settings")
+            _log.exception("could not apply the new settings")
     # Nothing here needs saving, and running queries would hold up an orderly exit.
     os._exit(0)
 

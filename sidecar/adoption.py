@@ -184,6 +184,7 @@ def adopt_commit(request: Request, talk: Conversation) -> Published:
     if not version:
         with Uploads() as uploads:
             version = names.metadata(previous)
+            services.streams.versions(request["transaction"]).append(version)
             services.metadata.put_metadata(version, metadata, previous, uploads)
     base, changes = _base(request, talk) or empty(), request["changes"]
     next_row = number_rows(changes["added"], request["next_row"])

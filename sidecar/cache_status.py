@@ -6,11 +6,11 @@ from pglake.protocol import Request
 
 
 @handler("cache_status")
-def cache_status(request: Request, talk: Conversation) -> list[tuple[str, int, int, float | None]]:
+def cache_status(request: Request, talk: Conversation) -> list[tuple[object, ...]]:
     files, native = talk.services.cache, talk.services.native
     if request["wait"]:
         native.builder.wait(talk)
     return [
-        ("parquet", len(files), files.used, None),
-        ("native", len(native), native.used, native.builder.seconds),
+        ("parquet", len(files), files.used, None, files.hits, files.misses),
+        ("native", len(native), native.used, native.builder.seconds, native.hits, native.misses),
     ]

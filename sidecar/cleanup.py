@@ -11,7 +11,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from pglake_sidecar.file_names import Origin, instance_of
+from pglake_sidecar.copies import entry_of
+from pglake_sidecar.file_names import DROPPED, Origin, instance_of, owner_of, version_number
 from pglake_sidecar.ledger import Entry, own_transaction
 from pglake_sidecar.reachability import Reach
 from pglake_sidecar.server import Conversation, handler
@@ -24,12 +25,6 @@ _DELETE_BATCH = 1000
 _log = logging.getLogger(__name__)
 
 
-def _entry(request: Request, talk: Conversation) -> Entry:
-    table = request["table"]
-    writer = Origin.parse(request["writer"])
-    return talk.services.ledger.enter(writer, table["uuid"], table["location"])
-
-
 def _delete(urls: Iterable[str], talk: Conversation) -> None:
     remaining = iter(urls)
     while batch := list(islice(remaining, _DELETE_BATCH)):
@@ -38,19 +33,30 @@ def _delete(urls: Iterable[str], talk: Conversation) -> None:
         talk.services.forget(batch)
 
 
+def _is_after(url: str, version: str) -> bool:
+    return url.endswith(".metadata.json") and 0 <= version_number(version) < version_number(url)
+
+
 @handler("find_orphans")
 def find_orphans(request: Request, talk: Conversation) -> list[tuple[str, float]]:
     """What ended transactions wrote and the table does not reach, and when it was written."""
-    entry, ledger = _entry(request, talk), talk.services.ledger
+    entry, ledger = entry_of(request, talk), talk.services.ledger
     if request["only_if_written"] and not ledger.needs_sweep(entry):
         return []
     referenced = Reach(talk.services.metadata, talk).referenced(request["version"])
-    orphans = []
+    is_free, orphans, misleading = ledger.is_free(entry), [], []
     for file in talk.services.storage.list(entry.location):
         talk.check_cancelled()
-        xid = None if file.url in referenced else own_transaction(entry, file.url)
-        if xid is not None and xid < request["horizon"]:
-            orphans.append((file.url, file.modified))
+        url, owner = file.url, owner_of(file.url)
+        xid = None if url in referenced else own_transaction(entry, url)
+        has_ended = xid is not None and (xid < request["horizon"] or owner != entry.owner)
+        is_ahead = has_ended and owner == entry.owner and _is_after(url, request["version"])
+        if is_ahead or (url == request["version"] + DROPPED and is_free(url)):
+            misleading.append(url)
+        elif has_ended:
+            orphans.append((url, file.modified))
+    # A recovery from the files alone would believe these, and nothing else can need them.
+    talk.services.storage.delete(misleading)
     ledger.note_sweep(entry, request["horizon"])
     return orphans
 
@@ -58,9 +64,19 @@ def find_orphans(request: Request, talk: Conversation) -> list[tuple[str, float]
 @handler("delete_files")
 def delete_files(request: Request, talk: Conversation) -> list[str]:
     """Those of "paths" that no other database can need. Answers with them."""
-    free = list(filter(talk.services.ledger.is_free(_entry(request, talk)), request["paths"]))
+    free = list(filter(talk.services.ledger.is_free(entry_of(request, talk)), request["paths"]))
     _delete(free, talk)
     return free
+
+
+@handler("mark_dropped")
+def mark_dropped(request: Request, talk: Conversation) -> bool:
+    """Not while the table may live on in another database, or its store is out of reach."""
+    with suppress(LakeError):
+        if talk.services.ledger.is_free(entry_of(request, talk))(request["version"]):
+            talk.services.storage.put(request["version"] + DROPPED, b"")
+            return True
+    return False
 
 
 def _purge(entry: Entry, talk: Conversation) -> list[str]:
@@ -82,7 +98,7 @@ def _purge(entry: Entry, talk: Conversation) -> list[str]:
 
 @handler("purge_table")
 def purge_table(request: Request, talk: Conversation) -> list[str]:
-    return _purge(talk.services.ledger.save(_entry(request, talk)._replace(abandoned=0.0)), talk)
+    return _purge(talk.services.ledger.save(entry_of(request, talk)._replace(abandoned=0.0)), talk)
 
 
 def _purge_when_due(entries: Iterable[Entry], request: Request, talk: Conversation) -> int:
@@ -122,30 +138,10 @@ def review_databases(request: Request, talk: Conversation) -> int:
         if instance_of(entry.owner) != instance:
             heir = Origin(f"{instance}-{entry.owner.partition('-')[2]}", writer.xid)
             try:
-                ledger.enter(heir, entry.uuid, entry.location)
+                ledger.inherit(heir, entry)
                 ledger.remove(entry)
             except LakeError as error:
                 _log.warning('could not hold "%s": %s', entry.location, error.message)
         elif entry.owner not in existing:
             dropped.append(entry)
     return _purge_when_due(dropped, request, talk) if request["purge"] else 0
-
-
-@handler("copy_database")
-def copy_database(request: Request, talk: Conversation) -> None:
-    ledger, writer = talk.services.ledger, Origin.parse(request["writer"])
-    instance = instance_of(writer.owner)
-    copy = Origin(f"{instance}-{request['copy']}", writer.xid)
-    for entry in ledger.entries(f"*-{request['template']}"):
-        talk.check_cancelled()
-        ledger.enter(copy, entry.uuid, entry.location)
-
-
-@handler("adopt_files")
-def adopt_files(request: Request, talk: Conversation) -> None:
-    """The other instances that had this table are gone for good."""
-    ledger = talk.services.ledger
-    entry = ledger.save(_entry(request, talk)._replace(adopted=True))
-    holds = ledger.holds(entry).items()
-    _delete([u for u, hold in holds if instance_of(hold.owner) != instance_of(entry.owner)], talk)
-    ledger.note_sweep(entry, 0)

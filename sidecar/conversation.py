@@ -4,7 +4,9 @@ import json
 import socket
 import struct
 import threading
+import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from pglake_sidecar.services import Services
 
 _HEADER = struct.Struct("=II")
+#: Process, user and group.
+_PEER = struct.Struct("=iII")
 
 
 class Cancelled(LakeError):
@@ -30,11 +34,26 @@ class Cancellable(Protocol):
     def check_cancelled(self) -> None: ...
 
 
+@dataclass
+class Work:
+    """The request that a conversation is busy with, for monitoring."""
+
+    op: str = ""
+    state: str = "running"
+    started: float = field(default_factory=time.monotonic)
+    #: What its query reads.
+    files: int = 0
+    bytes: int = 0
+
+
 class Conversation:
     """What a handler talks through. It belongs to the handler's thread, except for `cancel`."""
 
     def __init__(self, connection: socket.socket, services: "Services") -> None:
         self.services = services
+        peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
+        self.pid: int = _PEER.unpack(peer)[0]
+        self.work = Work()
         self._socket = connection
         self._input = connection.makefile("rb")
         self._cancelled = False
@@ -52,7 +71,9 @@ class Conversation:
 
     def send_batch(self, batch: pa.RecordBatch) -> None:
         """Blocks while the backend is behind."""
+        self.work.state = "sending rows"
         self.send(Frame.BATCH, *batches.encode(batch))
+        self.work.state = "running"
 
     def on_cancel(self, action: Callable[[], object]) -> Callable[[], None]:
         """Have another thread call `action`, again and again, if this request is cancelled.
@@ -84,7 +105,9 @@ class Conversation:
     def next_request(self) -> Request:
         with self._cancel_lock:
             self._on_cancel.clear()
+        self.work = Work()
         request: Request = json.loads(self._receive(Frame.JSON))
+        self.work = Work(request.get("op", ""))
         return request
 
     def send(self, kind: Frame, *parts: Any) -> None:

@@ -149,9 +149,12 @@ class Engine:
         alone = OutOfMemory in failures
         is_heavy = alone or sources.bytes > _HEAVY_BYTES or sources.rows > _HEAVY_ROWS
         waits = is_heavy and may_wait
+        talk.work.files, talk.work.bytes = sources.files, sources.bytes
+        talk.work.state = "waiting for memory"
         with (
             self._admission.admitted(talk.check_cancelled, alone=alone) if waits else nullcontext()
         ):
+            talk.work.state = "running"
             tables = {**query.inputs, **sources.tables}
             relation = held.enter_context(self._statements.opened(sql, tables, talk))
             reader = relation.to_arrow_reader(1 if TooWide in failures else batch_rows)

@@ -83,6 +83,8 @@ class FileCache:
         self._downloads = ThreadPoolExecutor(_DOWNLOADS, "download")
         self._ranges = ThreadPoolExecutor(2 * _DOWNLOADS, "range")
         self.used = 0
+        #: Remote files that were found here when they were wanted, and were not.
+        self.hits = self.misses = 0
         shutil.rmtree(self._drafts, ignore_errors=True)
         self._drafts.mkdir(parents=True, exist_ok=True)
         for path in sorted(self._folder.glob("*.parquet"), key=os.path.getatime):
@@ -185,6 +187,10 @@ class FileCache:
             for index in sorted(files, key=lambda index: keys[index] not in self._copies):
                 url, size = files[index]
                 copy = self._copies.get(keys[index])
+                if copy and copy.path:
+                    self.hits += 1
+                else:
+                    self.misses += 1
                 if copy is None:
                     if size > self._limit or not (has_room := has_room and self._make_room(size)):
                         continue

@@ -12,8 +12,10 @@ STEM = r"(?P<table>[0-9a-f]{8})-(?P<owner>[0-9a-f]{12}-\d+)-(?P<xid>\d+)"
 _NAME = re.compile(
     r"(?:data|metadata)/(?:snap-|\d{5,}-)?"
     + STEM
-    + r"-[0-9a-f]{12}(?:-deletes)?\.(?:parquet|avro|metadata\.json)(?:\.\w+\.tmp)?"
+    + r"-[0-9a-f]{12}(?:-deletes)?\.(?:parquet|avro|metadata\.json)(?:\.\w+\.tmp|\.dropped)?"
 )
+#: Added to the last version of a dropped table, it names an empty file.
+DROPPED = ".dropped"
 
 
 class Origin(NamedTuple):
@@ -55,8 +57,7 @@ class FileNames:
 
     def metadata(self, previous: str | None) -> str:
         """Numbered, as other engines expect."""
-        number = re.search(r"/(\d+)-[^/]*$", previous or "")
-        return self._new(f"metadata/{int(number[1]) + 1 if number else 0:05}-", ".metadata.json")
+        return self._new(f"metadata/{version_number(previous or '') + 1:05}-", ".metadata.json")
 
 
 class AttachedNames(FileNames):
@@ -81,9 +82,21 @@ def is_inside(url: str, location: str) -> bool:
     return url.startswith(folders) and ".." not in url.split("/")
 
 
+def version_number(url: str) -> int:
+    """Of a metadata file, or -1."""
+    number = re.search(r"/(?:(\d+)-[^/]*|v(\d+)\.[^/]*)$", url)
+    return int(number[1] or number[2]) if number else -1
+
+
+def owner_of(url: str) -> str | None:
+    """The database that wrote a file, for whichever table."""
+    name = _NAME.fullmatch("/".join(url.split("/")[-2:]))
+    return name["owner"] if name else None
+
+
 def is_ours(url: str) -> bool:
     """Whether pglake wrote a file, for whichever table."""
-    return bool(_NAME.fullmatch("/".join(url.split("/")[-2:])))
+    return owner_of(url) is not None
 
 
 def origin(url: str, location: str, uuid: str) -> Origin | None:

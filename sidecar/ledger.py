@@ -8,7 +8,7 @@ table's location, which keeps the others from deleting what they wrote before th
 import json
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,6 @@ from pglake_sidecar.file_names import (
     AttachedNames,
     FileNames,
     Origin,
-    instance_of,
     is_inside,
     is_ours,
     origin,
@@ -36,8 +35,12 @@ class Entry(NamedTuple):
     location: str
     #: The transaction that made the entry.
     xid: int
-    #: Whether the files of other instances are this database's to delete as well.
-    adopted: bool = False
+    #: The databases that this one is known to be a copy of, however far back.
+    forebears: Sequence[str] = ()
+    #: Those that are gone, and whose files are this database's to delete as well.
+    adopted: Sequence[str] = ()
+    #: Whether all of them are.
+    is_successor: bool = False
     #: When the table was first found to be gone, in seconds since the epoch.
     abandoned: float | None = None
 
@@ -66,9 +69,19 @@ class Ledger:
         """A table that has files but no entry yet came with a copy."""
         with suppress(FileNotFoundError):
             return self._read(self._path(writer.owner, uuid))
-        if any(self._storage.list(f"{location}/metadata")):
-            self._storage.put(f"{location}/holds/{uuid[:8]}-{writer.owner}-{writer.xid}", b"")
+        if urls := [file.url for file in self._storage.list(f"{location}/metadata")]:
+            # A new cluster that has registered the table counts its transactions from the start.
+            writers = filter(None, (origin(url, location, uuid) for url in urls))
+            xid = max([writer.xid, *(earlier.xid + 1 for earlier in writers)])
+            self._storage.put(f"{location}/holds/{uuid[:8]}-{writer.owner}-{xid}", b"")
+        with suppress(FileNotFoundError):  # another request may have been quicker
+            return self._read(self._path(writer.owner, uuid))
         return self.save(Entry(writer.owner, uuid, location, writer.xid))
+
+    def inherit(self, heir: Origin, original: Entry) -> None:
+        entry = self.enter(heir, original.uuid, original.location)
+        forebears = {*entry.forebears, *original.forebears, original.owner}
+        self.save(entry._replace(forebears=sorted(forebears)))
 
     def save(self, entry: Entry) -> Entry:
         self._storage.put(
@@ -111,7 +124,7 @@ class Ledger:
         holds = self.holds(entry).values()
         others = [hold.xid for hold in holds if hold.owner != entry.owner]
         held_before = max(others, default=0)
-        is_alone = not holds or (entry.adopted and not others)
+        is_alone = not holds or (entry.is_successor and not others)
 
         def is_free(url: str) -> bool:
             if (xid := own_transaction(entry, url)) is not None:
@@ -134,5 +147,4 @@ def own_transaction(entry: Entry, url: str) -> int | None:
     writer = origin(url, entry.location, entry.uuid)
     if writer is None:
         return None
-    is_adopted = entry.adopted and instance_of(writer.owner) != instance_of(entry.owner)
-    return writer.xid if writer.owner == entry.owner or is_adopted else None
+    return writer.xid if writer.owner in (entry.owner, *entry.adopted) else None

@@ -1,6 +1,7 @@
 """Object-store catalogs: one file for each database, with the versions of its tables."""
 
 import orjson
+from pglake_sidecar.file_names import instance_of
 from pglake_sidecar.outside_files import distrusted
 from pglake_sidecar.server import Conversation, handler
 
@@ -10,6 +11,7 @@ from pglake.protocol import Request
 from pglake.storage import local_path
 
 _KEYS = ("metadata-location", "table-name", "namespace")
+_PUBLISHER = "pglake-instance"
 
 
 def _entries(url: str, talk: Conversation) -> list[list[str]]:
@@ -35,7 +37,26 @@ def read_listing(request: Request, talk: Conversation) -> list[list[str]]:
     return _entries(request["listing"], talk)
 
 
+def _publisher(url: str, talk: Conversation) -> str | None:
+    try:
+        with distrusted(f'"{url}"'):
+            publisher: str | None = orjson.loads(talk.services.storage.get(url)).get(_PUBLISHER)
+            return publisher
+    except LakeError as error:
+        if error.sqlstate != SqlState.UNDEFINED_FILE:
+            raise
+        return None
+
+
 @handler("write_listing")
 def write_listing(request: Request, talk: Conversation) -> None:
+    """A copy of the cluster has the same settings and database names, and so the same URL."""
+    url, instance = request["listing"], instance_of(request["writer"])
+    if not request["overrule"] and _publisher(url, talk) not in (None, instance):
+        raise LakeError(
+            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+            f'another cluster publishes "{url}"',
+            hint="If this one has replaced it, run lake_engine.adopt_files().",
+        )
     tables = [dict(zip(_KEYS, entry, strict=True)) for entry in request["entries"]]
-    talk.services.storage.put(request["listing"], orjson.dumps({"tables": tables}))
+    talk.services.storage.put(url, orjson.dumps({"tables": tables, _PUBLISHER: instance}))

@@ -38,6 +38,8 @@ class NativeTier:
         #: By table uuid. The lists are replaced, never changed.
         self._copies: dict[str, list[Copy]] = {}
         self.used = 0
+        #: Files that queries found here, and did not.
+        self.hits = self.misses = 0
         self.builder = Builder(folder.absolute(), self, services)
 
     def __len__(self) -> int:
@@ -69,7 +71,8 @@ class NativeTier:
             except duckdb.Error:
                 self.discard([copy])
                 continue
-            if (coverage.files & wanted).any():
+            if covered := int((coverage.files & wanted).sum()):
+                self.hits += covered
                 found.append(coverage)
                 copy.last_used = time.monotonic()
                 if state.is_current and (coverage.dead or len(coverage.deleted)):
@@ -78,6 +81,7 @@ class NativeTier:
 
     def note_reads(self, state: TableState, files: list[DataFile]) -> None:
         """These files had to be read as Parquet."""
+        self.misses += len(files)
         if state.is_current:
             self.builder.note_reads(state, files)
 

@@ -56,6 +56,7 @@ def outcome(
         next_row=next_row,
         rows=max(rows, 0),
         size=snapshots.total(snapshot, "files-size"),
+        snapshots=len(metadata["snapshots"]),
         unreferenced=sorted({url for url in map(canonical, released) if url.startswith(folder)}),
     )
 
@@ -63,7 +64,11 @@ def outcome(
 class NextVersion:
     """For a request with "table", "next_row", "writer" and "settings"."""
 
-    def __init__(self, request: Request, uploads: Uploads, talk: Conversation) -> None:
+    def __init__(
+        self, request: Request, uploads: Uploads, talk: Conversation, blank: Json | None = None
+    ) -> None:
+        """`blank` is what a table without a version starts from."""
+        self._transaction: str = request["transaction"]
         self._table: TableRef = request["table"]
         self._uploads, self._talk = uploads, talk
         self.definition = definition = talk.services.tables.definition(self._table, talk)
@@ -77,7 +82,7 @@ class NextVersion:
         self._needed = float(request.get("needed_sequence") or "inf")
         self.settings = WriteSettings(request, definition)
         version = self._table["version"]
-        base = talk.services.metadata.metadata(version) if version else None
+        base = talk.services.metadata.metadata(version) if version else blank
         self.base = base or empty()
         updates = evolution.definition_updates(base, definition)
         self.metadata = apply_updates(base, updates, base_location=version)
@@ -126,6 +131,7 @@ class NextVersion:
     def publish(self) -> Published:
         services, previous = self._talk.services, self._table["version"]
         version = self._names.metadata(previous)
+        services.streams.versions(self._transaction).append(version)
         services.metadata.put_metadata(version, self.metadata, previous, self._uploads)
         released = Reach(services.metadata, self._talk).released(
             self.base, self.metadata, self._expired

@@ -63,6 +63,7 @@ class Sources:
         self.urls: list[str] = []
         self.pinned: list[Paths] = []
         self.copies: list[Copy] = []
+        self.files = 0
         self.rows = 0
         self.bytes = 0
         held.push(self._suspect_caches)
@@ -123,6 +124,7 @@ class _Relation:
 
     def sql(self, wanted: Mask) -> str:
         state, sources, talk = self._state, self._sources, self._sources.talk
+        sources.files += int(wanted.sum())
         sources.rows += int(state.files.rows[wanted].sum())
         sources.bytes += int(state.files.sizes[wanted].sum())
         parts = []

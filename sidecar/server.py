@@ -16,6 +16,7 @@ from pglake_sidecar.conversation import Cancelled, Conversation
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Frame, Request
 from pglake.storage.local import file_error
+from pglake.versions import require_same_as_library
 
 if TYPE_CHECKING:
     from pglake_sidecar.services import Services
@@ -63,6 +64,8 @@ def _report(error: Exception, op: str) -> bytes:
 def _answer(request: Request, talk: Conversation) -> tuple[Frame, bytes]:
     op = request.get("op", "")
     try:
+        if "library" in request:
+            require_same_as_library("sidecar", request["library"])
         if op not in _handlers:
             raise LakeError(SqlState.PROTOCOL_VIOLATION, f'unknown sidecar request "{op}"')
         reply = _handlers[op](request, talk)
@@ -80,6 +83,18 @@ class Server:
         self._hangups = select.epoll()
         self._lock = threading.Lock()
         self._open: dict[int, Conversation] = {}
+        handler("activity")(self._activity)
+
+    def _activity(self, request: Request, talk: Conversation) -> list[tuple[object, ...]]:
+        """The rows of lake_engine.requests."""
+        with self._lock:
+            others = [(each.pid, each.work) for each in self._open.values() if each is not talk]
+        now = time.monotonic()
+        return [
+            (pid, work.op, work.state, now - work.started, work.files, work.bytes)
+            for pid, work in others
+            if work.op
+        ]
 
     def listen(self, path: Path) -> socket.socket:
         """The socket appears only once it accepts connections."""

@@ -1,8 +1,11 @@
 """The requests of a transaction that is still writing."""
 
+from contextlib import suppress
+
 from pglake_sidecar import batches
 from pglake_sidecar.server import Conversation, handler
 
+from pglake.errors import LakeError
 from pglake.protocol import Request
 
 
@@ -14,7 +17,11 @@ def hold(request: Request, talk: Conversation) -> None:
 
 @handler("release")
 def release(request: Request, talk: Conversation) -> None:
-    talk.services.streams.end(request["transaction"])
+    versions = talk.services.streams.end(request["transaction"])
+    # A recovery from the files alone would take these for committed. A sweep gets what stays.
+    if request.get("aborted") and versions:
+        with suppress(LakeError):
+            talk.services.storage.delete(versions)
 
 
 @handler("claim")

@@ -56,6 +56,7 @@ def in_ranges(numbers: Ids, ranges: list[list[int]]) -> Mask:
 class _Transaction:
     streams: list[str] = field(default_factory=list)
     locations: set[str] = field(default_factory=set)
+    versions: list[str] = field(default_factory=list)
     buffered: int = 0
     uploads: Uploads = field(default_factory=Uploads)
 
@@ -180,13 +181,15 @@ class Streams:
         with self._lock:
             self._transactions.setdefault(transaction, _Transaction())
 
-    def end(self, transaction: str) -> None:
+    def end(self, transaction: str) -> list[str]:
+        """Returns its `versions`."""
         with self._lock:
             ended = self._transactions.pop(transaction, _Transaction())
             streams = [self._streams.pop(stream_id) for stream_id in ended.streams]
         for stream in streams:
             if isinstance(stream, RowStream):
                 stream.discard()
+        return ended.versions
 
     def claim(self, transaction: str, location: str) -> bool:
         with self._lock:
@@ -215,6 +218,10 @@ class Streams:
     def uploads(self, transaction: str) -> Uploads:
         """Those of small sealed files, which finish while the metadata is being written."""
         return self._transaction(transaction).uploads
+
+    def versions(self, transaction: str) -> list[str]:
+        """The metadata files that it has written."""
+        return self._transaction(transaction).versions
 
     def get(self, stream_id: str) -> RowStream:
         stream = self._streams.get(stream_id)

@@ -1,13 +1,16 @@
 # Built through PGXS, in or out of this folder: make -f sql/Makefile PYTHON_PATH=... PACKAGE_PATH=...
 # The two paths are the defaults of the settings pglake.python and pglake.package.
 here := $(dir $(firstword $(MAKEFILE_LIST)))
+version := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(here)pglake.control)
 
 VPATH = $(here)
 MODULE_big = pglake
 OBJS = $(patsubst $(here)%.c,%.o,$(wildcard $(here)hooks/*.c))
 EXTENSION = pglake
-DATA_built = pglake--0.1.sql
+DATA_built = pglake--$(version).sql
+DATA = $(patsubst $(here)%,%,$(wildcard $(here)updates/pglake--*--*.sql))
 PG_CPPFLAGS = -DPYTHON_PATH='"$(PYTHON_PATH)"' -DPACKAGE_PATH='"$(PACKAGE_PATH)"' -idirafter hooks
+PG_CPPFLAGS += -DPGLAKE_VERSION='"$(version)"'
 PG_CFLAGS = -Wno-declaration-after-statement $(EXTRA_CFLAGS)
 override with_llvm = no
 
@@ -18,7 +21,7 @@ include $(PGXS)
 # Postgres may have been built by a newer compiler than ours, and this warning needs GCC 14.
 override CFLAGS := $(filter-out -Wmissing-variable-declarations,$(CFLAGS))
 
-$(OBJS): $(wildcard $(here)hooks/*.h) | hooks/xlocale.h
+$(OBJS): $(wildcard $(here)hooks/*.h) $(here)pglake.control | hooks/xlocale.h
 
 # A Postgres built on an older C library asks for this header, since merged into locale.h.
 hooks/xlocale.h:
@@ -26,5 +29,5 @@ hooks/xlocale.h:
 
 # Depending on the folders too notices a file that was removed.
 $(shlib): $(here)hooks
-pglake--0.1.sql: $(sort $(wildcard $(here)objects/*.sql)) $(here)objects
+$(DATA_built): $(sort $(wildcard $(here)objects/*.sql)) $(here)objects
 	cat $(filter %.sql,$^) > $@

@@ -3,25 +3,16 @@
 import os
 import socket
 import stat
-import subprocess
-import sys
 
 import httpx
 import psycopg
 import pytest
 from support.cluster import cluster_folder
+from support.commands import pglake
 
 from pglake.cli.ports import free_port
 
 WITHOUT_AWS = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
-
-
-def pglake(*arguments, env=None, status=0):
-    command = [sys.executable, "-m", "pglake.cli", *map(str, arguments)]
-    result = subprocess.run(command, env=env, capture_output=True, text=True)
-    assert result.returncode == status, result.stderr
-    assert "Traceback" not in result.stderr
-    return result.stderr if status else result.stdout
 
 
 def up(folder, *options, env=None):

@@ -115,7 +115,7 @@ def test_dropped_tables_go_after_retention(db, minio):
     files = set(minio.urls(folder))
     db.execute("DROP SCHEMA s CASCADE; RESET pg_lake_engine.orphaned_file_retention_period")
     db.execute("VACUUM (ICEBERG)")
-    assert set(minio.urls(folder)) == files
+    assert {url.removesuffix(".dropped") for url in minio.urls(folder)} == files
     db.execute(NO_RETENTION)
     db.execute("VACUUM")
     assert not minio.urls(folder)

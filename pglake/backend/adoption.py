@@ -9,7 +9,9 @@ from pglake.backend import (
     commit,
     constraints,
     fields,
+    labels,
     locations,
+    options,
     postgres,
     privileges,
     reshaping,
@@ -180,12 +182,15 @@ def adopt_location(relid: int, url: str, expected: str | None = None) -> bool:
 def _create(schema: str, name: str, outline: Outline) -> int:
     """A table with the outline's columns, field ids, uuid and location, and as yet no version."""
     reshaping.check_names([name, *(field["name"] for field in fields.walk(outline["fields"]))])
+    former = labels.Restoration(outline)
     columns = ", ".join(
-        declaration(field, schema, name) + " NOT NULL" * field["required"]
-        for field in outline["fields"]
+        declaration(field, schema, name) + former.collation(field) + " NOT NULL" * field["required"]
+        for field in map(former.typed, outline["fields"])
     )
     table = qualified(schema, name)
-    run_as_caller(f"CREATE TABLE {table} ({columns}) USING iceberg")
+    run_as_caller(
+        f"CREATE TABLE {table} ({columns}) USING iceberg {options.clause(former.options)}"
+    )
     relid = int(postgres.value("SELECT $1::regclass::oid", table))
     location = locations.from_outside(outline["location"])
     reshaping.take_definition(relid, outline, uuid=outline["uuid"], location=location)

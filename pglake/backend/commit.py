@@ -21,7 +21,8 @@ WITH removed AS (
 )
 UPDATE pglake.pointers
 SET version = $2, previous_version = version, definition = $3, next_row = $6::int8,
-    row_count = $7::int8, size = $8::int8, removals = removals + $9::bool::int
+    row_count = $7::int8, size = $8::int8, removals = removals + $9::bool::int,
+    snapshots = $13::int
 WHERE relid = $1::oid AND version IS DISTINCT FROM $2
 """
 
@@ -135,6 +136,7 @@ def move_pointer(relid: int, published: Published) -> None:
         [file["path"] for file in published["added"]],
         definition["uuid"],
         published["unreferenced"],
+        published["snapshots"],
         locked=True,
     )
 

@@ -11,6 +11,7 @@ from pglake.backend import (
     buffers,
     catalog,
     fields,
+    labels,
     listings,
     locations,
     options,
@@ -70,6 +71,8 @@ def _evolve(relid: int, old: Definition) -> Evolution:
         "sort": arrangement.parse_sort(chosen.get("sort_by", ""), columns),
         "options": chosen,
     }
+    if not catalog.is_attached(chosen):
+        new["label"] = postgres.read_latest(lambda: labels.describe(relid, columns, chosen))
     new["token"] = sha256(json.dumps(new).encode()).hexdigest()[:32]
     # Postgres keeps an added column's default aside for the old rows; other engines cannot see it.
     known = {field["attnum"] for field in old["fields"]}
@@ -198,15 +201,20 @@ def _mention_text_numerics(old: Definition, new: Definition) -> None:
         )
 
 
+def remember_dropped(relid: int) -> None:
+    postgres.execute_latest(_REMEMBER_DROPPED, relid)
+
+
 @hook
 def drop(relid: str) -> None:
     if catalog.find(int(relid)) is None:
         return  # the transient table of a rewrite
-    postgres.execute_latest(_REMEMBER_DROPPED, relid)
+    remember_dropped(int(relid))
     buffers.follow_option(int(relid), None)
     postgres.execute_latest(
         """WITH files AS (DELETE FROM pglake.files WHERE relid = $1::oid),
                 receipts AS (DELETE FROM pglake.receipts WHERE relid = $1::oid),
+                vacuums AS (DELETE FROM pglake.vacuums WHERE relid = $1::oid),
                 pointer AS (DELETE FROM pglake.pointers WHERE relid = $1::oid)
            DELETE FROM pglake.tables WHERE relid = $1::oid""",
         relid,

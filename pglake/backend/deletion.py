@@ -82,6 +82,17 @@ def purge_dropped_table(uuid: str) -> list[str]:
     return list(sidecar.request("purge_table", writes=True, table=_place(json.loads(definition))))
 
 
+def mark_dropped_table(uuid: str) -> None:
+    """So that a recovery from the files alone leaves it out."""
+    sql = """SELECT definition::text, version FROM pglake.dropped_tables
+             WHERE uuid = $1::uuid AND NOT is_marked FOR UPDATE SKIP LOCKED"""
+    for dropped in postgres.rows(sql, uuid):
+        place = _place(json.loads(dropped["definition"]))
+        if sidecar.request("mark_dropped", writes=True, table=place, version=dropped["version"]):
+            sql = "UPDATE pglake.dropped_tables SET is_marked = true WHERE uuid = $1::uuid"
+            postgres.rows(sql, uuid)
+
+
 def purge_unknown_tables() -> int:
     """Those whose CREATE aborted, or that went with an earlier DROP EXTENSION."""
     (seen,) = postgres.rows(
@@ -105,12 +116,3 @@ def flush_deletion_queue(relid_text: str) -> list[str]:
             return flushed
         after = due[-1]
         flushed += deleted
-
-
-@sql_function("lake_engine.adopt_files")
-def adopt_files() -> None:
-    for row in postgres.rows(
-        """SELECT definition::text FROM pglake.tables WHERE definition ->> 'location' <> ''
-           UNION ALL SELECT definition::text FROM pglake.dropped_tables"""
-    ):
-        sidecar.request("adopt_files", writes=True, table=_place(json.loads(row["definition"])))

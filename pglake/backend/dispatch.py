@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -9,6 +10,7 @@ import plpy
 
 from pglake.backend.hooks import HOOKS, QUESTIONS, Json, call, hook
 from pglake.errors import LakeError, SqlState
+from pglake.versions import require_same_as_library
 
 #: Imported in this order until one has what is asked for, so a first query loads only a few.
 MODULES = [
@@ -37,6 +39,9 @@ MODULES = [
     "mirrors",
     "catalog_trial",
     "jobs",
+    "ownership",
+    "labels",
+    "activity",
     "pipelines.pipeline_functions",
     "pipelines.rollup_functions",
 ]
@@ -57,11 +62,18 @@ def answer(asked: str) -> list[str]:
     return [reply if isinstance(reply, Json) else json.dumps(reply)]
 
 
+@cache
+def _check_version() -> None:
+    library = plpy.execute("SELECT pglake.library_version() AS version")[0]["version"]
+    require_same_as_library("Python package", library)
+
+
 def dispatch(name: str, user: str, generation: int, arguments: list[str]) -> list[object]:
     """The hook's results after a None, or else an error's SQLSTATE, message, detail and hint."""
     outer = call.user
     call.user, call.generation = int(user) or outer, generation
     try:
+        _check_version()
         return [None, *(_find(HOOKS, name)(*arguments) or ())]
     except LakeError as error:
         return [error.sqlstate, error.message, error.detail, error.hint]

@@ -45,14 +45,10 @@ def _create(schema: str, name: str, dropped: postgres.Row) -> int:
             message = f'the type of column "{column["name"]}" has been dropped'
             raise LakeError(SqlState.UNDEFINED_OBJECT, message)
     chosen = json.loads(dropped["definition"])["options"].items()
-    settings = ", ".join(
-        f"{key} = {plpy.quote_literal(v)}" for key, v in chosen if key != "location"
-    )
+    settings = options.clause({key: value for key, value in chosen if key != "location"})
     table = qualified(schema, name)
     declarations = ", ".join(column["declaration"] for column in columns)
-    run_as_caller(
-        f"CREATE TABLE {table} ({declarations}) USING iceberg {settings and f'WITH ({settings})'}"
-    )
+    run_as_caller(f"CREATE TABLE {table} ({declarations}) USING iceberg {settings}")
     plpy.execute(f"ALTER TABLE {table} OWNER TO {dropped['owner']}")
     return int(postgres.value("SELECT $1::regclass::oid", table))
 

@@ -30,7 +30,7 @@ def keep_published() -> None:
     jobs.schedule(publish, "", "5s")
 
 
-def publish(_: str) -> None:
+def publish(_: str, overrule: bool = False) -> None:
     # One at a time, so that an older list never overwrites a newer one.
     postgres.rows("SELECT pglake.lock_pointer('pglake.listing'::regclass)")
     url, entries = url_of(), postgres.read_latest(lambda: postgres.value(_ENTRIES))
@@ -41,14 +41,21 @@ def publish(_: str) -> None:
         url + entries,
     )
     if is_news:
-        sidecar.request("write_listing", listing=url, entries=json.loads(entries))
+        members = {"listing": url, "entries": json.loads(entries), "overrule": overrule}
+        sidecar.request("write_listing", writes=True, **members)
 
 
 @sql_function("lake_iceberg.force_push_object_store_catalog")
 def force_push() -> None:
     privileges.require_superuser("publish the object-store catalog")
     postgres.execute_latest("DELETE FROM pglake.listing")
-    publish("")
+    publish("", overrule=True)
+
+
+def take_over() -> None:
+    """From the cluster that this one is a copy of."""
+    if postgres.setting(_PREFIX) and postgres.value("SELECT true FROM pglake.listing"):
+        force_push()
 
 
 @sql_function("lake_iceberg.list_object_store_tables")

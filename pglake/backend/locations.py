@@ -11,7 +11,7 @@ from pglake.errors import LakeError, SqlState
 MAX_LENGTH = 700  # with a file's name it must fit S3's 1,024 bytes
 
 
-def _url(text: str, source: str) -> str:
+def checked(text: str, source: str) -> str:
     url = f"file://{text}" if text.startswith("/") else text
     scheme, separator, path = url.rstrip("/").partition("://")
     problem = None
@@ -37,35 +37,37 @@ def default(schema: str, table: str, leaf: str) -> str:
     name = "pg_lake_iceberg.default_location_prefix"
     prefix = postgres.setting(name) or f"{postgres.setting('data_directory')}/pglake"
     names = postgres.value("SELECT current_database()"), schema, table
-    return "/".join([_url(prefix, name), *map(_plain, names), leaf])
+    return "/".join([checked(prefix, name), *map(_plain, names), leaf])
 
 
-def _default(relid: int) -> str:
+def default_for(relid: int, leaf: str) -> str:
     (names,) = postgres.rows(
         """SELECT nspname, relname
            FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid""",
         relid,
     )
-    return default(names["nspname"], names["relname"], str(relid))
+    return default(names["nspname"], names["relname"], leaf)
 
 
 def from_outside(location: str) -> str:
     """Hadoop writes file:/path."""
-    return _url(re.sub("^file:/(?!/)", "/", location), "the location of a table")
+    return checked(re.sub("^file:/(?!/)", "/", location), "the location of a table")
 
 
 def elsewhere(named: str | None, source: dict[str, Any]) -> str:
     """For a new table in another catalog, which chooses if this is empty."""
     if named is not None:
-        return _url(named, 'option "location"')
+        return checked(named, 'option "location"')
     if prefix := source["options"].get("location_prefix"):
         parts = [_plain(source["namespace"]), _plain(source["name"]), uuid4().hex[:12]]
-        return "/".join([_url(prefix, 'option "location_prefix"'), *parts])
+        return "/".join([checked(prefix, 'option "location_prefix"'), *parts])
     return ""
 
 
 def claim(relid: int, uuid: str, named: str | None) -> str:
-    location = _default(relid) if named is None else _url(named, 'option "location"')
+    location = (
+        default_for(relid, str(relid)) if named is None else checked(named, 'option "location"')
+    )
     if named is not None and location.startswith("file://"):
         require_role("pg_write_server_files", "store a table in a server folder")
     if sidecar.request("claim", writes=True, location=location):

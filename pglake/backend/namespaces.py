@@ -1,4 +1,11 @@
-"""The properties that other engines keep on a schema."""
+"""The properties that other engines keep on a schema.
+
+They are its security label, in JSON: Postgres takes that along in a rename, a dump and an upgrade.
+"""
+
+import json
+
+import plpy
 
 from pglake.backend import postgres
 from pglake.backend.hooks import call, sql_function
@@ -15,19 +22,13 @@ def set_namespace_property(schema: str | None, key: str | None, value: str | Non
         raise LakeError(SqlState.INVALID_SCHEMA_NAME, f'schema "{schema}" does not exist')
     if not found[0]["is_owner"]:
         raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, f"must be owner of schema {schema}")
-    postgres.rows(
-        """DELETE FROM pglake.namespace_properties
-           WHERE namespace = $1::oid AND key = $2 AND $3 IS NULL
-                 OR (namespace, name) NOT IN (SELECT oid, nspname FROM pg_namespace)""",
-        found[0]["oid"],
-        key,
-        value,
-    )
-    postgres.rows(
-        """INSERT INTO pglake.namespace_properties SELECT $1::oid, $4, $2, $3 WHERE $3 IS NOT NULL
-           ON CONFLICT (namespace, key) DO UPDATE SET value = excluded.value""",
-        found[0]["oid"],
-        key,
-        value,
-        schema,
-    )
+    if key is None:
+        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "a namespace property needs a key")
+    label = f"SECURITY LABEL FOR pglake ON SCHEMA {plpy.quote_ident(schema)} IS"
+    sql = """SELECT label FROM pg_seclabel WHERE objoid = $1::oid
+             AND classoid = 'pg_namespace'::regclass AND provider = 'pglake'"""
+    postgres.rows("SELECT pglake.lock_pointer($1::oid)", found[0]["oid"])
+    properties = json.loads(postgres.execute_latest(sql, found[0]["oid"]) or "{}") | {key: value}
+    kept = {name: text for name, text in properties.items() if text is not None}
+    text = json.dumps(kept, ensure_ascii=False) if kept else None
+    plpy.execute(f"{label} {plpy.quote_nullable(text)}")

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+import plpy
+
 from pglake.backend import postgres
 from pglake.errors import LakeError, SqlState
 from pglake.types import MAX_DECIMAL_PRECISION, decimal_digits
@@ -143,6 +145,12 @@ def change(relid: int, changes: list[tuple[str, str, str]]) -> None:
         elif name in OPTIONS:
             options[name] = checked(name, value)
     _store(relid, options)
+
+
+def clause(chosen: dict[str, str]) -> str:
+    """For CREATE TABLE. The names are among `OPTIONS`."""
+    settings = ", ".join(f"{name} = {plpy.quote_literal(v)}" for name, v in chosen.items())
+    return settings and f"WITH ({settings})"
 
 
 def keep_only_heap_options(relid: int) -> None:

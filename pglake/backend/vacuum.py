@@ -16,6 +16,10 @@ _REPORT = (
     "compacted {compacted} files into {written}, merged {manifests} manifests, expired {snapshots}"
     " snapshots, found {orphans} files of failed transactions, deleted {deleted} files"
 )
+_NOTE_VACUUM = """
+INSERT INTO pglake.vacuums VALUES ($1::oid, clock_timestamp(), $2::int8)
+ON CONFLICT (relid) DO UPDATE SET ended_at = excluded.ended_at, kept = excluded.kept
+"""
 
 _steps: Steps = iter(())
 
@@ -59,6 +63,7 @@ def _leftovers(manner: Manner) -> Steps:
     deleted = 0
     for uuid in deletion.dropped_tables():
         deleted += len(deletion.purge_dropped_table(uuid))
+        deletion.mark_dropped_table(uuid)
         yield
     if privileges.owns_database():
         deleted += deletion.purge_unknown_tables()
@@ -88,6 +93,8 @@ class _TableVacuum:
                 step()
             yield
         yield from self._delete()
+        if self._lock():
+            postgres.execute_latest(_NOTE_VACUUM, self._relid, self._done["kept"])
         self._report(name, time.monotonic() - started)
 
     def _lock(self) -> bool:

@@ -55,7 +55,7 @@ class Cluster:
         return self._memory.exists()
 
     def url(self, database: str = "postgres", role: str = "postgres") -> str:
-        login = f"{quote(role, safe='')}:{self.state.password}"
+        login = f"{quote(role, safe='')}:{quote(self.state.password, safe='')}"
         return f"postgresql://{login}@127.0.0.1:{self.state.port}/{quote(database, safe='')}"
 
     def address(self) -> str:
@@ -72,6 +72,7 @@ class Cluster:
         pg_config: str | None = None,
         settings: Mapping[str, str] | None = None,
         rest_port: int | None = None,
+        password: str | None = None,
     ) -> None:
         """Creates or restarts the cluster. What is not given stays as it was the last time."""
         os.umask(0o022)  # the server's account must be able to read what we make for it
@@ -95,7 +96,7 @@ class Cluster:
         self.state.aws = aws_variables(self.state.aws)
         self._remember()
         if not (self.data_directory / "PG_VERSION").exists():
-            self._initialize(private)
+            self.initialize(private, self.data_directory)
 
         with_cron = original.has_extension("pg_cron")
         defaults = {
@@ -119,6 +120,11 @@ class Cluster:
             connection.execute("CREATE EXTENSION IF NOT EXISTS pglake CASCADE")
             if with_cron and chosen.get("cron.database_name", "postgres") == "postgres":
                 connection.execute("CREATE EXTENSION IF NOT EXISTS pg_cron")
+            if password and password != self.state.password:
+                connection.pgconn.change_password(b"postgres", password.encode())
+                self.state.password = password
+                self._remember()
+        self._update_extension()
         if rest_port is not None:
             self.state.rest_port = rest_port
         if self.state.rest_port:
@@ -132,13 +138,14 @@ class Cluster:
 
     def start(self) -> None:
         self.socket.unlink(missing_ok=True)
+        logged = self.log_file.stat().st_size if self.log_file.exists() else 0
         try:
             self._pg_ctl("start", "--log", str(self.log_file), "--timeout", str(READY_SECONDS))
         except SetupError as error:
             raise SetupError(f"Postgres did not start:\n{self.log(10) or error}") from error
         deadline = time.monotonic() + READY_SECONDS
         while not self.socket.exists():
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or self._sidecar_has_stopped(logged):
                 self.stop()
                 raise SetupError(f"the sidecar did not start:\n{self.log(30)}")
             time.sleep(0.02)
@@ -158,13 +165,30 @@ class Cluster:
         text = self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
         return "\n".join(text.splitlines()[-last_lines:])
 
+    def _sidecar_has_stopped(self, log_position: int) -> bool:
+        with self.log_file.open("rb") as log:
+            log.seek(log_position)
+            return b"the pglake sidecar stopped" in log.read()
+
+    def _update_extension(self) -> None:
+        with psycopg.connect(self.url()) as connection:
+            query = "SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2"
+            databases = [name for (name,) in connection.execute(query)]
+        for database in databases:
+            with psycopg.connect(self.url(database)) as connection:
+                if connection.execute("SELECT FROM pg_extension WHERE extname = 'pglake'").rowcount:
+                    connection.execute("ALTER EXTENSION pglake UPDATE")
+
     def _remember(self) -> None:
         write_file(self._memory, json.dumps(asdict(self.state), indent=2))
 
     def _check_version(self, installation: Installation) -> None:
         marker = self.data_directory / "PG_VERSION"
         if marker.exists() and (major := int(marker.read_text())) != installation.major:
-            raise SetupError(f"{self.folder} needs Postgres {major}, not {installation.version}")
+            raise SetupError(
+                f"{self.folder} needs Postgres {major}, not {installation.version}"
+                + (": `pglake upgrade` moves it there" if installation.major > major else "")
+            )
 
     def _make_folders(self, location: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -185,13 +209,14 @@ class Cluster:
         if location.startswith("file://"):
             self.account.make_folder(Path(location.removeprefix("file://")))
 
-    def _initialize(self, private: Installation) -> None:
+    def initialize(self, private: Installation, data: Path, *options: str) -> None:
         password_file = self.folder / "password"
         self.account.write_private(password_file, self.state.password)
         try:
             run(
                 private.programs / "initdb",
-                f"--pgdata={self.data_directory}",
+                f"--pgdata={data}",
+                *options,
                 "--username=postgres",
                 f"--pwfile={password_file}",
                 "--auth=scram-sha-256",
@@ -203,8 +228,12 @@ class Cluster:
             )
         finally:
             password_file.unlink()
-        main = self.data_directory / "postgresql.conf"
-        self.account.write_private(main, main.read_text() + "include = 'pglake.conf'\n")
+        for name, line in (
+            ("postgresql.conf", "include = 'pglake.conf'"),
+            # Which counts only once listen_addresses has more than loopback.
+            ("pg_hba.conf", "host all all all scram-sha-256"),
+        ):
+            self.account.write_private(data / name, f"{(data / name).read_text()}{line}\n")
 
     def _environment(self) -> dict[str, str]:
         programs = Path(self.state.pg_ctl).parent

@@ -120,7 +120,8 @@ class Installation:
                 env={**os.environ, "MAKEFLAGS": ""},
             )
             copy_if_changed(build / "pglake.so", self.libraries / "pglake.so")
-            for file in (source / "pglake.control", *build.glob("pglake--*.sql")):
+            scripts = (*build.glob("pglake--*.sql"), *source.glob("updates/pglake--*--*.sql"))
+            for file in (source / "pglake.control", *scripts):
                 copy_if_changed(file, self.extensions / file.name)
 
     def compile_bytecode(self, runtime: Runtime) -> None:

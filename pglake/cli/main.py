@@ -12,12 +12,15 @@ import typer
 
 from pglake.cli.cluster import LOCATION_SETTING, Cluster
 from pglake.cli.demo import tour
+from pglake.cli.doctor import examine
 from pglake.cli.importing import import_tables
 from pglake.cli.installation import Installation
 from pglake.cli.ports import free_port
 from pglake.cli.programs import Account, SetupError, state_folder
 from pglake.cli.rest_process import ANNOUNCEMENT
 from pglake.cli.runtime import runtime_for
+from pglake.cli.status import Connection, show_status
+from pglake.cli.upgrade import upgrade as upgrade_cluster
 
 app = typer.Typer(
     help="Apache Iceberg tables inside Postgres.",
@@ -29,6 +32,9 @@ app = typer.Typer(
 Folder = Annotated[Path, typer.Option("--dir", help="The folder that holds the cluster.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on, on loopback.")]
 PgConfig = Annotated[str | None, typer.Option(help="The pg_config of the Postgres to use.")]
+AnyFolder = Annotated[Path | None, typer.Option("--dir", help="A cluster that `up` made.")]
+Url = Annotated[str, typer.Option(help="Or any Postgres. By default, that of the PG* variables.")]
+Database = Annotated[str | None, typer.Option(help="Another database than the default one.")]
 
 NEXT_STEPS = """\
 Installed pglake into {version}. To finish:
@@ -61,6 +67,18 @@ def existing_cluster(folder: Path) -> Cluster:
     return cluster
 
 
+def connect(folder: Path | None, url: str, database: str | None) -> Connection:
+    if folder and url:
+        raise SetupError("give either --dir or --url")
+    if folder:
+        cluster = existing_cluster(folder)
+        if not cluster.is_running():
+            again = f"pglake up --dir {folder} --port {cluster.state.port}"
+            raise SetupError(f"the cluster is stopped: start it with `{again}`")
+        url = cluster.url()
+    return psycopg.connect(url, dbname=database, autocommit=True)
+
+
 def parse_settings(assignments: list[str]) -> dict[str, str]:
     for assignment in assignments:
         if "=" not in assignment:
@@ -83,11 +101,14 @@ def up(
         int | None,
         typer.Option(min=0, max=65535, help="Also serve the Iceberg REST catalog here; 0: do not."),
     ] = None,
+    password: Annotated[
+        str | None, typer.Option(envvar="PGLAKE_PASSWORD", help="Instead of a random one.")
+    ] = None,
 ) -> None:
     """Create or restart a private cluster with the extension, and print its superuser URL."""
     with plain_errors():
         cluster = Cluster(folder)
-        cluster.up(port, location, pg_config, parse_settings(settings or []), rest_port)
+        cluster.up(port, location, pg_config, parse_settings(settings or []), rest_port, password)
     if cluster.state.rest_port:
         typer.echo(f"{ANNOUNCEMENT} http://127.0.0.1:{cluster.state.rest_port}", err=True)
     typer.echo(cluster.url())
@@ -98,6 +119,42 @@ def down(folder: Folder) -> None:
     """Stop a cluster that `up` started. Its data stays."""
     with plain_errors():
         existing_cluster(folder).down()
+
+
+@app.command()
+def upgrade(
+    folder: Folder,
+    pg_config: Annotated[str, typer.Option(help="The pg_config of the newer Postgres.")],
+) -> None:
+    """Move a cluster that `up` made to a newer major version of Postgres, and start it."""
+    with plain_errors():
+        os.umask(0o022)
+        cluster = existing_cluster(folder)
+        retired = upgrade_cluster(cluster, pg_config)
+    typer.echo(
+        f"The old data directory is {retired}. Once you have deleted it, run\n"
+        "SELECT lake_engine.adopt_files() in each database that has Iceberg tables.",
+        err=True,
+    )
+    typer.echo(cluster.url())
+
+
+@app.command()
+def status(folder: AnyFolder = None, url: Url = "", database: Database = None) -> None:
+    """Show the sidecar's queries, the cache, each table's health, and pipelines."""
+    with plain_errors(), connect(folder, url, database) as db:
+        show_status(db)
+
+
+@app.command()
+def doctor(folder: AnyFolder = None, url: Url = "", database: Database = None) -> None:
+    """Check an installation, and say how to fix each finding. Exits with 1 after an error."""
+    has_error = False
+    with plain_errors(), connect(folder, url, database) as db:
+        for level, message, fix in examine(db):
+            typer.echo(f"{level:<8} {message}" + (fix and f"\n{'fix':<8} {fix}"))
+            has_error |= level == "error"
+    raise typer.Exit(has_error)
 
 
 @app.command()

@@ -80,12 +80,13 @@ def run(
     *command: str | Path,
     account: Account | None = None,
     env: Mapping[str, str] | None = None,
+    cwd: Path = Path("/"),
 ) -> str:
     try:
         result = subprocess.run(
             command,
             env=env,
-            cwd="/",
+            cwd=cwd,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -1,16 +1,13 @@
 """The updates that bring a table's metadata in line with its definition."""
 
 import re
-from collections.abc import Iterator
 
-from pglake.iceberg import avro, transforms
+from pglake.iceberg import avro, labels, transforms
 from pglake.iceberg.metadata import by_id, empty
 from pglake.iceberg.outlines import PROPERTIES, current_schema, sort_of
 from pglake.iceberg.schemas import Json, can_read_as, schema_fields, walk
-from pglake.protocol import Definition, Field
+from pglake.protocol import Definition
 
-#: "<field id>:<type OID>:<type modifier>" for each field. Iceberg's own types are coarser.
-_POSTGRES_TYPES = "pglake.postgres-types"
 #: "<field id>:<sequence number>": a rewrite after that snapshot added the field or retyped it.
 _REWRITTEN = "pglake.rewritten-fields"
 
@@ -31,10 +28,7 @@ def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
         {"action": "set-default-spec", "spec-id": -1},
         {"action": "add-sort-order", "sort-order": {"fields": _sort_fields(base, definition)}},
         {"action": "set-default-sort-order", "sort-order-id": -1},
-        {
-            "action": "set-properties",
-            "updates": {_POSTGRES_TYPES: " ".join(_postgres_types(definition["fields"]))},
-        },
+        {"action": "set-properties", "updates": labels.properties(definition)},
         {"action": "remove-properties", "removals": [name for name, _ in PROPERTIES.values()]},
         {
             "action": "set-properties",
@@ -45,12 +39,6 @@ def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
             },
         },
     ]
-
-
-def _postgres_types(fields: list[Field]) -> Iterator[str]:
-    for field in fields:
-        yield f"{field['id']}:{field['pg_type']}:{field['typmod']}"
-        yield from _postgres_types(field["children"])
 
 
 def _schema(base: Json | None, definition: Definition) -> Json:
@@ -154,9 +142,9 @@ def _rewritten(metadata: Json) -> dict[int, int]:
 
 def rewrite_updates(base: Json, definition: Definition) -> list[Json]:
     """Note the fields whose values in earlier snapshots a rewrite has made wrong."""
-    before = set(base["properties"].get(_POSTGRES_TYPES, "").split())
+    before = set(base["properties"].get(labels.POSTGRES_TYPES, "").split())
     fields = _rewritten(base)
-    for entry in _postgres_types(definition["fields"]):
+    for entry in labels.type_entries(definition["fields"]):
         if before and entry not in before:
             fields[int(entry.partition(":")[0])] = base["last-sequence-number"]
     text = " ".join(f"{field_id}:{sequence}" for field_id, sequence in fields.items())

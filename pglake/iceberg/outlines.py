@@ -4,7 +4,7 @@ from collections.abc import Container
 from uuid import UUID
 
 from pglake.errors import LakeError, SqlState
-from pglake.iceberg import values
+from pglake.iceberg import labels, values
 from pglake.iceberg.metadata import by_id
 from pglake.iceberg.schemas import Json, family, walk
 from pglake.protocol import Field, Outline, PartitionField, SortField
@@ -180,5 +180,7 @@ def outline(metadata: Json) -> Outline:
         partition=[] if obstacle else partition,
         sort=[] if obstacle else sort_of(metadata) or [],
         options=_options(metadata["properties"]),
+        postgres_types=labels.postgres_types(metadata),
+        label=labels.label_of(metadata),
         unwritable=obstacle,
     )

@@ -6,6 +6,8 @@
 #include "access/xact.h"
 #include "catalog/pg_am.h"
 #include "catalog/storage.h"
+#include "commands/defrem.h"
+#include "miscadmin.h"
 #include "commands/vacuum.h"
 #include "pgstat.h"
 #include "storage/bufmgr.h"
@@ -39,6 +41,13 @@ is_iceberg_method(Oid method)
 	return method >= FirstNormalObjectId &&
 		(method == GetSysCacheOid1(AMNAME, Anum_pg_am_oid, CStringGetDatum("iceberg")) ||
 		 method == GetSysCacheOid1(AMNAME, Anum_pg_am_oid, CStringGetDatum("pg_lake_iceberg")));
+}
+
+/* NULL stands for the default. */
+bool
+names_iceberg(const char *method)
+{
+	return is_iceberg_method(get_table_am_oid(method ? method : default_table_access_method, true));
 }
 
 bool
@@ -209,7 +218,8 @@ create_file(Relation relation, const RelFileLocator *file, char persistence, Pen
 				errmsg("an Iceberg table cannot be %s", persistence == RELPERSISTENCE_TEMP ? "temporary" : "unlogged"),
 				errhint("Create the table USING heap."));
 	smgrclose(RelationCreateStorage(*file, persistence, true));
-	start_contents(relation, file->relNumber, inherited);
+	if (!IsBinaryUpgrade)
+		start_contents(relation, file->relNumber, inherited);
 }
 
 static void

@@ -4,7 +4,7 @@
 #include "utils/guc.h"
 
 PGDLLEXPORT void autovacuum_database(Datum database);
-PGDLLEXPORT void hold_copied_files(Datum unused);
+PGDLLEXPORT void hold_copied_files(Datum database);
 
 static List *tables;
 
@@ -35,11 +35,19 @@ maintain(const char *relid)
 	vacuum_table(relid, list_make2("automatic", "skip_locked"));
 }
 
-void
-hold_copied_files(Datum unused)
+static void
+hold(const char *unused)
 {
-	connect_worker(InvalidOid);
-	try_work(review, NULL);
+	if (extension_is_ready())
+		python_write("hold_files", NIL);
+}
+
+/* Without a database, those that the ledger knows of, in templates too. */
+void
+hold_copied_files(Datum database)
+{
+	connect_worker(DatumGetObjectId(database));
+	try_work(OidIsValid(DatumGetObjectId(database)) ? hold : review, NULL);
 }
 
 /* Without a database, it looks after those that were dropped. */

@@ -310,7 +310,7 @@ sidecar_transaction(void)
 
 /* Runs while the transaction ends, when nothing may wait or fail. */
 void
-end_sidecar_transaction(void)
+end_sidecar_transaction(bool aborted)
 {
 	struct
 	{
@@ -321,7 +321,8 @@ end_sidecar_transaction(void)
 	if (!*transaction)
 		return;
 	frame.header.length = snprintf(frame.json, sizeof(frame.json),
-								   "{\"op\":\"release\",\"transaction\":\"%s\"}", transaction);
+								   "{\"op\":\"release\",\"transaction\":\"%s\",\"aborted\":%d}",
+								   transaction, aborted);
 	*transaction = '\0';
 
 	ssize_t		size = sizeof(FrameHeader) + frame.header.length;
@@ -333,8 +334,9 @@ end_sidecar_transaction(void)
 char *
 request_context(bool writes)
 {
+	char	   *common = psprintf("\"library\":\"" PGLAKE_VERSION "\",\"settings\":%s", request_settings());
+
 	if (!writes)
-		return psprintf("\"settings\":%s", request_settings());
-	return psprintf("\"settings\":%s,\"transaction\":\"%s\",\"writer\":\"%s\"",
-					request_settings(), sidecar_transaction(), writer_name());
+		return common;
+	return psprintf("%s,\"transaction\":\"%s\",\"writer\":\"%s\"", common, sidecar_transaction(), writer_name());
 }

@@ -40,7 +40,7 @@ extern char *sidecar_request(const char *request, Snapshot snapshot);
 
 /* Names this transaction to the sidecar, which keeps its staged rows until it ends. */
 extern const char *sidecar_transaction(void);
-extern void end_sidecar_transaction(void);
+extern void end_sidecar_transaction(bool aborted);
 
 /* The JSON members "settings" and, for a request that writes, "transaction" and "writer". */
 extern char *request_context(bool writes);

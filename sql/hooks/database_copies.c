@@ -30,6 +30,8 @@ static char template_name[NAMEDATALEN];
 char *
 writer_name(void)
 {
+	PreventCommandDuringRecovery("a change to Iceberg files");
+
 	uint64		xid = U64FromFullTransactionId(GetTopFullTransactionId());
 	uint64		history[] = {GetSystemIdentifier(), GetWALInsertionTimeLine()};
 	uint64		instance = hash_bytes_extended((unsigned char *) history, sizeof(history), place);

@@ -19,12 +19,6 @@
 
 static ProcessUtility_hook_type next_utility;
 
-static bool
-names_iceberg(const char *method)
-{
-	return is_iceberg_method(get_table_am_oid(method ? method : default_table_access_method, true));
-}
-
 static List *
 add_options(List *options, List *elements, const char *action)
 {
@@ -178,6 +172,8 @@ prepare(Node *statement)
 			is_iceberg_oid(RangeVarGetRelid(((RefreshMatViewStmt *) statement)->relation, NoLock, true));
 	else if (IsA(statement, AlterTableStmt))
 		prepare_alteration((AlterTableStmt *) statement);
+	else if (IsA(statement, RenameStmt) || IsA(statement, AlterObjectSchemaStmt))
+		running_statement->renames = true;
 	else if (IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal)
 		refuse_label_change((AlterEnumStmt *) statement);
 	else if (IsA(statement, IndexStmt))

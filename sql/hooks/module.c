@@ -17,6 +17,12 @@ _PG_init(void)
 				errhint("Add pglake to shared_preload_libraries and restart the server."));
 
 	init_settings();
+	init_schema_labels();
+	if (IsBinaryUpgrade)
+	{
+		init_pg_upgrade();
+		return;
+	}
 	init_python();
 	init_transactions();
 	init_locks();

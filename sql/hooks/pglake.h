@@ -43,6 +43,7 @@ extern bool extension_is_ready(void);
 extern List *python_read(const char *name, List *arguments, Snapshot snapshot);
 extern List *python_write(const char *name, List *arguments);
 extern char *oid_text(Oid oid);
+extern Datum array_of_strings(List *strings);
 extern List *strings_of_array(Datum array);
 extern Oid	extension_function(const char *name, int count, const Oid *types);
 extern void raise_error(const char *sqlstate, const char *message, const char *detail, const char *hint);
@@ -64,6 +65,7 @@ extern void restore_settings(int level);
 extern bool is_iceberg(Relation relation);
 extern bool is_iceberg_oid(Oid relid);
 extern bool is_iceberg_method(Oid method);
+extern bool names_iceberg(const char *method);
 extern void refuse_index(const char *table);
 
 /* file_tables.c: an Iceberg table, or a foreign table over files. */
@@ -85,6 +87,9 @@ extern bool run_vacuum(PlannedStmt *statement, const char *text, ProcessUtilityC
 /* database_copies.c: the "writer" of a request, which `Origin` in sidecar/file_names.py reads. */
 extern char *writer_name(void);
 
+/* versions.c */
+extern void check_extension_version(void);
+
 /* maintenance_functions.c */
 extern uint64 full_xid(TransactionId xid);
 
@@ -92,9 +97,11 @@ extern void init_database_copies(void);
 extern void init_ddl(void);
 extern void init_file_statements(void);
 extern void init_locks(void);
+extern void init_pg_upgrade(void);
 extern void init_planner(void);
 extern void init_python(void);
 extern void init_scheduler(void);
+extern void init_schema_labels(void);
 extern void init_settings(void);
 extern void init_sidecar_worker(void);
 extern void init_sizes(void);

@@ -38,7 +38,7 @@ extension_is_ready(void)
 		OidIsValid(get_namespace_oid("pglake", true));
 }
 
-static Datum
+Datum
 array_of_strings(List *strings)
 {
 	ArrayBuildState *array = initArrayResult(TEXTOID, CurrentMemoryContext, true);
@@ -87,6 +87,7 @@ call_hook(const char *function, const char *name, List *arguments, Snapshot snap
 	if (!OidIsValid(hook))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
 				errmsg("extension \"pglake\" is not installed in this database"));
+	check_extension_version();
 
 	GetUserIdAndSecContext(&user, &security);
 	PushActiveSnapshot(snapshot ? snapshot :

@@ -6,6 +6,7 @@
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -37,6 +38,9 @@ call_python(PG_FUNCTION_ARGS)
 	Oid			returns = get_func_signature(function, &types, &count);
 	List	   *arguments = NIL;
 
+	/* A validator: what pg_upgrade brings along has been checked before. */
+	if (IsBinaryUpgrade && returns == VOIDOID)
+		PG_RETURN_VOID();
 	for (int i = 0; i < count; i++)
 		arguments = lappend(arguments, PG_ARGISNULL(i) ? NULL :
 							types[i] == REGCLASSOID ? oid_text(PG_GETARG_OID(i)) :

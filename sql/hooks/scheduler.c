@@ -293,7 +293,7 @@ start_autovacuum_worker(void)
 			return TimestampTzPlusMilliseconds(last_busy, naptime);
 		waiting = survey_databases();
 		/* A copied cluster holds its files at once, and whether or not autovacuum is on. */
-		if (last_busy == 0 || !is_autovacuum_on())
+		if (last_busy != 0 && !is_autovacuum_on())
 		{
 			list_free(waiting);
 			waiting = NIL;
@@ -302,7 +302,7 @@ start_autovacuum_worker(void)
 	}
 	is_busy = true;
 	if (!start_worker(&running, AUTOVACUUM_WORKER,
-					  list_length(waiting) == 1 && !OidIsValid(linitial_oid(waiting)) ?
+					  last_busy == 0 || !is_autovacuum_on() ?
 					  "hold_copied_files" : "autovacuum_database", linitial_oid(waiting)))
 		return from_now(200);
 	waiting = list_delete_first(waiting);
@@ -352,8 +352,7 @@ init_scheduler(void)
 	BackgroundWorker launcher = describe_worker(LAUNCHER, "launch_workers");
 
 	launcher.bgw_restart_time = 5;
-	if (!IsBinaryUpgrade)
-		RegisterBackgroundWorker(&launcher);
+	RegisterBackgroundWorker(&launcher);
 	next_request = shmem_request_hook;
 	shmem_request_hook = request_memory;
 	next_startup = shmem_startup_hook;

@@ -149,6 +149,5 @@ init_sidecar_worker(void)
 		.bgw_function_name = "supervise_sidecar",
 	};
 
-	if (!IsBinaryUpgrade)
-		RegisterBackgroundWorker(&worker);
+	RegisterBackgroundWorker(&worker);
 }

@@ -123,6 +123,7 @@ struct Statement
 	List	   *changes;
 	List	   *new_table_options;
 	bool		fills_table;	/* perhaps from a query, which then must not run in parallel mode */
+	bool		renames;
 	List	   *retyped;		/* column names, if the statement does nothing but retype them */
 };
 

@@ -269,8 +269,6 @@ on_access(ObjectAccessType access, Oid class, Oid object, int column, void *argu
 {
 	if (next_access)
 		next_access(access, class, object, column, argument);
-	if (IsBinaryUpgrade)
-		return;
 
 	if (class == ConstraintRelationId && access == OAT_POST_CREATE)
 		refuse_key(object);
@@ -286,7 +284,7 @@ on_access(ObjectAccessType access, Oid class, Oid object, int column, void *argu
 			python_write("drop", list_make1(oid_text(object)));
 		}
 	}
-	else if (running_statement && column != 0 &&
+	else if (running_statement && (column != 0 || running_statement->renames) &&
 			 (is_iceberg_oid(object) || get_rel_relkind(object) == RELKIND_COMPOSITE_TYPE))
 		touch_table(object, NIL);
 }

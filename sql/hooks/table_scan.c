@@ -29,7 +29,7 @@ begin_table_scan(Relation relation, Snapshot snapshot, const char *narrowing)
 	scan->base.rs_snapshot = RegisterSnapshot(snapshot && IsMVCCSnapshot(snapshot) ? snapshot : GetLatestSnapshot());
 	scan->memory = AllocSetContextCreate(CurrentMemoryContext, "pglake scan", ALLOCSET_DEFAULT_SIZES);
 	scan->narrowing = narrowing;
-	scan->finished = skip_rewrite(relation);
+	scan->finished = IsBinaryUpgrade || skip_rewrite(relation);
 	return &scan->base;
 }
 

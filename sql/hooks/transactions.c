@@ -40,7 +40,7 @@ on_transaction(XactEvent event, void *unused)
 			schema_generation += is_watched;
 			is_watched = false;
 			forget_pending();
-			end_sidecar_transaction();
+			end_sidecar_transaction(event == XACT_EVENT_ABORT);
 	}
 }
 

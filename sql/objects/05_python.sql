@@ -37,6 +37,9 @@ $$;
 CREATE FUNCTION pglake.request(members text, writes boolean) RETURNS text
 LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'request_sidecar';
 
+CREATE FUNCTION pglake.library_version() RETURNS text
+LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME';
+
 CREATE FUNCTION pglake.read_latest() RETURNS void
 LANGUAGE c STABLE AS 'MODULE_PATHNAME';
 

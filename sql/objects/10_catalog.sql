@@ -16,6 +16,7 @@ CREATE TABLE pglake.pointers (
     next_row bigint NOT NULL DEFAULT 0,
     row_count bigint NOT NULL DEFAULT 0,
     size bigint NOT NULL DEFAULT 0,
+    snapshots integer NOT NULL DEFAULT 0,
     -- Counts the commits that removed rows or files.
     removals bigint NOT NULL DEFAULT 0,
     -- Others have written jsonb or numeric values, whose text need not be what Postgres would print.

@@ -18,7 +18,9 @@ CREATE TABLE pglake.dropped_tables (
     definition json NOT NULL,
     version text NOT NULL,
     dropped_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-    xid xid8 NOT NULL DEFAULT pg_current_xact_id()
+    xid xid8 NOT NULL DEFAULT pg_current_xact_id(),
+    -- Whether its location says that it was dropped.
+    is_marked boolean NOT NULL DEFAULT false
 ) USING heap;
 
 CREATE FUNCTION pglake.oldest_reader(any_table regclass = 'pglake.deletion_queue') RETURNS xid8
@@ -60,7 +62,3 @@ GRANT SELECT ON lake_table.files, lake_engine.deletion_queue TO PUBLIC;
 
 CREATE FUNCTION lake_engine.flush_deletion_queue(table_name regclass) RETURNS SETOF text
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'call_python';
-
-CREATE FUNCTION lake_engine.adopt_files() RETURNS void
-LANGUAGE c AS 'MODULE_PATHNAME', 'call_python';
-REVOKE ALL ON FUNCTION lake_engine.adopt_files FROM PUBLIC;

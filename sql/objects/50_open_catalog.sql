@@ -19,15 +19,6 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'call_python';
 CREATE FUNCTION lake_iceberg.add_files(table_name regclass, pattern text) RETURNS bigint
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'call_python';
 
--- By OID and name: a new schema may get a dropped one's name, and pg_upgrade changes the OIDs.
-CREATE TABLE pglake.namespace_properties (
-    namespace oid,
-    name text NOT NULL,
-    key text,
-    value text NOT NULL,
-    PRIMARY KEY (namespace, key)
-) USING heap;
-
 CREATE FUNCTION lake_iceberg.check_identifier(catalog text, VARIADIC names text[]) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -124,7 +115,8 @@ SELECT current_database()::text::varchar(255) AS catalog_name,
        p.key::varchar AS property_key,
        p.value::varchar AS property_value
 FROM pg_namespace n,
-LATERAL (SELECT key, value FROM pglake.namespace_properties WHERE namespace = n.oid AND name = n.nspname
+LATERAL (SELECT key, value FROM pg_seclabel, json_each_text(label::json)
+         WHERE objoid = n.oid AND classoid = 'pg_namespace'::regclass AND provider = 'pglake'
          UNION ALL SELECT 'exists', 'true') p
 WHERE has_schema_privilege(n.oid, 'USAGE') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
       AND NOT EXISTS (SELECT FROM pg_depend

@@ -1,0 +1,18 @@
+"""What the sidecar is doing, as far as the caller may know."""
+
+from pglake.backend import postgres, sidecar
+from pglake.backend.hooks import call, sql_function
+
+#: The sessions whose queries pg_stat_activity shows to a role.
+_VISIBLE = """
+SELECT ARRAY(SELECT pid FROM pg_stat_get_activity(NULL)
+             WHERE pg_has_role($1::oid, 'pg_read_all_stats', 'USAGE')
+                   OR pg_has_role($1::oid, usesysid, 'USAGE'))
+"""
+
+
+@sql_function("lake_engine.requests")
+def requests() -> list[object]:
+    running = sidecar.request("activity")
+    visible = set(postgres.value(_VISIBLE, call.user))
+    return [value for request in running if request[0] in visible for value in request]

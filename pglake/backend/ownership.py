@@ -1,0 +1,84 @@
+"""What a copy of a database does about the files that it shares with its original."""
+
+import json
+from uuid import uuid4
+
+from pglake.backend import catalog, commit, ddl, listings, locations, options, postgres, sidecar
+from pglake.backend.hooks import hook, sql_function
+from pglake.errors import LakeError, SqlState
+
+#: Tables of other catalogs have no version here.
+_PLACES = """
+SELECT definition ->> 'uuid' AS uuid, definition ->> 'location' AS location, version
+FROM (SELECT t.definition, version FROM pglake.tables t JOIN pglake.pointers USING (relid)
+      UNION ALL SELECT definition, version FROM pglake.dropped_tables) every
+WHERE version IS NOT NULL
+"""
+
+
+@hook
+def hold_files() -> None:
+    """At each start, since it may be that of a copy."""
+    if places := postgres.rows(_PLACES):
+        sidecar.request("hold_files", writes=True, tables=places)
+
+
+def _require_writable(function: str) -> None:
+    if postgres.setting("transaction_read_only") == "on":
+        message = f"cannot execute {function}() in a read-only transaction"
+        raise LakeError(SqlState.READ_ONLY_SQL_TRANSACTION, message)
+
+
+@sql_function("lake_engine.adopt_files")
+def adopt_files() -> None:
+    _require_writable("lake_engine.adopt_files")
+    databases = postgres.value("SELECT array_agg(oid::int8) FROM pg_database")
+    sql = "SELECT ARRAY(SELECT path FROM pglake.deletion_queue WHERE uuid = $1::uuid)"
+    for place in postgres.rows(_PLACES):
+        queued = postgres.value(sql, place["uuid"])
+        sidecar.request("adopt_files", writes=True, table=place, queued=queued, databases=databases)
+    listings.take_over()
+
+
+@sql_function("lake_engine.fork_files")
+def fork_files(relid: str | None) -> list[object]:
+    """Without a table, all that share their location with another copy."""
+    _require_writable("lake_engine.fork_files")
+    if relid:
+        return [relid, _fork(int(relid))]
+    tables = postgres.rows(
+        """SELECT relid, t.definition ->> 'uuid' AS uuid, t.definition ->> 'location' AS location
+           FROM pglake.tables t JOIN pglake.pointers USING (relid)
+           WHERE version IS NOT NULL ORDER BY relid"""
+    )
+    shared = [t["relid"] for t in tables if sidecar.request("is_borrowed", writes=True, table=t)]
+    return [value for each in shared for value in (each, _fork(int(each)))]
+
+
+def _fork(relid: int) -> str:
+    postgres.rows("SELECT pglake.lock_table($1::oid, true)", relid)
+    catalog.forget(relid)
+    old, name = catalog.table(relid).definition, catalog.name_of(relid)
+    pointer = commit.locked_pointer(relid)
+    catalog.require_ours(relid)
+    if not pointer["version"] or postgres.value("SELECT pglake.has_pending($1::oid)", relid):
+        message = f'table "{name}" has uncommitted changes'
+        raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message)
+
+    # What it was counts as a dropped table, whose purge lets go of the original's files.
+    ddl.remember_dropped(relid)
+    uuid = str(uuid4())
+    location = locations.default_for(relid, uuid)
+    chosen = {key: value for key, value in old["options"].items() if key != "location"}
+    identity = {"token": "", "uuid": uuid, "location": location, "options": chosen}
+    postgres.execute_latest(
+        "UPDATE pglake.tables SET definition = $2::json WHERE relid = $1::oid",
+        relid,
+        json.dumps({**old, **identity}, ensure_ascii=False),
+    )
+    options.change(relid, [("reset", "location", "")])
+    catalog.forget(relid)
+    ddl.define(str(relid))
+    postgres.rows("SELECT pglake.announce_definition($1::oid)", relid)
+    commit.move_pointer(relid, commit.request_version("fork", pointer, name=name))
+    return location

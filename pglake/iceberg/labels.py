@@ -1,0 +1,54 @@
+"""The table properties that say what a table was in Postgres."""
+
+import re
+from collections.abc import Iterator
+
+import orjson
+
+from pglake.iceberg.schemas import Json
+from pglake.protocol import Definition, Field, Label
+
+#: "<field id>:<type OID>:<type modifier>" for each field. Iceberg's own types are coarser.
+POSTGRES_TYPES = "pglake.postgres-types"
+#: A `Label` in JSON.
+LABEL = "pglake.table"
+
+
+def type_entries(fields: list[Field]) -> Iterator[str]:
+    for field in fields:
+        yield f"{field['id']}:{field['pg_type']}:{field['typmod']}"
+        yield from type_entries(field["children"])
+
+
+def properties(definition: Definition) -> dict[str, str]:
+    stated = {POSTGRES_TYPES: " ".join(type_entries(definition["fields"]))}
+    if "label" in definition:
+        stated[LABEL] = orjson.dumps(definition["label"]).decode()
+    return stated
+
+
+def postgres_types(metadata: Json) -> dict[str, list[int]]:
+    text = metadata["properties"].get(POSTGRES_TYPES, "")
+    entries = re.findall(r"\b(\d+):(\d{1,10}):(-1|\d{1,9})\b", text)
+    return {field_id: [int(oid), int(typmod)] for field_id, oid, typmod in entries}
+
+
+def label_of(metadata: Json) -> Label | None:
+    """None also for one that is damaged: the table can do without."""
+    try:
+        stated = orjson.loads(metadata["properties"][LABEL])
+        return Label(
+            schema=str(stated["schema"]),
+            name=str(stated["name"]),
+            options={name: str(value) for name, value in stated["options"].items()},
+            columns={
+                field_id: {
+                    "type": list(map(str, column["type"])),
+                    "typmod": int(column["typmod"]),
+                    "collation": list(map(str, column["collation"] or ())),
+                }
+                for field_id, column in stated["columns"].items()
+            },
+        )
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return None

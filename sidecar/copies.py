@@ -1,0 +1,70 @@
+"""How a copy of a database comes to hold its original's files, and to own them.
+
+In these requests, "table" is a uuid, a location and a version.
+"""
+
+import logging
+
+from pglake_sidecar.file_names import Origin, instance_of, owner_of
+from pglake_sidecar.ledger import Entry
+from pglake_sidecar.reachability import Reach
+from pglake_sidecar.server import Conversation, handler
+
+from pglake.errors import LakeError
+from pglake.protocol import Request
+
+_log = logging.getLogger(__name__)
+
+
+def entry_of(request: Request, talk: Conversation) -> Entry:
+    table = request["table"]
+    writer = Origin.parse(request["writer"])
+    return talk.services.ledger.enter(writer, table["uuid"], table["location"])
+
+
+@handler("hold_files")
+def hold_files(request: Request, talk: Conversation) -> None:
+    for table in request["tables"]:
+        talk.check_cancelled()
+        try:
+            entry_of(request | {"table": table}, talk)
+        except LakeError as error:
+            _log.warning('could not hold "%s": %s', table["location"], error.message)
+
+
+@handler("copy_database")
+def copy_database(request: Request, talk: Conversation) -> None:
+    ledger, writer = talk.services.ledger, Origin.parse(request["writer"])
+    copy = Origin(f"{instance_of(writer.owner)}-{request['copy']}", writer.xid)
+    for entry in ledger.entries(f"*-{request['template']}"):
+        talk.check_cancelled()
+        ledger.inherit(copy, entry)
+
+
+@handler("is_borrowed")
+def is_borrowed(request: Request, talk: Conversation) -> bool:
+    """Whether the table came with a copy, and has not been adopted since."""
+    entry = entry_of(request, talk)
+    holders = {hold.owner for hold in talk.services.ledger.holds(entry).values()}
+    return entry.owner in holders and not entry.is_successor
+
+
+@handler("adopt_files")
+def adopt_files(request: Request, talk: Conversation) -> None:
+    """The databases that this one descends from are gone, but for this cluster's "databases".
+
+    They are those whose files it has or had. Other copies of them, and of it, keep what is theirs.
+    """
+    ledger, entry = talk.services.ledger, entry_of(request, talk)
+    known = Reach(talk.services.metadata, talk).referenced(request["table"]["version"])
+    writers = filter(None, map(owner_of, [*known, *request["queued"]]))
+    forebears = {*entry.forebears, *writers} - {entry.owner}
+    gone = forebears - {f"{instance_of(entry.owner)}-{oid}" for oid in request["databases"]}
+    entry = entry._replace(
+        forebears=sorted(forebears), adopted=sorted(gone), is_successor=gone == forebears
+    )
+    ledger.save(entry)
+    talk.services.storage.delete(
+        [u for u, hold in ledger.holds(entry).items() if hold.owner in gone]
+    )
+    ledger.note_sweep(entry, 0)

@@ -1,0 +1,76 @@
+"""Writes a table's rows to a new location, so that it needs no file of its original."""
+
+from pglake_sidecar.file_rows import rows_of
+from pglake_sidecar.file_sets import FileSet
+from pglake_sidecar.publishing import NextVersion
+from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.table_writer import TableWriter
+from pglake_sidecar.tables import listed_files
+from pglake_sidecar.uploads import Uploads
+
+from pglake.errors import LakeError, SqlState
+from pglake.iceberg.metadata import current_snapshot, empty
+from pglake.iceberg.schemas import Json
+from pglake.protocol import Published, Request
+
+_LEFT_BEHIND = (
+    "table-uuid",
+    "current-snapshot-id",
+    "refs",
+    "snapshots",
+    "statistics",
+    "partition-statistics",
+    "snapshot-log",
+    "metadata-log",
+)
+
+
+def _require_no_history_in_use(metadata: Json, request: Request) -> None:
+    table, needed, head = request["name"], request["needed_sequence"], current_snapshot(metadata)
+    if head and needed is not None and int(needed) < head["sequence-number"]:
+        raise LakeError(
+            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+            f'cannot fork table "{table}" while a pipeline has yet to read its changes',
+            detail="A fork has only the current snapshot.",
+            hint="Call lake.run_pipeline() first.",
+        )
+    for name, ref in metadata["refs"].items():
+        if ref["snapshot-id"] != metadata["current-snapshot-id"]:
+            raise LakeError(
+                SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+                f'cannot fork table "{table}", whose {ref["type"]} "{name}" is of another snapshot',
+                detail="A fork has only the current snapshot.",
+                hint=f"Drop the {ref['type']} first.",
+            )
+
+
+@handler("fork")
+def fork(request: Request, talk: Conversation) -> Published:
+    """The definition has the new uuid and location. The one snapshot keeps its id and number."""
+    table = request["table"]
+    old = talk.services.metadata.metadata(table["version"])
+    _require_no_history_in_use(old, request)
+    listed = [file | {"columns": {}} for file in listed_files(table["relid"], talk)]
+    blank = old | {key: empty()[key] for key in _LEFT_BEHIND}
+    if head := current_snapshot(old):
+        blank["last-sequence-number"] = head["sequence-number"] - 1
+    with Uploads() as uploads:
+        version = NextVersion(request | {"table": table | {"version": None}}, uploads, talk, blank)
+        if head:
+            files, writer = FileSet(listed), TableWriter(request, version.definition, uploads, talk)
+            positions = talk.services.deletes.positions
+            writer.add_rows(
+                batch
+                for file in files.data
+                for batch in rows_of(file, positions(files, file, talk), talk)
+            )
+            snapshot = version.new_snapshot()
+            snapshot.snapshot["snapshot-id"] = head["snapshot-id"]
+            for file in writer.added:
+                file["spec_id"] = version.metadata["default-spec-id"]
+                file["sequence"] = head["sequence-number"]
+                snapshot.add(file)
+            version.apply(snapshot.finish(same_rows=False))
+            version.record(writer.added, [])
+            version.metadata |= {key: old[key] for key in ("refs", "last-sequence-number")}
+        return version.publish() | {"removed": [file["path"] for file in listed]}

@@ -1,0 +1,111 @@
+"""Finds the tables under a prefix, and the last version of each, when no catalog knows them.
+
+A failed commit's metadata is deleted at the abort, or else by the next sweep. What is left of one
+has the number of the commit that followed it, which is the later of the two.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from pglake_sidecar.file_names import DROPPED, owner_of, version_number
+from pglake_sidecar.server import Conversation, handler
+
+from pglake.errors import LakeError
+from pglake.iceberg.labels import label_of
+from pglake.protocol import Request
+
+_VERSION = re.compile(r"(?P<location>.+)/metadata/[^/]+\.metadata\.json(?:\.gz)?")
+#: The last part of a default location.
+_LEAF = re.compile(r"(?:/\d+)?(?:/[0-9a-f-]{36})?$")
+
+
+class _Version(NamedTuple):
+    url: str
+    #: None for another engine.
+    owner: str | None
+    uuid: str
+    written_ms: int
+    name: tuple[str, str]
+
+
+class Found(NamedTuple):
+    schema: str | None
+    name: str | None
+    url: str
+    is_dropped: bool
+    note: str | None
+
+
+def _read(url: str, location: str, talk: Conversation) -> _Version:
+    talk.check_cancelled()
+    metadata = talk.services.metadata.metadata(url)
+    *_, schema, name = ["", *_LEAF.sub("", location).split("/")]
+    label = label_of(metadata)
+    named = (label["schema"], label["name"]) if label else (schema.removesuffix(".db"), name)
+    return _Version(url, owner_of(url), metadata["table-uuid"], metadata["last-updated-ms"], named)
+
+
+def _tips(urls: Iterable[str]) -> list[str]:
+    """Each writer's files with the highest number."""
+    by_owner = defaultdict(list)
+    for url in urls:
+        by_owner[owner_of(url)].append(url)
+    highest = {owner: max(map(version_number, own)) for owner, own in by_owner.items()}
+    # Other engines do not remove what lost a race against us.
+    if any(number >= highest.get(None, -1) for owner, number in highest.items() if owner):
+        by_owner.pop(None, None)
+    return [
+        u for owner, own in by_owner.items() for u in own if version_number(u) == highest[owner]
+    ]
+
+
+def _last(tips: list[_Version], dropped: set[str], preferred: str | None) -> Found:
+    latest = {tip.owner: tip for tip in sorted(tips, key=lambda tip: tip.written_ms)}
+    chosen = max(
+        latest.values(),
+        key=lambda tip: (
+            bool(preferred) and tip.owner == preferred,
+            tip.owner is None,
+            tip.url not in dropped,
+            tip.written_ms,
+        ),
+    )
+    note = None
+    if len(writers := [tip for tip in latest.values() if tip.owner]) > 1:
+        listed = ", ".join(f"{tip.owner} wrote {tip.url}" for tip in writers)
+        note = f"Several copies of the database have written here. Last, {listed}"
+    elif rivals := [tip.url for tip in tips if tip != chosen and not (tip.owner or chosen.owner)]:
+        note = f"Another engine also wrote this version as {', '.join(rivals)}"
+    return Found(*chosen.name, chosen.url, chosen.url in dropped, note)
+
+
+def _tables(
+    folders: dict[str, list[str]], dropped: set[str], preferred: str | None, talk: Conversation
+) -> Iterator[tuple[int, Found]]:
+    for location, urls in folders.items():
+        by_uuid = defaultdict(list)
+        for url in _tips(urls):
+            try:
+                tip = _read(url, location, talk)
+                by_uuid[tip.uuid].append(tip)
+            except LakeError as error:
+                talk.check_cancelled()
+                yield 0, Found(None, None, url, False, error.message)
+        for tips in by_uuid.values():
+            yield max(tip.written_ms for tip in tips), _last(tips, dropped, preferred)
+
+
+@handler("find_tables")
+def find_tables(request: Request, talk: Conversation) -> list[Found]:
+    """The most recently written first: of two with one name, that is the one to keep it."""
+    folders, dropped = defaultdict(list), set()
+    for file in talk.services.storage.list(request["prefix"]):
+        talk.check_cancelled()
+        if file.url.endswith(DROPPED):
+            dropped.add(file.url.removesuffix(DROPPED))
+        elif version := _VERSION.fullmatch(file.url):
+            folders[version["location"]].append(file.url)
+    tables = _tables(folders, dropped, request["preferred"], talk)
+    return [found for _, found in sorted(tables, key=lambda table: -table[0])]
