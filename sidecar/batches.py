@@ -61,6 +61,8 @@ def decode(payload: bytes | bytearray | memoryview, schema: pa.Schema) -> pa.Rec
     """The batch shares the payload's memory."""
     rows, count = _BATCH_HEADER.unpack_from(payload)
     position = _BATCH_HEADER.size + count * _ARRAY_HEADER.size
+    if position > len(payload):
+        raise ValueError("the batch is cut short")
     headers = _ARRAY_HEADER.iter_unpack(memoryview(payload)[_BATCH_HEADER.size : position])
     whole = pa.py_buffer(payload)
 

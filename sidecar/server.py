@@ -129,7 +129,7 @@ class Server:
                 talk.send(*_answer(talk.next_request(), talk))
         except Cancelled:
             pass
-        except (LakeError, ValueError) as error:
+        except (LakeError, ValueError, AttributeError, RecursionError) as error:
             _log.warning("closing a connection that sent a malformed request: %s", error)
         finally:
             with self._lock:

@@ -9,6 +9,7 @@ from pglake.backend.privileges import require_role
 from pglake.errors import LakeError, SqlState
 
 MAX_LENGTH = 700  # with a file's name it must fit S3's 1,024 bytes
+_FOLDER_BYTES = 255
 
 
 def checked(text: str, source: str) -> str:
@@ -23,6 +24,8 @@ def checked(text: str, source: str) -> str:
         problem = 'It has an empty, "." or ".." part.'
     elif len(url.encode()) > MAX_LENGTH:
         problem = f"It is longer than {MAX_LENGTH} bytes."
+    elif path.startswith("/") and max(map(len, path.encode().split(b"/"))) > _FOLDER_BYTES:
+        problem = f"The name of a folder in it is longer than {_FOLDER_BYTES} bytes."
     if problem:
         message = f'invalid value for {source}: "{text[:100]}"'
         raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message, detail=problem)
