@@ -72,7 +72,8 @@ def _as_lake_error(error: Exception) -> LakeError:
         return ReadError(state, "could not read a data file", detail=reason or text)
     if kind in _DATA_ERRORS:
         return DataError(SqlState.DATA_EXCEPTION, reason)
-    if kind in _REJECTIONS:
+    # After a fault of DuckDB's own, Postgres can still answer.
+    if kind in (*_REJECTIONS, "INTERNAL"):
         message = "the pglake sidecar cannot run this query"
         return QueryRejected(SqlState.FEATURE_NOT_SUPPORTED, message, detail=reason)
     return LakeError(SqlState.INTERNAL_ERROR, "the query engine failed", detail=text)

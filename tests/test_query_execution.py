@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 from support.plans import PUSHDOWN, SCAN, plan_nodes, rows_from_sidecar, steps
+from support.random_queries import tables
 from support.waiting import wait_until
 
 NUMBERS = "CREATE TABLE t AS SELECT n AS id, n % 10 AS k FROM generate_series(1, {}) n"
@@ -292,3 +293,16 @@ def test_aggregates_over_heap_and_iceberg_partitions(twins):
     twins.same_as_heap("CREATE TABLE rest PARTITION OF events DEFAULT")
     twins.same_as_heap("INSERT INTO events VALUES (200, 'new', 1)")
     twins.same_as_heap("EXECUTE q")
+
+
+def test_postgres_answers_after_a_fault_in_duckdb(twins):
+    twins.same_as_heap(tables(3))
+    twins.same_as_heap(
+        """SELECT bool_or((SELECT bool_or(q.b) FROM p q WHERE q.f IN (0, p.f))) OVER (ORDER BY i)
+        FROM p WHERE (
+            SELECT x FROM (
+                SELECT bool_or(y = 1) AS x
+                FROM LATERAL (SELECT NULL::int AS y FROM r WHERE p.s ILIKE 'b%' GROUP BY ()) a
+                WHERE p.e LIKE 'a_') b
+            ORDER BY 1 DESC LIMIT 2 OFFSET 1)"""
+    )
