@@ -11,7 +11,7 @@ PYTHON ?= $(or $(call is_usable,/usr/bin/python3),python3)
 BIN := .venv/bin
 TYPED := .build/typed
 
-.PHONY: install demo test test-sanitized interop torture lint bench test-programs
+.PHONY: install demo test test-sanitized interop torture lint fuzz bench test-programs
 
 install: .venv/installed
 	scripts/provide postgres
@@ -46,6 +46,10 @@ lint: .venv/installed
 	mkdir -p $(TYPED) && ln -sfn ../../sidecar $(TYPED)/pglake_sidecar
 	MYPYPATH=$(TYPED) $(BIN)/mypy -p pglake -p pglake_sidecar
 	PYTHONPATH=$(TYPED):scripts $(BIN)/lint-imports --no-logo
+
+# COUNT random statements against heap, in rounds with the seeds from SEED on.
+fuzz: install
+	FUZZ_COUNT=$(or $(COUNT),10000) FUZZ_SEED=$(or $(SEED),1) $(BIN)/pytest tests/test_fuzz.py
 
 bench: install environment-peers
 	scripts/provide minio

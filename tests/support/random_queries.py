@@ -80,9 +80,9 @@ PEER_FRAMES = [
 ]
 
 
-def tables():
+def tables(seed=0):
     """A script that creates and fills p, q and r."""
-    random, script = Random(0), []
+    random, script = Random(seed), []
     kinds = [kind for kind, columns in COLUMNS.items() for _ in columns]
     listed = ", ".join(f"{n} {t}" for columns in COLUMNS.values() for n, t in columns.items())
     for name, size in (("p", 14), ("q", 9), ("r", 4)):
