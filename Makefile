@@ -24,9 +24,11 @@ test: install lint test-programs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 	PG_CONFIG=$(STATE)/postgres-18/bin/pg_config $(BIN)/pytest -m core
 
-test-sanitized: export SANITIZER = $(shell gcc -print-file-name=libasan.so)
+# The empty library starts the sanitizer early: started inside newlocale(), it leaves a lock broken.
+test-sanitized: export SANITIZER = $(shell gcc -print-file-name=libasan.so) $(STATE)/sanitizer-first.so
 test-sanitized: export EXTRA_CFLAGS = -fsanitize=address -g -include $(CURDIR)/tests/support/sanitized.h
 test-sanitized: install test-programs
+	gcc -shared -fsanitize=address -Wl,-z,initfirst -x c /dev/null -o $(STATE)/sanitizer-first.so
 	$(BIN)/pytest $(ARGS)
 
 # Engines that are too large, or too slow to start, for every run.
