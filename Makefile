@@ -11,7 +11,7 @@ PYTHON ?= $(or $(call is_usable,/usr/bin/python3),python3)
 BIN := .venv/bin
 TYPED := .build/typed
 
-.PHONY: install demo test test-sanitized interop torture lint fuzz bench test-programs
+.PHONY: install demo test test-install test-sanitized interop torture lint fuzz bench test-programs
 
 install: .venv/installed
 	scripts/provide postgres
@@ -40,6 +40,12 @@ interop: install environment-peers
 torture: install
 	scripts/provide minio
 	PYTHONPATH=tests $(BIN)/python -m torture $(ARGS)
+
+test-install: install
+	scripts/provide minio
+	scripts/provide postgres-15
+	scripts/provide postgres-18
+	$(BIN)/pytest -m installation
 
 # These checkers find a package by its folder's name, which for the sidecar is another one.
 lint: .venv/installed
