@@ -92,6 +92,8 @@ def build_copy(
     # A name of its own: the process of a sidecar that was killed may still be writing.
     name = f"{time.time_ns():x}"
     drafts = folder / "drafts" / name
+    # The copy's own checksum would vouch for any damage in what it is made from.
+    services.cache.distrust(url for url, _ in wanted)
     with services.cache.pinned(wanted, talk.check_cancelled) as paths:
         if not all(paths):
             return None
@@ -100,6 +102,7 @@ def build_copy(
             left_out = services.deletes.row_ids(state.files, files, talk)
             pq.write_table(pa.table({"id": left_out}), drafts / "left_out")
             _run(_script(state, files, list(map(str, paths)), drafts), drafts, services)
+            paths.check()
             draft = drafts / "copy.duckdb"
             return draft.rename(folder / f"{name}-{checksum_of(draft)}.duckdb")
         finally:

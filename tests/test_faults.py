@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 import pyarrow as pa
 import pytest
-from pglake_sidecar import deletes, file_rows, results
+from pglake_sidecar import deletes, file_rows, native_build, results
 from pglake_sidecar.direct_writes import append_announced
 from pglake_sidecar.engine_errors import ReadError
 from pglake_sidecar.file_sets import NO_IDS
@@ -111,6 +111,16 @@ def test_damage_is_never_written_back_to_the_store(lake, damage):
     if damage != "rot":
         spoil(path, damage)
     assert np.array_equal(pa.Table.from_batches([first, *batches]).column(0), np.arange(ROWS))
+
+
+def test_no_native_copy_is_kept_of_a_file_that_was_damaged_during_the_build(lake, monkeypatch):
+    file = lake.data_file(NUMBER, np.arange(ROWS), **PLAIN)
+    path, run = cached_copy(lake, file), native_build._run
+    monkeypatch.setattr(native_build, "_run", lambda *arguments: spoil(path) or run(*arguments))
+    with pytest.raises(ReadError):
+        table, folder = state(NUMBER, [file]), lake.folder / "native"
+        native_build.build_copy(table, [file], folder, lake.services, lake.talk)
+    assert not [*folder.rglob("*.duckdb")]
 
 
 def test_a_delete_file_that_is_damaged_as_it_is_read_is_not_remembered(lake, monkeypatch):
