@@ -41,7 +41,7 @@ LATER = (
 STATE = (
     *(f"SELECT t::text FROM {t} t" for t in ("s.t", "buffered", "parent", "summary", "counts")),
     "SELECT (relname, reloptions)::text FROM pg_class JOIN pglake.tables ON relid = oid",
-    "SELECT p::text FROM iceberg_namespace_properties p",
+    "SELECT (namespace, property_key, property_value)::text FROM iceberg_namespace_properties",
     "SELECT (table_name, row_count)::text FROM lake_table.buffers",
     "SELECT (name, state)::text FROM lake.pipelines",
 )
