@@ -84,6 +84,9 @@ call_hook(const char *function, const char *name, List *arguments, Snapshot snap
 	int			security;
 	Datum		result;
 
+	/* Only validators get here then, and what pg_upgrade brings along has been checked before. */
+	if (IsBinaryUpgrade)
+		return NIL;
 	if (!OidIsValid(hook))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
 				errmsg("extension \"pglake\" is not installed in this database"));

@@ -38,9 +38,6 @@ call_python(PG_FUNCTION_ARGS)
 	Oid			returns = get_func_signature(function, &types, &count);
 	List	   *arguments = NIL;
 
-	/* A validator: what pg_upgrade brings along has been checked before. */
-	if (IsBinaryUpgrade && returns == VOIDOID)
-		PG_RETURN_VOID();
 	for (int i = 0; i < count; i++)
 		arguments = lappend(arguments, PG_ARGISNULL(i) ? NULL :
 							types[i] == REGCLASSOID ? oid_text(PG_GETARG_OID(i)) :
