@@ -12,14 +12,22 @@ from itertools import islice
 from pathlib import Path
 
 from pglake_sidecar.copies import entry_of
-from pglake_sidecar.file_names import DROPPED, Origin, instance_of, owner_of, version_number
+from pglake_sidecar.file_names import (
+    DROPPED,
+    Origin,
+    instance_of,
+    is_ours,
+    owner_of,
+    version_number,
+)
 from pglake_sidecar.ledger import Entry, own_transaction
 from pglake_sidecar.reachability import Reach
 from pglake_sidecar.server import Conversation, handler
 
-from pglake.errors import LakeError
+from pglake.errors import LakeError, SqlState
 from pglake.protocol import Request
 from pglake.storage import local_path
+from pglake.storage.urls import canonical
 
 _DELETE_BATCH = 1000
 _log = logging.getLogger(__name__)
@@ -96,9 +104,31 @@ def _purge(entry: Entry, talk: Conversation) -> list[str]:
     return free
 
 
+def _files_of_others(entry: Entry, request: Request, talk: Conversation) -> list[str]:
+    """What other engines committed to a table, less what its "heirs" at that location have."""
+    reach = Reach(talk.services.metadata, talk)
+    stored = {
+        file.url for file in talk.services.storage.list(entry.location) if not is_ours(file.url)
+    }
+    if not stored:
+        return []
+    try:
+        had = {*request["queued"], *map(canonical, reach.referenced(request["table"]["version"]))}
+        for version in request["heirs"]:
+            had -= set(map(canonical, reach.referenced(version)))
+    except LakeError as error:
+        if error.sqlstate != SqlState.UNDEFINED_FILE:
+            raise
+        return []  # the engine that dropped the table has purged it too
+    return sorted(filter(talk.services.ledger.is_free(entry), had & stored))
+
+
 @handler("purge_table")
 def purge_table(request: Request, talk: Conversation) -> list[str]:
-    return _purge(talk.services.ledger.save(entry_of(request, talk)._replace(abandoned=0.0)), talk)
+    entry = talk.services.ledger.save(entry_of(request, talk)._replace(abandoned=0.0))
+    others = _files_of_others(entry, request, talk)
+    _delete(others, talk)
+    return others + _purge(entry, talk)
 
 
 def _purge_when_due(entries: Iterable[Entry], request: Request, talk: Conversation) -> int:

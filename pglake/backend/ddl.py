@@ -8,6 +8,7 @@ from uuid import uuid4
 from pglake.backend import (
     arrangement,
     attaching,
+    belongings,
     buffers,
     catalog,
     fields,
@@ -26,7 +27,7 @@ from pglake.protocol import Definition
 _REMEMBER_DROPPED = """
 INSERT INTO pglake.dropped_tables
 SELECT (t.definition ->> 'uuid')::uuid, c.oid, nspname, relname, relowner,
-       columns, t.definition, version
+       columns, t.definition, version, raw_text, relrowsecurity, relforcerowsecurity, $2::json
 FROM pglake.tables t
 JOIN pglake.pointers USING (relid)
 JOIN pg_class c ON c.oid = relid
@@ -201,15 +202,17 @@ def _mention_text_numerics(old: Definition, new: Definition) -> None:
         )
 
 
-def remember_dropped(relid: int) -> None:
-    postgres.execute_latest(_REMEMBER_DROPPED, relid)
+def remember_dropped(relid: int, described: str = "") -> None:
+    if not described:
+        (described,) = postgres.read_latest(lambda: belongings.describe_belongings(str(relid)))
+    postgres.execute_latest(_REMEMBER_DROPPED, relid, described)
 
 
 @hook
-def drop(relid: str) -> None:
+def drop(relid: str, described: str = "") -> None:
     if catalog.find(int(relid)) is None:
         return  # the transient table of a rewrite
-    remember_dropped(int(relid))
+    remember_dropped(int(relid), described)
     buffers.follow_option(int(relid), None)
     postgres.execute_latest(
         """WITH files AS (DELETE FROM pglake.files WHERE relid = $1::oid),

@@ -16,6 +16,12 @@ _IS_DUE = """xid < (SELECT pglake.oldest_reader()) AND {} <= clock_timestamp()
     - (SELECT current_setting('pg_lake_engine.orphaned_file_retention_period')::interval)"""
 #: Every transaction below it has ended, as the statement that reads it sees things.
 _HORIZON = "pg_snapshot_xmin(pg_current_snapshot())::text::int8 AS horizon"
+_SAME_LOCATION = """
+SELECT version
+FROM (SELECT t.definition, version FROM pglake.tables t JOIN pglake.pointers USING (relid)
+      UNION ALL SELECT definition, version FROM pglake.dropped_tables) every
+WHERE version IS NOT NULL AND definition ->> 'location' = $1
+"""
 
 
 def _place(definition: Definition) -> dict[str, str]:
@@ -74,12 +80,18 @@ def dropped_tables(relid: int = 0) -> list[str]:
 def purge_dropped_table(uuid: str) -> list[str]:
     """If it is due. Returns what was deleted."""
     sql = f"""DELETE FROM pglake.dropped_tables
-              WHERE uuid = $1::uuid AND {_IS_DUE.format("dropped_at")} RETURNING definition::text"""
-    if (definition := postgres.value(sql, uuid)) is None:
+              WHERE uuid = $1::uuid AND {_IS_DUE.format("dropped_at")}
+              RETURNING definition::text, version"""
+    if not (found := postgres.rows(sql, uuid)):
         return []
-    postgres.rows("DELETE FROM pglake.deletion_queue WHERE uuid = $1::uuid", uuid)
+    place = _place(json.loads(found[0]["definition"])) | {"version": found[0]["version"]}
+    sql = "DELETE FROM pglake.deletion_queue WHERE uuid = $1::uuid RETURNING path"
+    queued = [row["path"] for row in postgres.rows(sql, uuid)]
+    heirs = [row["version"] for row in postgres.rows(_SAME_LOCATION, place["location"])]
     postgres.rows("SELECT pglake.flush_log()")
-    return list(sidecar.request("purge_table", writes=True, table=_place(json.loads(definition))))
+    return list(
+        sidecar.request("purge_table", writes=True, table=place, queued=queued, heirs=heirs)
+    )
 
 
 def mark_dropped_table(uuid: str) -> None:

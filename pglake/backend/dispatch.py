@@ -29,6 +29,7 @@ MODULES = [
     "dropped",
     "receipts",
     "outside_columns",
+    "belongings",
     "adoption",
     "namespaces",
     "lending",

@@ -4,10 +4,11 @@ import json
 
 import plpy
 
-from pglake.backend import catalog, commit, ddl, options, postgres
+from pglake.backend import belongings, catalog, commit, ddl, options, postgres
 from pglake.backend.hooks import call, sql_function
-from pglake.backend.outside_columns import qualified, run_as_caller
+from pglake.backend.outside_columns import declaration, qualified, run_as_caller
 from pglake.errors import LakeError, SqlState
+from pglake.protocol import Field
 
 _TAKE = """
 DELETE FROM pglake.dropped_tables WHERE uuid = (
@@ -16,12 +17,13 @@ DELETE FROM pglake.dropped_tables WHERE uuid = (
           AND (uuid::text = $2
                OR table_name = $4::name AND schema_name = coalesce($3::name, schema_name))
     ORDER BY dropped_at DESC LIMIT 1)
-RETURNING schema_name, table_name, columns::text, definition::text, version,
+RETURNING schema_name, table_name, columns::text, definition::text, version, raw_text,
+          row_security, forces_row_security, belongings::text,
           coalesce((SELECT oid FROM pg_roles WHERE oid = owner), $1::oid)::regrole::text AS owner
 """
 
 _COLUMNS = """
-SELECT name, t.oid IS NOT NULL AS exists,
+SELECT name, required, t.oid IS NOT NULL AS exists,
        format('%I %s', name, format_type(t.oid, typmod))
        || coalesce(' COLLATE ' || c.oid::regcollation, '')
        || CASE WHEN required THEN ' NOT NULL' ELSE '' END AS declaration
@@ -38,32 +40,51 @@ def _name_parts(name: str) -> tuple[str | None, str]:
     return (qualifiers[-1] if qualifiers else None), table
 
 
+def _innermost_type(field: Field) -> int:
+    return _innermost_type(field["children"][0]) if field["kind"] == "array" else field["pg_type"]
+
+
+def _follow(before: list[Field], after: list[Field]) -> None:
+    """Columns are numbered anew, and so are the members of types that were generated again."""
+    for old, new in zip(before, after, strict=True):
+        if old["pg_type"] != new["pg_type"]:
+            _follow(old["children"], new["children"])
+        old["attnum"], old["pg_type"] = new["attnum"], new["pg_type"]
+
+
 def _create(schema: str, name: str, dropped: postgres.Row) -> int:
     columns = postgres.rows(_COLUMNS, dropped["columns"])
-    for column in columns:
-        if not column["exists"]:
+    for column, field in zip(columns, dropped["definition"]["fields"], strict=True):
+        if column["exists"]:
+            continue
+        if _innermost_type(field) not in dropped["belongings"]["types"]:
             message = f'the type of column "{column["name"]}" has been dropped'
             raise LakeError(SqlState.UNDEFINED_OBJECT, message)
-    chosen = json.loads(dropped["definition"])["options"].items()
+        column["declaration"] = declaration(field, schema, name) + " NOT NULL" * column["required"]
+    chosen = dropped["definition"]["options"].items()
     settings = options.clause({key: value for key, value in chosen if key != "location"})
     table = qualified(schema, name)
     declarations = ", ".join(column["declaration"] for column in columns)
     run_as_caller(f"CREATE TABLE {table} ({declarations}) USING iceberg {settings}")
     plpy.execute(f"ALTER TABLE {table} OWNER TO {dropped['owner']}")
+    for flag, action in (("row_security", "ENABLE"), ("forces_row_security", "FORCE")):
+        if dropped[flag]:
+            plpy.execute(f"ALTER TABLE {table} {action} ROW LEVEL SECURITY")
     return int(postgres.value("SELECT $1::regclass::oid", table))
 
 
 def _take_identity(relid: int, dropped: postgres.Row) -> None:
     """The new table gets the old one's uuid, location, field ids and version."""
-    definition = json.loads(dropped["definition"]) | {"token": ""}
-    for attnum, field in enumerate(definition["fields"], 1):
-        field["attnum"] = attnum
+    definition = dropped["definition"] | {"token": ""}
+    _follow(definition["fields"], catalog.table(relid).definition["fields"])
     postgres.rows(
-        """WITH pointer AS (UPDATE pglake.pointers SET version = $3 WHERE relid = $1::oid)
+        """WITH pointer AS (UPDATE pglake.pointers SET version = $3, raw_text = $4::bool
+                            WHERE relid = $1::oid)
            UPDATE pglake.tables SET definition = $2::json WHERE relid = $1::oid""",
         relid,
         json.dumps(definition),
         dropped["version"],
+        dropped["raw_text"],
     )
     options.change(relid, [("set", key, value) for key, value in definition["options"].items()])
     catalog.forget(relid)
@@ -83,9 +104,10 @@ def restore_table(wanted: str | None, new_name: str | None) -> list[int]:
             f'there is no dropped table "{wanted or ""}" to restore',
             hint="lake_iceberg.dropped_tables lists those that you may.",
         )
-    (dropped,) = found
+    dropped = found[0] | {key: json.loads(found[0][key]) for key in ("definition", "belongings")}
     schema, name = _name_parts(new_name) if new_name else (None, dropped["table_name"])
     relid = _create(schema or dropped["schema_name"], name, dropped)
     _take_identity(relid, dropped)
     commit.move_pointer(relid, commit.request_version("revive", commit.locked_pointer(relid)))
+    belongings.Restoration(relid, dropped["belongings"]).run()
     return [relid]

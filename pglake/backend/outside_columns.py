@@ -1,15 +1,35 @@
 """Postgres columns for the fields of a table that others made."""
 
+import json
 from itertools import count
 
 import plpy
 
 from pglake.backend import postgres, privileges, sidecar
-from pglake.backend.hooks import call, question
+from pglake.backend.hooks import call, hook, question
 from pglake.backend.roles import run_as
 from pglake.protocol import Field
 
 _NAME_BYTES = 63
+_MARK = "struct of an Iceberg table"
+_GENERATED = """
+WITH RECURSIVE used (type, relid, depth) AS (
+    SELECT 0::oid, $1::oid, 0
+    UNION
+    SELECT t.oid, t.typrelid, depth + 1
+    FROM used JOIN pg_attribute ON attrelid = relid JOIN pg_type declared ON declared.oid = atttypid
+    JOIN pg_type t ON t.oid IN (declared.oid, declared.typelem)
+    WHERE t.typtype = 'c' AND obj_description(t.oid, 'pg_type') = $2)
+SELECT type::int8 FROM used WHERE depth > 0 GROUP BY type ORDER BY max(depth)
+"""
+_UNUSED = """
+SELECT t.oid::regtype::text FROM pg_type t
+WHERE t.oid = $1::oid AND pg_has_role($2::oid, typowner, 'USAGE')
+      AND has_schema_privilege($2::oid, typnamespace, 'USAGE')
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE deptype <> 'i' AND (
+          refclassid = 'pg_type'::regclass AND refobjid IN (t.oid, typarray)
+          OR refclassid = 'pg_class'::regclass AND refobjid = typrelid))
+"""
 
 
 @question
@@ -25,7 +45,8 @@ def qualified(schema: str, name: str) -> str:
     return f"{plpy.quote_ident(schema)}.{plpy.quote_ident(name)}"
 
 
-def _free_type_name(schema: str, stem: str) -> str:
+def free_name(schema: str, stem: str) -> str:
+    """For a type or a relation."""
     short = stem.encode()[: _NAME_BYTES - 8].decode(errors="ignore")
     names = (qualified(schema, f"{short}_{n}" if n > 1 else short) for n in count(1))
     sql = "SELECT to_regtype($1) IS NULL AND to_regclass($1) IS NULL"
@@ -40,10 +61,23 @@ def type_of(field: Field, schema: str, stem: str) -> str:
         sql = "SELECT format_type($1::oid, $2::int)"
         return str(postgres.value(sql, field["pg_type"], field["typmod"]))
     members = ", ".join(declaration(member, schema, stem) for member in field["children"])
-    name = _free_type_name(schema, stem)
+    name = free_name(schema, stem)
     run_as_caller(f"CREATE TYPE {name} AS ({members})")
-    run_as_caller(f"COMMENT ON TYPE {name} IS 'struct of an Iceberg table'")
+    run_as_caller(f"COMMENT ON TYPE {name} IS '{_MARK}'")
     return name
+
+
+def generated_types(relid: int) -> list[int]:
+    """Those of a table's columns that `type_of` made, each before those that it holds."""
+    return [row["type"] for row in postgres.rows(_GENERATED, relid, _MARK)]
+
+
+@hook
+def drop_generated_types(belongings: str) -> None:
+    """Once their table is gone, unless something else has come to use them."""
+    for oid in json.loads(belongings)["types"]:
+        if name := postgres.value(_UNUSED, oid, call.user):
+            run_as_caller(f"DROP TYPE {name}")
 
 
 def declaration(field: Field, schema: str, stem: str) -> str:

@@ -176,6 +176,8 @@ prepare(Node *statement)
 		running_statement->renames = true;
 	else if (IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal)
 		refuse_label_change((AlterEnumStmt *) statement);
+	else if (IsA(statement, DropStmt) || IsA(statement, DropOwnedStmt))
+		running_statement->drops = true;
 	else if (IsA(statement, IndexStmt))
 	{
 		/* Before CONCURRENTLY commits an invalid index. */
@@ -223,7 +225,10 @@ process(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityConte
 		prepare(plan->utilityStmt);
 		run(plan, text, false, context, parameters, environment, receiver, completion);
 		if (running_statement == &own)
+		{
 			settle_changes();
+			settle_drops();
+		}
 	}
 	PG_FINALLY();
 	{

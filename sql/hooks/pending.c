@@ -305,6 +305,13 @@ publish_pending(void)
 		python_write("commit", arguments);
 }
 
+/* For a table that is about to be dropped, and so will have no part in the commit. */
+void
+publish_early(Oid relid)
+{
+	python_write("commit", describe(NIL, relid, current_pending(relid), InvalidCommandId, (Run) {0}));
+}
+
 /* Subtransactions are numbered as they start, so the runs of this one and its children come last. */
 static void
 roll_back_stream(Stream *stream, SubTransactionId subtransaction)

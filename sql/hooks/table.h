@@ -70,6 +70,7 @@ extern void stage_delete(Pending *pending, int64 row, CommandId command);
 extern int64 pending_row_change(Relation relation);
 extern void check_deletes(Oid relid);
 extern void publish_pending(void);
+extern void publish_early(Oid relid);
 extern void roll_back_pending(SubTransactionId subtransaction);
 extern void forget_pending(void);
 
@@ -114,6 +115,10 @@ extern bool run_bulk_copy(CopyStmt *statement, QueryCompletion *completion);
 /* sizes.c: committed rows and bytes. */
 extern void table_size(Oid relid, double *rows, int64 *bytes);
 
+/* drops.c */
+extern void note_drop(Oid class, Oid object);
+extern void settle_drops(void);
+
 /* table_changes.c: the tables that the running DDL statement has touched. */
 typedef struct Statement Statement;
 struct Statement
@@ -122,6 +127,8 @@ struct Statement
 	MemoryContext memory;
 	List	   *changes;
 	List	   *new_table_options;
+	bool		drops;
+	List	   *losses;			/* see drops.c */
 	bool		fills_table;	/* perhaps from a query, which then must not run in parallel mode */
 	bool		renames;
 	List	   *retyped;		/* column names, if the statement does nothing but retype them */

@@ -272,18 +272,12 @@ on_access(ObjectAccessType access, Oid class, Oid object, int column, void *argu
 
 	if (class == ConstraintRelationId && access == OAT_POST_CREATE)
 		refuse_key(object);
-	if (class != RelationRelationId || access == OAT_TRUNCATE)
+	if (access == OAT_DROP && column == 0)
+		note_drop(class, object);
+	if (class != RelationRelationId || access == OAT_TRUNCATE || (access == OAT_DROP && column == 0))
 		return;
 	if (access == OAT_POST_CREATE && column == 0)
 		note_new_relation(object);
-	else if (access == OAT_DROP && column == 0)
-	{
-		if (is_iceberg_oid(object))
-		{
-			discard_buffer(object);
-			python_write("drop", list_make1(oid_text(object)));
-		}
-	}
 	else if (running_statement && (column != 0 || running_statement->renames) &&
 			 (is_iceberg_oid(object) || get_rel_relkind(object) == RELKIND_COMPOSITE_TYPE))
 		touch_table(object, NIL);

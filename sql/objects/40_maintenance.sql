@@ -17,6 +17,11 @@ CREATE TABLE pglake.dropped_tables (
     columns json NOT NULL,
     definition json NOT NULL,
     version text NOT NULL,
+    raw_text boolean NOT NULL,
+    row_security boolean NOT NULL,
+    forces_row_security boolean NOT NULL,
+    -- See pglake/backend/belongings.py.
+    belongings json NOT NULL,
     dropped_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     xid xid8 NOT NULL DEFAULT pg_current_xact_id(),
     -- Whether its location says that it was dropped.
