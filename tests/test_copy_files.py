@@ -55,6 +55,23 @@ def test_values_survive_a_round_trip(db, folder, name):
         db.execute("DROP TABLE source, lake, heap; DROP FOREIGN TABLE file")
 
 
+def test_arrays_of_several_dimensions(db, folder):
+    url, columns = folder.url("t.json"), "a int[], t text[]"
+    db.execute(f"""CREATE TABLE source ({columns}); CREATE TABLE t (LIKE source);
+        INSERT INTO source VALUES ('{{{{1,2}},{{3,NULL}}}}', '{{{{{{"[a]"}}}}}}'),
+                                  ('{{1}}', '{{}}');
+        COPY source TO '{url}'; COPY t FROM '{url}';
+        CREATE FOREIGN TABLE file ({columns}) SERVER pg_lake OPTIONS (path '{url}')""")
+    assert texts(db, "t") == texts(db, "file") == texts(db, "source")
+
+
+@pytest.mark.parametrize("value", ["date 'infinity'", "timestamp '-infinity'", "ARRAY[[1], [2]]"])
+def test_a_value_that_parquet_cannot_hold(db, folder, value):
+    with pytest.raises(psycopg.DataError, match=r"(?s)for a Parquet file.*CSV") as caught:
+        db.execute(f"COPY (SELECT {value} AS a) TO '{folder.url('t.parquet')}'")
+    assert "Iceberg" not in str(caught.value)
+
+
 def test_other_programs_read_what_is_written(db, folder):
     query = """(SELECT 1 AS id, 'é' AS name, 2.50 AS price, E'{\\n"a": 1}'::json AS doc)"""
     db.execute(f"COPY {query} TO '{folder.url('a')}' (format parquet, compression zstd)")

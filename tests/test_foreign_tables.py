@@ -150,3 +150,13 @@ def test_a_file_that_does_not_fit_is_named(db, folder):
     (folder.path / "t.parquet").unlink()
     with pytest.raises(errors.UndefinedFile):
         db.execute("TABLE f")
+
+
+@pytest.mark.parametrize("column, good", [("inet", "::1"), ("interval", "1 day"), ("int[]", "{1}")])
+def test_a_value_that_postgres_refuses_is_located(db, folder, column, good):
+    folder.write("a.csv", f"id,v\n1,{good}\n")
+    folder.write("b.csv", f"id,v\n2,{good}\n3,nonsense\n")
+    create(db, folder.url("*.csv"), f"id int, v {column}")
+    for query in ("TABLE f", "SELECT max(v) FROM f WHERE id > 1"):
+        with pytest.raises(psycopg.DataError, match=r'b\.csv", line 3, column "v": .*nonsense'):
+            db.execute(query)

@@ -18,6 +18,8 @@ SAVED = {
     "padded title": f"Sales;;;\n;;;\n{GERMAN};;;\n\n",
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "mixed line ends": CLEAN.replace("\n", "\r\n  \n", 1),
+    "spreadsheet's empty rows": CLEAN.replace("\n", "\r\n,,,\r\n"),
+    "minus sign": CLEAN.replace("-0.25", "\u22120.25"),
     "spaces": CLEAN.replace(",", ", "),
     "tabs": CLEAN.replace(",", "\t"),
     "final delimiter": CLEAN.replace("\n", ",\n"),
@@ -143,6 +145,82 @@ def test_nothing_is_left_out_in_silence(db, folder):
         read(db, "heap", url, "a int, c int, d int", header=True)
     with pytest.raises(psycopg.DataError, match=r"(?s)option header.*line 1|line 1.*option header"):
         read(db, "heap", folder.write("t.csv", "x,y\n1,2\n"), "a int, b int")
+
+
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_an_export_loses_no_row(db, folder, width):
+    chance, url = random.Random(width), folder.url("t.csv")
+    columns = ", ".join(f"c{number} text" for number in range(width))
+    values = [None, None, None, "", " ", "x", "a;b", "a,b", "1,5", "\n", '"', "\\."]
+    tables = [[[None] * width] * count for count in (1, 3)]
+    tables += [[chance.choices(values, k=width) for _ in range(5)] for _ in range(6)]
+    for table in tables:
+        with db.transaction(force_rollback=True):
+            db.execute(f"CREATE TABLE source ({columns})")
+            insert = f"INSERT INTO source VALUES ({', '.join(['%s'] * width)})"
+            db.cursor().executemany(insert, table)
+            db.execute(f"COPY source TO '{url}'")
+            for way in ("iceberg", "foreign"):
+                assert read(db, way, url, columns) == texts(db, "source")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
+def test_a_row_that_may_be_empty_or_null(db, folder, name):
+    url, columns = folder.url(name), "a int, b int"
+    db.execute(f"COPY (SELECT 1 a, 2 b UNION ALL SELECT NULL, NULL) TO '{url}' (header)")
+    for way in WAYS:
+        with pytest.raises(psycopg.DataError, match=r"(?s)line 3 is ambiguous.*keep_empty_rows"):
+            read(db, way, url, columns)
+        assert read(db, way, url, columns, keep_empty_rows=True) == ["(,)", "(1,2)"]
+        assert read(db, way, url, columns, keep_empty_rows=False) == ["(1,2)"]
+
+
+@pytest.mark.parametrize(
+    "content, line, option",
+    [
+        ("name,kg\na,1\nb,2\nTotal,3\n", 4, "skip_totals"),
+        ('name;kg\r\na;1\r\nb;2\r\n;\r\n"Summe:";3,0\r\n;\r\n', 5, "skip_totals"),
+        ("name,kg\n,(kg)\na,1\nb,2\n", 2, "skip_units"),
+    ],
+)
+def test_totals_and_units_are_not_taken_for_data(db, folder, content, line, option):
+    url = folder.write("t.csv", content)
+    create = f"CREATE TABLE t () WITH (load_from = '{url}'{{}})"
+    with pytest.raises(psycopg.DataError, match=f"(?s)line {line}.*{option}"):
+        db.execute(create.format(""))
+    for way in WAYS:
+        with pytest.raises(psycopg.DataError, match=f"(?s)(?=.*line {line}).*{option}"):
+            read(db, way, url, "name text, kg int")
+        assert read(db, way, url, "name text, kg int", **{option: True}) == ["(a,1)", "(b,2)"]
+    for value, count in (("true", 2), ("false", 3)):
+        with db.transaction(force_rollback=True):
+            db.execute(create.format(f", {option} = {value}"))
+            assert len(texts(db, "t")) == count
+
+
+@pytest.mark.parametrize(
+    "rows", ["total,1\nb,2\ntotal,3", "a,n/a\nb,2\nc,3", "a,1\nb,2\nTotal SA,3"]
+)
+def test_rows_that_only_resemble_totals_or_units(db, folder, rows):
+    url = folder.write("t.csv", f"name,kg\n{rows}\n")
+    with db.transaction(force_rollback=True):
+        db.execute(f"CREATE TABLE t () WITH (load_from = '{url}')")
+        assert len(texts(db, "t")) == 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["force_null (a)", 'force_not_null (a, "B.c")', "force_null (a), force_not_null (a), null 'x'"],
+)
+def test_forced_nulls_are_as_in_postgres(db, folder, options):
+    url = folder.write("t.csv", '1,,\n2,"",""\n3,x,x\n4,"x","x"\n')
+    with db.transaction(force_rollback=True):
+        db.execute('CREATE TABLE heap (id int, a text, "B.c" text)')
+        db.execute(f"COPY heap FROM '{folder.path}/t.csv' (format csv, {options})")
+        db.execute(f"CREATE TABLE t (LIKE heap) USING iceberg; COPY t FROM '{url}' ({options})")
+        assert texts(db, "t") == texts(db, "heap")
+        with pytest.raises(psycopg.errors.InvalidColumnReference):
+            db.execute(f"COPY t FROM '{url}' (force_null (other))")
 
 
 def test_random_spellings_of_random_values(db, folder):

@@ -44,6 +44,10 @@ _COUNT: _Check = (
     lambda value: value if value.isascii() and value.isdigit() and len(value) < 10 else None,
     "a whole number below a billion",
 )
+_COLUMNS: _Check = (
+    lambda value: value if value.isprintable() else None,
+    "names of columns with commas between them, or *",
+)
 _ANY_FORMAT = {
     "format": _one_of("parquet", "csv", "json", "iceberg"),
     "compression": _one_of("none", "gzip", "zstd", "snappy"),
@@ -65,6 +69,10 @@ _BY_FORMAT: dict[str, dict[str, _Check]] = {
         "null_padding": _BOOLEAN,
         "keep_empty_rows": _BOOLEAN,
         "skip": _COUNT,
+        "skip_units": _BOOLEAN,
+        "skip_totals": _BOOLEAN,
+        "force_null": _COLUMNS,
+        "force_not_null": _COLUMNS,
         "encoding": (_encoding, "a name such as 'utf-16', 'latin1' or 'win1252'"),
     },
     "json": {"maximum_object_size": _COUNT},

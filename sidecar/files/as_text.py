@@ -15,6 +15,8 @@ MOMENTS = ("date", "timestamp", "timestamptz")
 #: Blank text is NULL for these.
 _BLANKABLE = (*NUMBERS, *MOMENTS, "time", "bool", "uuid")
 _INTERVAL_MEMBERS = ["months", "days", "microseconds"]
+_NESTED = ("json", "jsonb", "array", "composite")
+_JSON_TOKEN = r'"(?:[^"\\]|\\.)*"|[\[\],{}]|[^\[\],{}"\s]+'
 
 
 class Value(NamedTuple):
@@ -125,6 +127,9 @@ class Texts(NamedTuple):
         text = self._of_text(json_values.plain(value.sql), field)
         if field["kind"] == "array":
             nested, shape = self._array(value, field), "ARRAY"
+            if (child := field["children"][0])["kind"] not in _NESTED:
+                is_deep = f"json_type({value.sql}, '$[0]') = 'ARRAY'"
+                nested = f"if({is_deep}, {self._dimensions(value, child)}, {nested})"
         elif field["kind"] == "composite":
             keys = (child["name"] for child in field["children"])
             members = {key: value.element(f"({value.sql} -> {pointer(key)})") for key in keys}
@@ -175,6 +180,16 @@ class Texts(NamedTuple):
         items = f"({value.sql})::JSON[]" if value.is_json else value.sql
         texts = f"list_transform({items}, lambda {name}: coalesce({text}, 'NULL'))"
         return f"'{{' || array_to_string({texts}, ',') || '}}'"
+
+    def _dimensions(self, value: Value, child: Field) -> str:
+        """Token by token: DuckDB takes exponential time to bind a lambda for each dimension."""
+        name, inner = f"e{self.depth}", self._replace(depth=self.depth + 1)
+        element = _quoted(inner.of(value.element(f"{name}::JSON"), child))
+        text = f"""CASE WHEN {name} IN ('[', ',', ']') THEN translate({name}, '[]', '{{}}')
+            WHEN json_valid({name}) THEN coalesce({element}, 'NULL')
+            ELSE {self.fail("syntax")} END"""
+        tokens = f"regexp_extract_all(({value.sql})::VARCHAR, {literal(_JSON_TOKEN)})"
+        return f"array_to_string(list_transform({tokens}, lambda {name}: {text}), '')"
 
     def _row(self, value: Value, members: dict[str, Value], field: Field) -> str:
         children, found = field["children"], list(members.values())

@@ -158,7 +158,7 @@ def find_layout(
         header = tuple(names.usable(rows[index][: _extent(rows[index]) or 1]))
         has_title = any(map(_filled, rows[:index]))
         spaces = {cell.startswith(" ") for cell in rows[index][1 : len(header)]}
-        skip += index + 1
+        skip += index + 1 + (options.get("skip_units") == "true")
         return Layout(dialect, line_end, skip, len(header), header, has_title, spaces == {True})
     first = next((cells for cells in rows if _filled(cells)), None)
     width = len(columns) if columns else len(first or ())

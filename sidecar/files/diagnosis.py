@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine_errors import DataError, ReadError
-from pglake_sidecar.files import json_values, problems, text_files
+from pglake_sidecar.files import extra_rows, json_values, problems, text_files
 from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.queries import fetch
 from pglake_sidecar.files.readers import Reader
@@ -22,9 +22,11 @@ if TYPE_CHECKING:
     from pglake_sidecar.files.reading import Reading
 
 _MALFORMED = re.compile(
-    r"CSV Error|The CSV Parser|Malformed JSON|\"maximum_object_size|.*(GZIP|zstd)"
+    r"CSV Error|The CSV Parser|Malformed JSON|\"maximum_object_size|.*(GZIP|zstd)|"
+    + extra_rows.EMPTY_ROW
 )
 _HEADER_HINT = "If the first line is a header, set the option header to true."
+_UNITS_HINT = "If that line gives the columns' units, set the option skip_units to true."
 
 
 def _data(file: File, path: str, reader: Reader, strict: bool = False) -> Iterator[Record]:
@@ -52,11 +54,9 @@ def place_of(reading: "Reading", row: int) -> str:
 
 
 def hint_for(reading: "Reading", row: int) -> str:
-    return (
-        _HEADER_HINT
-        if row == 0 and reading.plan.reader.layout and not reading.plan.reader.names
-        else ""
-    )
+    if row > 0 or not reading.plan.reader.layout:
+        return ""
+    return _UNITS_HINT if reading.plan.reader.names else _HEADER_HINT
 
 
 def _malformed_csv(file: File, path: str, reader: Reader) -> LakeError | None:
@@ -71,8 +71,11 @@ def _malformed_csv(file: File, path: str, reader: Reader) -> LakeError | None:
 
 
 def _malformed(file: File, path: str, reader: Reader | None, error: LakeError) -> LakeError:
-    if reader and reader.layout and (found := _malformed_csv(file, path, reader)):
-        return found
+    if reader and reader.layout:
+        is_empty = error.message == extra_rows.EMPTY_ROW
+        found = extra_rows.empty_row_error(file, path, reader.layout) if is_empty else None
+        if found := found or _malformed_csv(file, path, reader):
+            return found
     reason = (error.detail or error.message).replace(path, "the file").partition("\n")[0]
     if reason.startswith("The CSV Parser"):
         return bad_file(file, "its lines do not all end alike", "Save it again with one kind.")
@@ -101,7 +104,20 @@ def check_files(readings: Sequence["Reading"], talk: Conversation) -> None:
     """Raises the error of the first file that is malformed."""
     for reading in readings:
         with explained(reading.file, reading.path, reading.plan.reader):
-            fetch(f"SELECT count(COLUMNS(*)) FROM {reading.source}", talk)
+            rows = f"{reading.source} WHERE {reading.plan.reader.condition}"
+            fetch(f"SELECT count(COLUMNS(*)) FROM {rows}", talk)
+
+
+def find_row(
+    reading: "Reading", test: str, shown: str, talk: Conversation
+) -> tuple[int, str] | None:
+    """The first row that passes the test, and the value of `shown` there."""
+    reader = reading.plan.reader
+    numbered = f"""SELECT *, row_number() OVER () - 1 AS row
+                   FROM {reading.source} WHERE {reader.condition}"""
+    with explained(reading.file, reading.path, reader):
+        found = fetch(f"SELECT row, {shown} AS text FROM ({numbered}) WHERE {test} LIMIT 1", talk)
+    return (found[0]["row"], found[0]["text"]) if found else None
 
 
 def bad_value(
@@ -110,12 +126,10 @@ def bad_value(
     for reading in readings:
         if (value := reading.value(field)) is None:
             continue
-        numbered = f"""SELECT {problems.shown(value.sql)} AS value, row_number() OVER () - 1 AS row
-                       FROM {reading.source} WHERE {reading.plan.reader.condition}"""
-        text = json_values.plain("try_cast(value AS JSON)") if value.is_json else "value"
-        sql = f"""SELECT row, coalesce({text}, value) AS text FROM ({numbered})
-                  WHERE value = {literal(problem.value)} LIMIT 1"""
-        for found in fetch(sql, talk):
-            place, hint = place_of(reading, found["row"]), hint_for(reading, found["row"])
-            return problem._replace(value=found["text"]).error(place, field, hint)
+        start = problems.shown(value.sql)
+        text = json_values.plain(f"try_cast({start} AS JSON)") if value.is_json else start
+        test = f"{start} = {literal(problem.value)}"
+        if found := find_row(reading, test, f"coalesce({text}, {start})", talk):
+            place, hint = place_of(reading, found[0]), hint_for(reading, found[0])
+            return problem._replace(value=found[1]).error(place, field, hint)
     return None

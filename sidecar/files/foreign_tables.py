@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import cached_property, partial
 
 import numpy as np
@@ -22,10 +23,11 @@ from pglake_sidecar.files.spelling import Spelling
 from pglake_sidecar.files.text_files import bad_file
 from pglake_sidecar.files.tuning import tuned
 from pglake_sidecar.scans import ROW_ID, Sources
+from pglake_sidecar.server import handler
 from pglake_sidecar.tables import PendingChanges, TableState
 
 from pglake.file_formats import known_format
-from pglake.protocol import ColumnStats, DataFile, Definition, Field
+from pglake.protocol import ColumnStats, DataFile, Definition, Field, Request
 
 _JSON = 114
 #: Only for estimates.
@@ -121,8 +123,19 @@ class FileTable(TableState):
             if lacking:
                 raise bad_file(files[0], f"it lacks these columns: {', '.join(lacking)}")
         held.push(partial(self._explain, readings))
-        storable = [field for field in fields if self.fields[field["attnum"]]["kind"] != "other"]
-        return [tuned(reading, storable, self.definition["token"], talk) for reading in readings]
+        return readings
+
+    def locate(self, text: str, sources: Sources) -> str | None:
+        """Where a value is that went to Postgres as this text."""
+        fields = [self._declared[at] for at, f in self.fields.items() if f["kind"] == "other"]
+        for reading in self._readings(self._listed, sources) if fields else ():
+            for field in fields:
+                if value := reading.value(field):
+                    sent = reading.plan.texts(value, field).of(value, field)
+                    test = f"{sent} = {sql.literal(text)}"
+                    if found := diagnosis.find_row(reading, test, "''", self._talk):
+                        return f'{diagnosis.place_of(reading, found[0])}, column "{field["name"]}"'
+        return None
 
     def _explain(self, readings: list[Reading], _: object, error: object, __: object) -> None:
         if isinstance(error, DataError) and (problem := problems.raised(error)):
@@ -151,7 +164,9 @@ class FileTable(TableState):
         sources.rows += int(self.files.rows[wanted].sum())
         readings = self._readings([self._listed[index] for index in indexes], sources)
         groups: dict[Plan, dict[int, str]] = {}
-        for index, reading in zip(indexes, readings, strict=True):
+        read = [f for at, f in self.fields.items() if at in attnums and f["kind"] != "other"]
+        for index, untuned in zip(indexes, readings, strict=True):
+            reading = tuned(untuned, read, self.definition["token"], self._talk)
             groups.setdefault(reading.plan, {})[index] = reading.path
         parts = [
             sql.select(
@@ -170,3 +185,15 @@ def foreign_state(definition: Definition, talk: Conversation) -> TableState:
     if known_format(definition["location"], definition["options"]) == "iceberg":
         return outside_tables.state_of(definition["location"], definition, talk)
     return FileTable(definition, talk)
+
+
+@handler("locate_value")
+def locate_value(request: Request, talk: Conversation) -> dict[str, list[str]]:
+    """Where, in a query's foreign tables, a value is that Postgres has refused."""
+    for state in (foreign_state(t["foreign"], talk) for t in request["tables"] if "foreign" in t):
+        with ExitStack() as held:
+            if isinstance(state, FileTable) and (
+                place := state.locate(request["text"], Sources(talk, held))
+            ):
+                return {"place": [place]}
+    return {"place": []}

@@ -7,7 +7,7 @@ from enum import IntFlag, auto
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 from pglake_sidecar.conversation import Conversation
-from pglake_sidecar.files import names, spelling
+from pglake_sidecar.files import extra_rows, names, spelling
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.listing import File, paths_of, some_files_at
 from pglake_sidecar.files.queries import fetch
@@ -97,7 +97,9 @@ def _fraction(decimal: str) -> str:
     """Not a code with a leading zero, a telephone number or an address."""
     group = "," if decimal == "." else "."
     whole = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+)"
-    grouped = rf"[1-9]\d{{0,2}}([{group}]\d{{3}}){{1,2}}"
+    marks = group + SPACES.strip(" ")
+    # Plain spaces also group the digits of codes, which mostly start with three.
+    grouped = rf"[1-9]\d{{0,2}}([{marks}]\d{{3}}){{1,2}}|[1-9]\d? \d{{3}}"
     return rf"-?({whole}?[{decimal}]\d+{EXPONENT}|{grouped}|\d[eE][-+]\d+|Infinity)|NaN"
 
 
@@ -148,6 +150,22 @@ def _types_of_text(
     return types
 
 
+def _check_units(
+    file: File, path: str, reader: Reader, spelled: Spelling, talk: Conversation
+) -> None:
+    """A row of units has no value of any column's type, and turns those of numbers into text."""
+    assert reader.layout is not None
+    codes = [_form(reader.value(position).sql, spelled) for position in range(len(reader.types))]
+    first, below = (
+        spelling.fold_columns(f"(FROM {reader.source([path])} {rows})", codes, talk)
+        for rows in ("LIMIT 1", f"LIMIT {spelling.SAMPLED_ROWS} OFFSET 1")
+    )
+    typed = [at for at, forms in enumerate(below) if _covering(forms) not in (None, "text")]
+    if all(first[at] in (0, _Form.TEXT) for at in typed):
+        numbers = [at for at in typed if below[at] & _NUMBERS]
+        extra_rows.check_units(file, path, reader.layout, numbers)
+
+
 def _json_type(sniffed: str, of_text: str | None) -> str | None:
     """A string of digits is no number, and a number is never text."""
     if sniffed in ("bigint", "double precision", "numeric", "numeric(20,0)"):
@@ -165,6 +183,8 @@ def _types(
         return [_postgres_type(value.type) for value in values]
     spelled = spelling_of(reader, path, values, options, talk)
     types = _types_of_text(reader.source([path]), list(map(as_plain_text, values)), spelled, talk)
+    if file.format == "csv" and reader.names and "text" in types and "skip_units" not in options:
+        _check_units(file, path, reader, spelled, talk)
     if file.format == "csv" or not values:
         return types
     call = f"""read_json({file_name(path)}{json_options(file, options)}, sample_size = -1,
@@ -211,6 +231,7 @@ def infer(request: Request, talk: Conversation) -> list[tuple[str, str]]:
             file, path = tidied(listed, path, options, talk, held)
             with explained(file, path, None):
                 reader = reader_of(file, path, options, None, talk)
+            extra_rows.check_totals(file, path, reader.layout, options)
             with explained(file, path, reader):
                 found = _types(file, path, reader, options, talk)
         for position, found_type in enumerate(found):

@@ -1,12 +1,13 @@
 """A file made ready to be read as the rows of a table."""
 
+import csv
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
 from duckdb.sqltypes import VARCHAR
 from pglake_sidecar.conversation import Conversation
-from pglake_sidecar.files import json_values, names
+from pglake_sidecar.files import extra_rows, json_values, names
 from pglake_sidecar.files.as_text import MOMENTS, NUMBERS, Texts, Value
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.listing import File
@@ -18,10 +19,12 @@ from pglake_sidecar.files.tidying import tidied
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.relation_sql import literal
 
+from pglake.errors import LakeError
 from pglake.file_formats import Options
 from pglake.protocol import Field
 
 _CACHED_COLUMNS = 200_000
+_INVALID_COLUMN_REFERENCE = "42P10"
 
 
 class Plan(NamedTuple):
@@ -31,10 +34,14 @@ class Plan(NamedTuple):
     #: Pairs of a column's attnum and its position in the file.
     positions: tuple[tuple[int, int], ...]
     spelling: Spelling
+    #: Pairs of a position and the SQL for its value, under force_null or force_not_null.
+    forced: tuple[tuple[int, str], ...] = ()
 
     def value(self, field: Field) -> Value | None:
-        position = dict(self.positions).get(field["attnum"])
-        return None if position is None else self.reader.value(position)
+        if (position := dict(self.positions).get(field["attnum"])) is None:
+            return None
+        value = self.reader.value(position)
+        return value._replace(sql=dict(self.forced).get(position, value.sql))
 
     def texts(self, value: Value, field: Field) -> Texts:
         return Texts(self.spelling, failure(value.sql, field))
@@ -106,6 +113,31 @@ def _match(file: File, reader: Reader, columns: list[str], options: Options) -> 
     return found
 
 
+def _named(option: str, fields: Sequence[Field], options: Options) -> set[int]:
+    """The attnums of the columns that an option lists."""
+    if options.get(option) == "*":
+        return {field["attnum"] for field in fields}
+    listed = next(csv.reader([options.get(option, "")], skipinitialspace=True))
+    found = names.by_name(listed, [field["name"] for field in fields])
+    if None in found:
+        message = f'{option} column "{listed[found.index(None)]}" is not among those to read'
+        raise LakeError(_INVALID_COLUMN_REFERENCE, message)
+    return {fields[at]["attnum"] for at in found if at is not None}
+
+
+def _forced(plan: Plan, fields: Sequence[Field], options: Options) -> Plan:
+    """The reader takes the text for null as NULL only where it has no quotes."""
+    null, forced = literal(options.get("null", "")), []
+    quoted, bare = (_named(name, fields, options) for name in ("force_null", "force_not_null"))
+    for attnum, position in plan.positions if plan.reader.layout else ():
+        value = plan.reader.value(position).sql
+        if attnum in quoted | bare:
+            given = f"nullif({value}, {null})" if attnum in quoted else value
+            missing = null if attnum in bare else "NULL"
+            forced.append((position, f"if({value} IS NULL, {missing}, {given})"))
+    return plan._replace(forced=tuple(forced))
+
+
 def prepare(
     file: File,
     path: str,
@@ -114,19 +146,21 @@ def prepare(
     talk: Conversation,
     held: ExitStack,
 ) -> Reading:
-    file, path = tidied(file, path, options, talk, held)
-    supplied = constants_of(file, fields)
+    saved, supplied = path, constants_of(file, fields)
     wanted = [field for field in fields if field["attnum"] not in supplied]
+    file, path = tidied(file, path, options, talk, held, len(wanted))
     columns = tuple((field["attnum"], field["name"], field["kind"]) for field in wanted)
     key = file.url, file.version, tuple(options.items()), columns
     if plan := _plans.get(key):
         return Reading(file, path, plan)
     with explained(file, path, None):
         reader = reader_of(file, path, options, [field["name"] for field in wanted], talk)
+    extra_rows.check_totals(file, path, reader.layout, options)
+    reader = extra_rows.with_empty_rows_settled(file, path, path != saved, reader, options, talk)
     found = _match(file, reader, [field["name"] for field in wanted], options)
     matched = [(field, at) for field, at in zip(wanted, found, strict=True) if at is not None]
     spelled = [reader.value(at) for field, at in matched if field["kind"] in (*NUMBERS, *MOMENTS)]
     with explained(file, path, reader):
         spelling = spelling_of(reader, path, spelled, options, talk)
     plan = Plan(reader, tuple((field["attnum"], at) for field, at in matched), spelling)
-    return Reading(file, path, _plans.put(key, plan))
+    return Reading(file, path, _plans.put(key, _forced(plan, fields, options)))

@@ -59,7 +59,8 @@ def matches(value: str, pattern: str) -> str:
 
 
 def trimmed(value: str) -> str:
-    return f"trim({value}, ' \t\u00a0')"
+    """And with a hyphen for the typographic minus."""
+    return f"replace(trim({value}, ' \t\u00a0'), '\u2212', '-')"
 
 
 def _number(decimal: str) -> str:

@@ -59,6 +59,9 @@ extern void reader_load(BatchReader *reader, StringInfo batch);
 /* Store the next row in a virtual slot, valid until the next call. False at the batch's end. */
 extern bool reader_next(BatchReader *reader, TupleTableSlot *slot);
 
+/* After an error in reader_next: the text that a type has refused, if that was the cause. */
+extern const char *reader_refused_text(BatchReader *reader);
+
 /*
  * batch_writer.c. `spec` comes from pglake.backend.columns.writer_spec, and names the attributes
  * to take and their layouts. A row that raises an error leaves nothing behind.
@@ -66,6 +69,8 @@ extern bool reader_next(BatchReader *reader, TupleTableSlot *slot);
 typedef struct BatchWriter BatchWriter;
 
 extern BatchWriter *writer_create(TupleDesc descriptor, const char *spec);
+/* Errors then speak of a Parquet file. */
+extern void writer_set_export(BatchWriter *writer);
 extern void writer_append(BatchWriter *writer, const Datum *values, const bool *nulls);
 extern int64 writer_rows(BatchWriter *writer);
 extern bool writer_is_full(BatchWriter *writer);

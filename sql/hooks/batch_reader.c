@@ -37,6 +37,7 @@ struct Array
 	const uint8 *validity;
 	const int32 *offsets;
 	const char *data;
+	const char *parsing;		/* while the type's input function runs */
 };
 
 struct BatchReader
@@ -190,13 +191,15 @@ from_integer(Array *array, int128 value)
 static Datum
 from_text(Array *array, char *text)
 {
-	if (!array->needs_settings)
-		return InputFunctionCall(&array->input, text, array->input_parameter, -1);
+	int			level = array->needs_settings ? use_portable_settings() : 0;
 
-	int			level = use_portable_settings();
+	array->parsing = text;
+
 	Datum		value = InputFunctionCall(&array->input, text, array->input_parameter, -1);
 
-	restore_settings(level);
+	array->parsing = NULL;
+	if (array->needs_settings)
+		restore_settings(level);
 	return value;
 }
 
@@ -335,6 +338,15 @@ value_at(Array *array, int64 index, bool *isnull)
 	}
 	report_mismatch(array);
 	return 0;
+}
+
+const char *
+reader_refused_text(BatchReader *reader)
+{
+	for (int i = 0; i < reader->count; i++)
+		if (reader->columns[i].parsing)
+			return reader->columns[i].parsing;
+	return NULL;
 }
 
 bool

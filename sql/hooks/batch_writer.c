@@ -50,6 +50,7 @@ struct BatchWriter
 {
 	TupleDesc	descriptor;
 	bool		clamp;
+	bool		is_export;		/* the rows are for a file, not a table */
 	int			array_count;
 	Array		row;			/* a struct whose children are the columns */
 	Array	   *column;			/* the one being appended to */
@@ -140,6 +141,12 @@ writer_create(TupleDesc descriptor, const char *spec)
 }
 
 void
+writer_set_export(BatchWriter *writer)
+{
+	writer->is_export = true;
+}
+
+void
 writer_destroy(BatchWriter *writer)
 {
 	MemoryContextDelete(writer->memory);
@@ -195,9 +202,12 @@ out_of_range(BatchWriter *writer, Array *array, Datum value, bool has_nearest)
 			errcode(array->type == NUMERICOID ? ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE :
 					array->layout == LAYOUT_LIST ? ERRCODE_ARRAY_SUBSCRIPT_ERROR :
 					ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
-			errmsg("value \"%.*s%s\" in column \"%s\" is out of range for an Iceberg table",
-				   shown, text, text[shown] ? "..." : "", NameStr(column->attname)),
-			array->layout == LAYOUT_LIST ? errdetail("An Iceberg list has one dimension, which starts at 1.") : 0,
+			errmsg("value \"%.*s%s\" in column \"%s\" is out of range for %s",
+				   shown, text, text[shown] ? "..." : "", NameStr(column->attname),
+				   writer->is_export ? "a Parquet file" : "an Iceberg table"),
+			array->layout == LAYOUT_LIST ? errdetail("%s list has one dimension, which starts at 1.",
+													 writer->is_export ? "A Parquet" : "An Iceberg") : 0,
+			writer->is_export ? errhint("Export a query that replaces the value or casts it to text, or use CSV or JSON.") :
 			can_clamp ? errhint("Set the table's option out_of_range_values = 'clamp' to store %s instead.",
 								has_nearest ? "the nearest value" : "NULL") : 0);
 }

@@ -163,6 +163,7 @@ send_rows(Export *export, const char *spec)
 	BatchWriter *writer = writer_create(export->query->tupDesc, spec);
 	Channel    *channel = channel_open(psprintf("{\"op\":\"export\",%s}", export->members), NULL);
 
+	writer_set_export(writer);
 	export->rows = 0;
 	for (TupleTableSlot *row; (row = next_subquery_row(export->query)) != NULL; count_rows(export, 1))
 	{

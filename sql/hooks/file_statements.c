@@ -8,10 +8,26 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parser.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 static ProcessUtility_hook_type next_utility;
+
+/* A list of columns, as force_null takes, is written as in SQL. */
+static char *
+option_text(DefElem *option)
+{
+	char	   *text = "";
+	ListCell   *cell;
+
+	if (option->arg == NULL || !IsA(option->arg, List))
+		return option->arg ? defGetString(option) : "true";
+	foreach(cell, (List *) option->arg)
+		text = psprintf("%s%s%s", text, *text ? "," : "",
+						IsA(lfirst(cell), String) ? quote_identifier(strVal(lfirst(cell))) : "");
+	return text;
+}
 
 List *
 with_options(List *arguments, List *options)
@@ -22,7 +38,7 @@ with_options(List *arguments, List *options)
 	{
 		DefElem    *option = lfirst(cell);
 
-		arguments = lappend(lappend(arguments, option->defname), option->arg ? defGetString(option) : "true");
+		arguments = lappend(lappend(arguments, option->defname), option_text(option));
 	}
 	return arguments;
 }

@@ -26,6 +26,57 @@ is_read_by_sidecar(Oid relid)
 		(get_rel_relkind(relid) == RELKIND_FOREIGN_TABLE && is_file_server(GetForeignServerIdByRelId(relid)));
 }
 
+bool
+has_file_table(List *tables)
+{
+	ListCell   *cell;
+
+	foreach(cell, tables)
+		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_FOREIGN_TABLE)
+			return true;
+	return false;
+}
+
+static void
+name_place(ErrorData *error, const char *text, List *tables, Snapshot snapshot)
+{
+	StringInfoData request;
+
+	start_request(&request, "locate_value", tables, snapshot);
+	appendStringInfo(&request, ",\"text\":%s}", json_string(text));
+
+	List	   *place = reply_strings(parse_reply(sidecar_request(request.data, snapshot)), "place");
+
+	if (place)
+		error->message = psprintf("%s: %s", strVal(linitial(place)), error->message);
+}
+
+bool
+next_row_of_files(BatchReader *reader, TupleTableSlot *slot, List *tables, Snapshot snapshot)
+{
+	MemoryContext memory = CurrentMemoryContext;
+	volatile bool found = false;
+
+	PG_TRY();
+	{
+		found = reader_next(reader, slot);
+	}
+	PG_CATCH();
+	{
+		if (!reader_refused_text(reader) || ERRCODE_TO_CATEGORY(geterrcode()) != ERRCODE_DATA_EXCEPTION)
+			PG_RE_THROW();
+		MemoryContextSwitchTo(memory);
+
+		ErrorData  *error = CopyErrorData();
+
+		FlushErrorState();
+		name_place(error, reader_refused_text(reader), tables, snapshot);
+		ReThrowError(error);
+	}
+	PG_END_TRY();
+	return found;
+}
+
 static void
 estimate_size(PlannerInfo *root, RelOptInfo *rel, Oid relid)
 {

@@ -21,5 +21,9 @@ extern void start_copy_progress(Oid relid, int command, bool is_file);
 
 /* file_tables.c */
 extern bool is_file_server(Oid server);
+extern bool has_file_table(List *tables);
+
+/* reader_next, whose errors name the file and line of a value that its type refuses. */
+extern bool next_row_of_files(BatchReader *reader, TupleTableSlot *slot, List *tables, Snapshot snapshot);
 
 #endif

@@ -1,5 +1,5 @@
 /* The plan node that takes rows from the sidecar, or from Postgres if the sidecar declines. */
-#include "planner.h"
+#include "files.h"
 
 #include "access/table.h"
 #include "commands/explain.h"
@@ -21,6 +21,7 @@ typedef struct LakeScan
 	BatchReader *reader;
 	bool		started;		/* since the last rescan */
 	bool		has_batch;
+	bool		reads_files;
 	bool		repeats;		/* has been rescanned, or expects to be */
 	const char **fixed_values;	/* of the parameters that cannot change */
 	TupleTableSlot *stored_batch;
@@ -224,6 +225,14 @@ next_fallback_row(LakeScan *scan, TupleTableSlot *slot)
 	return ExecStoreVirtualTuple(slot);
 }
 
+static inline bool
+read_row(LakeScan *scan, TupleTableSlot *slot)
+{
+	if (scan->reads_files)
+		return next_row_of_files(scan->reader, slot, field(scan, SCAN_TABLES), scan->base.ss.ps.state->es_snapshot);
+	return reader_next(scan->reader, slot);
+}
+
 static TupleTableSlot *
 next_row(ScanState *node)
 {
@@ -234,7 +243,7 @@ next_row(ScanState *node)
 		start_run(scan);
 	do
 	{
-		while (scan->has_batch && reader_next(scan->reader, slot))
+		while (scan->has_batch && read_row(scan, slot))
 			if (scan->sample.share == 1 || is_in_sample(&scan->sample, &slot->tts_tid))
 			{
 				slot->tts_tableOid = node->ss_currentRelation ? node->ss_currentRelation->rd_id : InvalidOid;
@@ -279,6 +288,7 @@ begin_scan(CustomScanState *node, EState *estate, int flags)
 	TupleDescInitEntry(one_batch, 1, "batch", FLOAT8ARRAYOID, -1, 0);
 	scan->stored_batch = ExecInitExtraTupleSlot(estate, one_batch, &TTSOpsMinimalTuple);
 	scan->user = GetUserId();
+	scan->reads_files = has_file_table(field(scan, SCAN_TABLES));
 	scan->reader = reader_create(node->ss.ss_ScanTupleSlot->tts_tupleDescriptor, field(scan, SCAN_COLUMNS));
 	scan->fixed_values = palloc0(list_length(field(scan, SCAN_PARAMETERS)) * sizeof(char *));
 	scan->run_context = AllocSetContextCreate(estate->es_query_cxt, "pglake scan", ALLOCSET_DEFAULT_SIZES);
