@@ -9,10 +9,13 @@ import pyarrow.compute as pc
 from pglake_sidecar.engine import Query
 from pglake_sidecar.server import Conversation
 
+from pglake.errors import LakeError, SqlState
 from pglake.iceberg import columns, transforms
 from pglake.protocol import Definition, PartitionValue
 
 Run = tuple[list[PartitionValue], pa.RecordBatch]
+
+MOST_PARTITIONS = 100_000
 
 
 def _bare(type_: pa.DataType) -> pa.DataType:
@@ -48,7 +51,7 @@ class Clustering:
         if not self._directions:
             yield from (([], batch) for batch in batches)
             return
-        keyed = map(self._with_keys, batches)
+        keyed = self._limited(map(self._with_keys, batches))
         head = list(islice(keyed, 2))
         is_trivial = len(head) < 2 and sum(batch.num_rows for batch in head) < 2
         for batch in head if is_trivial else self._sorted(head[0].schema, chain(head, keyed), talk):
@@ -64,6 +67,31 @@ class Clustering:
             arrays.append(columns.plain(batch.column(self._index[order["source"]])))
         arrays += [column.view(_bare(column.type)) for column in batch.columns]
         return pa.RecordBatch.from_arrays(arrays, [f"c{i}" for i in range(len(arrays))])
+
+    def _limited(self, keyed: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Refuses too many partitions before the first has its file."""
+        names = [f"c{i}" for i in range(len(self._definition["partition"]))]
+        keys: list[pa.RecordBatch] = []
+        unchecked = 0
+
+        def check() -> list[pa.RecordBatch]:
+            distinct = pa.Table.from_batches(keys).group_by(names, use_threads=False).aggregate([])
+            if distinct.num_rows > MOST_PARTITIONS:
+                raise LakeError(
+                    SqlState.PROGRAM_LIMIT_EXCEEDED,
+                    f"a commit cannot write to more than {MOST_PARTITIONS} partitions of a table",
+                    hint="Partition more coarsely, such as by day(column) or bucket(N, column).",
+                )
+            return list(distinct.to_batches())
+
+        for batch in keyed:
+            if names:
+                keys.append(batch.select(names))
+                if (unchecked := unchecked + batch.num_rows) > MOST_PARTITIONS:
+                    keys, unchecked = check(), 0
+            yield batch
+        if sum(map(len, keys)) > MOST_PARTITIONS:
+            check()
 
     def _sorted(
         self, schema: pa.Schema, batches: Iterator[pa.RecordBatch], talk: Conversation

@@ -5,7 +5,6 @@ import io
 import zlib
 
 import fastavro
-import psycopg
 import pyarrow as pa
 import pytest
 from psycopg.errors import BadCopyFileFormat, ProgramLimitExceeded
@@ -88,3 +87,32 @@ def test_types_that_are_too_deep_or_too_wide(db, members, depth, problem):
         db.execute(f"CREATE TYPE t{level + 1} AS ({members.format(f't{level}')})")
     with pytest.raises(ProgramLimitExceeded, match=problem):
         db.execute(f"CREATE TABLE t (a t{depth}) USING iceberg")
+
+
+def test_too_many_partitions(db):
+    db.execute("CREATE TABLE t (n int, s text) USING iceberg WITH (partition_by = 's, n')")
+    with pytest.raises(ProgramLimitExceeded, match="more than 100000 partitions"):
+        db.execute("INSERT INTO t SELECT generate_series(0, 100000)")
+    db.execute("INSERT INTO t SELECT n % 3, n % 2 FROM generate_series(1, 250000) n")
+    assert column(db, "SELECT count(*) FROM lake_table.files") == [6]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"SELECT count(*) FROM t WHERE n IN ({', '.join(map(str, range(0, 60_000, 3)))})",
+        "SELECT n FROM t WHERE " + " OR ".join(f"n = {n} AND s > '{n % 7}'" for n in range(2000)),
+        f"SELECT sum(n{' + 1' * 2000}) FROM t",
+        f"SELECT max({'greatest(1.5, abs(' * 200}n{'))' * 200}) FROM t",
+    ],
+    ids=["IN", "OR", "sum", "calls"],
+)
+def test_large_queries(twins, query):
+    twins.same_as_heap("CREATE TABLE t AS SELECT n, n::text AS s FROM generate_series(1, 200) n")
+    twins.same_as_heap(query)
+
+
+def test_the_most_columns_and_a_long_value(twins):
+    columns = ", ".join(f"{n} AS c{n}" for n in range(1599))
+    twins.same_as_heap(f"CREATE TABLE t AS SELECT {columns}, repeat('a', 30000000) AS s")
+    twins.same_as_heap("SELECT c0, c1598, md5(s), length(t::text) FROM t")

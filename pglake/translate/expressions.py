@@ -23,6 +23,8 @@ _INCIDENTAL = re.compile(
 )
 #: Some translations repeat an operand, so that nesting them doubles the SQL at every level.
 _MOST_TERMS = 20_000
+#: DuckDB plans an OR in time that grows with the square of its terms.
+_MOST_ALTERNATIVES = 500
 _CONSTRUCTS = {
     "ARRAYCOERCEEXPR": "cast of an array",
     "ARRAYEXPR": "ARRAY constructor",
@@ -198,6 +200,8 @@ def _row_comparison(scope: Scope, node: Node) -> str:
 
 @handles("BOOLEXPR")
 def _boolean(scope: Scope, node: Node) -> str:
+    if node.boolop == "or" and len(node.args) > _MOST_ALTERNATIVES:
+        raise Unpushable(f"OR with more than {_MOST_ALTERNATIVES} terms")
     terms = [expression(scope, argument).sql for argument in node.args]
     joined = f" {node.boolop.upper()} ".join(terms)
     return f"(NOT {joined})" if node.boolop == "not" else f"({joined})"
