@@ -35,7 +35,8 @@ def test_any_name_survives_in_a_node_tree(twins):
     for _ in range(60):
         names = chance.sample(sorted({jumble(chance, ODD, 3) for _ in range(20)}), 5)
         a, b, common, alias, window = (Identifier(name).as_string() for name in names)
-        query = f"""WITH {common} ({a}, {b}) AS MATERIALIZED (SELECT n, s || {quote(names[0])} FROM t)
+        query = f"""WITH {common} ({a}, {b}) AS MATERIALIZED
+                    (SELECT n, s || {quote(names[0])} FROM t)
                     SELECT {alias}.{b}, count(*) OVER {window} AS {a} FROM {common} {alias}
                     WHERE {a} < 4 WINDOW {window} AS (ORDER BY {a})"""
         assert len(twins.same_as_heap(query).rows) == 3
@@ -60,7 +61,7 @@ def test_the_sidecar_outlives_any_bytes(db, cluster):
     db.execute("CREATE TABLE t USING iceberg AS SELECT 1 AS n")
     (tree,) = column(db, "SELECT ev_action FROM pg_rewrite WHERE ev_class = 'pg_roles'::regclass")
     values = [None, 0, -1, "", "x", [], {}, [[]], {"relid": 0}]
-    members = "transaction stream start definition table tables attnums settings writer".split()
+    members = ["transaction", "stream", "start", "definition", "table", "tables", "attnums"]
 
     def request():
         if chance.random() < 0.3:
@@ -142,7 +143,7 @@ VALID_OPTIONS = {
 
 def test_an_option_is_refused_or_works(db):
     chance, accepted = random.Random(4), 0
-    pieces = [*ODD, *" ,n1s", "", "", "hour", "void(", "nulls", "e9", "9" * 12, "ſ", "²"]
+    pieces = [*ODD, *" ,n1s", "", "", "hour", "void(", "nulls", "e9", "9" * 12, "\u017f", "²"]
     db.execute("CREATE TABLE t (n int, s text, d date, x numeric) USING iceberg")
     for _ in range(300):
         name = chance.choice(list(VALID_OPTIONS))

@@ -277,7 +277,7 @@ def test_statements_and_settings(db, statement):
 def test_definer_functions_fix_their_search_path(db):
     query = f"""SELECT oid::regproc::text FROM pg_proc
                 WHERE oid IN ({_MEMBERS.format("pg_proc")}) AND prosecdef
-                      AND NOT coalesce('search_path=pg_catalog, pg_temp' = ANY (proconfig), false)"""
+                      AND ('search_path=pg_catalog, pg_temp' = ANY (proconfig)) IS NOT TRUE"""
     assert column(db, query) == []
 
 

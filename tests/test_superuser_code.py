@@ -45,7 +45,7 @@ def test_code_of_users_runs_as_them(db, user):
         "INSERT INTO t (p) VALUES ((1, '{2}'))",
         "SELECT lake_iceberg.create_tag('t', 'first')",
         "ALTER TABLE t ADD later checked DEFAULT trap(1)::int, SET (flush_interval = '1s')",
-        "SELECT lake.create_rollup('r', 'SELECT count(*) AS n FROM t WHERE trap(id)', every => '1s')",
+        "SELECT lake.create_rollup('r', 'SELECT count(*) AS n FROM t WHERE trap(id)', NULL, '1s')",
         "SELECT lake.ingest('t', 'a', 'SELECT trap(1)::int AS id')",
         "INSERT INTO t (p) VALUES ((3, '{4}'))",
     ]:
