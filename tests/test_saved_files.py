@@ -223,6 +223,38 @@ def test_forced_nulls_are_as_in_postgres(db, folder, options):
             db.execute(f"COPY t FROM '{url}' (force_null (other))")
 
 
+@pytest.mark.parametrize(
+    "column, plain, odd",
+    [
+        ("smallint", "7", ["0x10", "40000", "1.5", "-", "+7", " 7", "-0", "--7", "1-"]),
+        (
+            "numeric(5, 2)",
+            "1.5",
+            ["1000", "1.005", "1e2", ".", "-", "-.5", "1.", "1.2.3", "9" * 39],
+        ),
+        ("date", "2024-01-31", ["2023-02-29", "0000-01-01", "2024/1/31", "2024-01-31 10:00"]),
+        ("char(2)", "a", ["é", "abc", "ab ", "ééé", '""']),
+    ],
+)
+def test_the_sidecar_loads_odd_values_as_postgres_does(db, folder, column, plain, odd):
+    def outcome(way, url):
+        try:
+            return read(db, way, url, f"id int, v {column}")
+        except psycopg.DataError:
+            return "refused"
+
+    for value in odd:
+        url = folder.write("t.csv", f"id,v\n1,{plain}\n2,{value}\n")
+        assert outcome("iceberg", url) == outcome("heap", url), value
+
+
+def test_a_late_odd_value_neither_repeats_nor_loses_rows(db, folder):
+    lines = (f"{n},{'+' * (n == 35_000)}1\r\n,\r\n" for n in range(40_000))
+    said, url = messages(db), folder.write("t.csv", "id,v\r\n" + "".join(lines))
+    assert read(db, "iceberg", url, "id int, v int") == sorted(f"({n},1)" for n in range(40_000))
+    assert "skipped 40000 empty rows" in str(said)
+
+
 def test_random_spellings_of_random_values(db, folder):
     chance = random.Random(5)
     for style in ("%d/%m/%Y", "%m-%d-%Y", "%Y/%m/%d", "%d %B %Y"):

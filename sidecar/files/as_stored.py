@@ -10,7 +10,9 @@ from pglake.types import decimal_digits
 
 _NUMBER = rf"[-+]?(\d+\.?\d*|\.\d+){EXPONENT}"
 _TIME = r"\d\d?:\d\d(:\d\d(\.\d+)?)?"
-_MOMENT = rf"\d{{4}}-\d\d-\d\d([ T]{_TIME} ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?( BC)?"
+#: DuckDB would take the year 0000 for 1 BC.
+_YEAR = r"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
+_MOMENT = rf"{_YEAR}-\d\d-\d\d([ T]{_TIME} ?(Z|UTC|[-+]\d\d(:?\d\d)?)?)?( BC)?"
 #: What DuckDB's casts read as Postgres does.
 _SYNTAX = {
     "int": r"[-+]?\d+",

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from pglake_sidecar.files import diagnosis, listing, problems
 from pglake_sidecar.files.as_stored import is_storable, stored
 from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.queries import stream
+from pglake_sidecar.files.quick_casts import quick_cast, text_of
 from pglake_sidecar.files.reading import Reading, prepare
 from pglake_sidecar.files.text_files import bad_file
 from pglake_sidecar.relation_sql import duckdb_type
@@ -47,7 +48,7 @@ class _Load:
         self.request, self.talk = request, talk
         self.fields: list[Field] = request["fields"]
         self.notices: dict[str, None] = {}
-        self._empty_rows = 0
+        self.empty_rows = 0
 
     def files(self) -> list[File]:
         if "spool" in self.request:
@@ -90,14 +91,16 @@ class _Load:
             None
         )
 
-    def batches(self, reading: Reading, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    def batches(
+        self, reading: Reading, columns: list[str]
+    ) -> Generator[pa.RecordBatch, None, None]:
         file, path, plan = reading
         sql = f"SELECT {', '.join(columns)}, {plan.reader.condition} FROM {reading.source}"
         try:
             with diagnosis.explained(file, path, plan.reader), stream(sql, self.talk) as reader:
                 for batch in reader:
                     rows, counts = batch.select(range(len(columns))), batch.column(len(columns))
-                    self._empty_rows += counts.false_count
+                    self.empty_rows += counts.false_count
                     yield rows.filter(counts) if counts.false_count else rows
         except DataError as error:
             if "into" in self.request or not (problem := problems.raised(error)):
@@ -107,8 +110,8 @@ class _Load:
             raise found or problem.error(file.title, field) from None
 
     def report(self) -> None:
-        if self._empty_rows:
-            skipped = f"skipped {self._empty_rows} empty rows; keep_empty_rows loads them as nulls"
+        if self.empty_rows:
+            skipped = f"skipped {self.empty_rows} empty rows; keep_empty_rows loads them as nulls"
             self.notices[skipped] = None
         for notice in self.notices:
             _tell(self.talk, notice=[notice])
@@ -127,12 +130,6 @@ def _copy_line(reading: Reading, fields: list[Field]) -> str:
     return f"concat_ws(chr(9), {', '.join(cells)}) || chr(10)"
 
 
-def _text_of(strings: pa.Array) -> pa.Buffer:
-    _, offsets, data = strings.buffers()
-    ends = np.frombuffer(offsets, np.int32)
-    return data[ends[strings.offset] : ends[strings.offset + len(strings)]]
-
-
 def _send_text(load: _Load, files: list[File], fields: list[Field]) -> None:
     rows = 0
     _tell(load.talk, columns=[field["name"] for field in fields])
@@ -142,7 +139,7 @@ def _send_text(load: _Load, files: list[File], fields: list[Field]) -> None:
             for batch in load.batches(reading, [_copy_line(reading, fields)]):
                 rows += batch.num_rows
                 if batch.num_rows:
-                    load.talk.send(Frame.BATCH, _text_of(batch.column(0)))
+                    load.talk.send(Frame.BATCH, text_of(batch.column(0)))
 
 
 def _stored_value(reading: Reading, field: Field, load: _Load) -> str:
@@ -162,7 +159,35 @@ def _has_nul(values: pa.Array) -> bool:
     if pa.types.is_list(values.type):
         return _has_nul(values.flatten())
     is_text = pa.types.is_string(values.type) and values.null_count < len(values)
-    return is_text and not np.frombuffer(_text_of(values), np.uint8).all()
+    return is_text and not np.frombuffer(text_of(values), np.uint8).all()
+
+
+def _stored_batches(
+    load: _Load, reading: Reading, fields: list[Field], given: set[int]
+) -> Iterator[pa.RecordBatch]:
+    """By quick casts, up to the first batch that they refuse. The rest is read with care."""
+    careful = [_stored_value(reading, f, load) if f["attnum"] in given else "NULL" for f in fields]
+    quick, casts = list(careful), {}
+    for position, field in enumerate(fields):
+        value = reading.value(field) if field["attnum"] in given else None
+        if value and (cast := quick_cast(value, field, reading.plan.spelling)):
+            quick[position], casts[position] = value.sql, cast
+    done, empty_rows = 0, load.empty_rows
+    with closing(load.batches(reading, quick)) as batches:
+        for batch in batches:
+            try:
+                columns = [casts[at](c) if at in casts else c for at, c in enumerate(batch.columns)]
+            except pa.ArrowInvalid:
+                break
+            yield pa.record_batch(columns, names=batch.schema.names)
+            done += batch.num_rows
+        else:
+            return
+    load.empty_rows = empty_rows
+    for batch in load.batches(reading, careful):
+        if batch.num_rows > done:
+            yield batch.slice(done)
+        done = max(done - batch.num_rows, 0)
 
 
 def _stored_rows(load: _Load, files: list[File], chosen: list[Field]) -> Iterator[pa.RecordBatch]:
@@ -172,11 +197,7 @@ def _stored_rows(load: _Load, files: list[File], chosen: list[Field]) -> Iterato
         raise Decline("a column's default")
     for file in files:
         with load.opened(file) as reading:
-            columns = [
-                _stored_value(reading, field, load) if field["attnum"] in given else "NULL"
-                for field in fields
-            ]
-            for batch in load.batches(reading, columns):
+            for batch in _stored_batches(load, reading, fields, given):
                 if any(map(_has_nul, batch.columns)):
                     raise Decline("a zero byte in text")
                 yield batch
