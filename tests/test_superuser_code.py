@@ -83,6 +83,23 @@ def test_a_restored_table_gets_no_grants_of_the_superuser(db, user):
     assert column(db, "SELECT has_table_privilege('public', 't', 'SELECT')") == [False]
 
 
+def test_a_restore_cannot_be_turned_to_another_table(db, user):
+    user.execute("""
+        CREATE SCHEMA mine; CREATE SCHEMA theirs;
+        CREATE FUNCTION swap() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+            IF current_setting('swap.now', true) = 'on' AND to_regnamespace('aside') IS NULL THEN
+                ALTER SCHEMA mine RENAME TO aside; ALTER SCHEMA theirs RENAME TO mine;
+            END IF;
+            RETURN true;
+        END $$;
+        CREATE TABLE mine.t (id int CHECK (public.swap())) USING iceberg;
+        INSERT INTO mine.t VALUES (1)""")
+    db.execute("CREATE TABLE theirs.t (secret text)")
+    user.execute("DROP TABLE mine.t; SET swap.now = on")
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="for table t"):
+        user.execute("SELECT lake_iceberg.restore_table('mine.t')")
+
+
 def test_plans_with_secrets_are_not_printed(db, user):
     db.execute("""
         CREATE SERVER other FOREIGN DATA WRAPPER iceberg_catalog

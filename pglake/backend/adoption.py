@@ -192,6 +192,7 @@ def _create(schema: str, name: str, outline: Outline) -> int:
         f"CREATE TABLE {table} ({columns}) USING iceberg {options.clause(former.options)}"
     )
     relid = int(postgres.value("SELECT $1::regclass::oid", table))
+    privileges.require_owner(relid)  # it was found by its name
     location = locations.from_outside(outline["location"])
     reshaping.take_definition(relid, outline, uuid=outline["uuid"], location=location)
     postgres.rows("SELECT pglake.keep_files($1::oid)", relid)

@@ -6,8 +6,8 @@ from typing import Any
 import plpy
 
 from pglake.backend import postgres
-from pglake.backend.hooks import hook
-from pglake.backend.outside_columns import free_name, generated_types, qualified
+from pglake.backend.hooks import call, hook
+from pglake.backend.outside_columns import free_name, generated_types, qualified, run_as_caller
 from pglake.backend.roles import run_as
 
 Belongings = dict[str, Any]
@@ -35,15 +35,18 @@ def _grant(relation: str, grants: list[postgres.Row]) -> None:
     sql = """SELECT DISTINCT grantee FROM pg_class, aclexplode(relacl) WHERE oid = $1::regclass
              UNION SELECT relowner FROM pg_class WHERE oid = $1::regclass"""
     for row in postgres.rows(sql, relation):
-        plpy.execute(f"REVOKE ALL ON {relation} FROM {postgres.value(_ROLE, row['grantee'])}")
+        run_as_caller(f"REVOKE ALL ON {relation} FROM {postgres.value(_ROLE, row['grantee'])}")
     for grant in grants:
         if role := postgres.value(_ROLE, grant["grantee"]):
             option = " WITH GRANT OPTION" * grant["is_grantable"]
-            plpy.execute(f"GRANT {grant['privilege']} ON {relation} TO {role}{option}")
+            run_as_caller(f"GRANT {grant['privilege']} ON {relation} TO {role}{option}")
 
 
 class Restoration:
-    """For a restored table. What holds users' expressions runs as its owner."""
+    """For a restored table. What holds users' expressions runs as its owner.
+
+    Nothing runs as the superuser: once a schema is renamed, a name may mean someone else's table.
+    """
 
     def __init__(self, relid: int, belongings: Belongings) -> None:
         (table,) = postgres.rows(
@@ -85,18 +88,18 @@ class Restoration:
         name, column = free_name(self._schema, old["name"]), plpy.quote_ident(old["column"])
         if old["identity"]:
             when = "ALWAYS" if old["identity"] == "a" else "BY DEFAULT"
-            plpy.execute(
+            run_as_caller(
                 f"""ALTER TABLE {self._table} ALTER {column}
                     ADD GENERATED {when} AS IDENTITY (SEQUENCE NAME {name} {old["options"]})"""
             )
         else:
-            plpy.execute(
+            run_as_caller(
                 f"""CREATE SEQUENCE {name} AS {old["type"]} {old["options"]};
                     ALTER SEQUENCE {name} OWNER TO {self._owner_name};
                     ALTER SEQUENCE {name} OWNED BY {self._table}.{column}"""
             )
         sql = "SELECT setval($1::regclass, $2::int8, $3::bool)"
-        postgres.rows(sql, name, old["last_value"], old["is_called"])
+        run_as(call.user, sql, name, old["last_value"], old["is_called"])
         _grant(name, old["grants"])
         return name
 

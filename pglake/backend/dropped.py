@@ -2,11 +2,10 @@
 
 import json
 
-import plpy
-
 from pglake.backend import belongings, catalog, commit, ddl, options, postgres
 from pglake.backend.hooks import call, sql_function
 from pglake.backend.outside_columns import declaration, qualified, run_as_caller
+from pglake.backend.privileges import require_owner
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Field
 
@@ -66,10 +65,10 @@ def _create(schema: str, name: str, dropped: postgres.Row) -> int:
     table = qualified(schema, name)
     declarations = ", ".join(column["declaration"] for column in columns)
     run_as_caller(f"CREATE TABLE {table} ({declarations}) USING iceberg {settings}")
-    plpy.execute(f"ALTER TABLE {table} OWNER TO {dropped['owner']}")
+    run_as_caller(f"ALTER TABLE {table} OWNER TO {dropped['owner']}")
     for flag, action in (("row_security", "ENABLE"), ("forces_row_security", "FORCE")):
         if dropped[flag]:
-            plpy.execute(f"ALTER TABLE {table} {action} ROW LEVEL SECURITY")
+            run_as_caller(f"ALTER TABLE {table} {action} ROW LEVEL SECURITY")
     return int(postgres.value("SELECT $1::regclass::oid", table))
 
 
@@ -107,6 +106,7 @@ def restore_table(wanted: str | None, new_name: str | None) -> list[int]:
     dropped = found[0] | {key: json.loads(found[0][key]) for key in ("definition", "belongings")}
     schema, name = _name_parts(new_name) if new_name else (None, dropped["table_name"])
     relid = _create(schema or dropped["schema_name"], name, dropped)
+    require_owner(relid)  # it was found by its name
     _take_identity(relid, dropped)
     commit.move_pointer(relid, commit.request_version("revive", commit.locked_pointer(relid)))
     belongings.Restoration(relid, dropped["belongings"]).run()
