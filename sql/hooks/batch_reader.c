@@ -15,15 +15,21 @@
 #include "utils/timestamp.h"
 #include "utils/typcache.h"
 
+#define ROOM_BYTES 64
+
 typedef struct Array Array;
 struct Array
 {
+	/* For a column's value in the current row, which then needs no allocation; NULL if nested. */
+	struct varlena *room;
+
 	/* The Postgres type that values become. */
 	Oid			type;
 	int16		length;
 	bool		by_value;
 	char		align;
 	bool		is_text;
+	bool		needs_recoding;
 	bool		needs_settings;
 	FmgrInfo	input;
 	Oid			input_parameter;
@@ -60,6 +66,7 @@ prepare(Array *array, Oid declared)
 
 	array->type = type;
 	array->is_text = type == TEXTOID || type == VARCHAROID || type == BPCHAROID || type == JSONOID;
+	array->needs_recoding = GetDatabaseEncoding() != PG_UTF8;
 	array->needs_settings = !text_ignores_settings(type);
 	get_typlenbyvalalign(type, &array->length, &array->by_value, &array->align);
 	getTypeInputInfo(type, &input, &array->input_parameter);
@@ -95,6 +102,7 @@ reader_create(TupleDesc descriptor, List *attnums)
 	{
 		AttrNumber	attnum = reader->attnums[i] = list_nth_int(attnums, i);
 
+		reader->columns[i].room = palloc(ROOM_BYTES);
 		prepare(&reader->columns[i], attnum > 0 ? TupleDescAttr(descriptor, attnum - 1)->atttypid : INT8OID);
 	}
 	return reader;
@@ -146,7 +154,13 @@ reader_load(BatchReader *reader, StringInfo batch)
 	reader->next = 0;
 }
 
-static inline Datum
+static inline struct varlena *
+allocate(Array *array, Size size)
+{
+	return array->room && size <= ROOM_BYTES ? array->room : palloc(size);
+}
+
+static pg_attribute_always_inline Datum
 from_integer(Array *array, int128 value)
 {
 	switch (array->type)
@@ -174,7 +188,7 @@ from_integer(Array *array, int128 value)
 				return Int64GetDatum(value > 0 ? PG_INT64_MAX : PG_INT64_MIN);
 			return Int64GetDatum(value - EPOCH_MICROSECONDS);
 		case NUMERICOID:
-			return numeric_of_decimal(value, 0);
+			return numeric_of_decimal(value, 0, allocate(array, NUMERIC_BYTES));
 		case FLOAT4OID:
 			return Float4GetDatum(value);
 		case FLOAT8OID:
@@ -224,11 +238,16 @@ from_bytes(Array *array, int64 index)
 		if (array->type != BYTEAOID)
 			report_mismatch(array);
 	}
-	else if (unlikely(GetDatabaseEncoding() != PG_UTF8))
+	else if (unlikely(array->needs_recoding))
 		return from_text(array, pg_any_to_server(pnstrdup(bytes, length), length, PG_UTF8));
 	else if (!array->is_text)
 		return from_text(array, pnstrdup(bytes, length));
-	return PointerGetDatum(cstring_to_text_with_len(bytes, length));
+
+	struct varlena *value = allocate(array, VARHDRSZ + length);
+
+	SET_VARSIZE(value, VARHDRSZ + length);
+	memcpy(VARDATA(value), bytes, length);
+	return PointerGetDatum(value);
 }
 
 static Datum
@@ -295,8 +314,8 @@ bit_at(const uint8 *bits, int64 index)
 	return bits[index >> 3] >> (index & 7) & 1;
 }
 
-static Datum
-value_at(Array *array, int64 index, bool *isnull)
+static pg_attribute_always_inline Datum
+convert(Array *array, int64 index, bool *isnull)
 {
 	int128		decimal;
 
@@ -321,7 +340,7 @@ value_at(Array *array, int64 index, bool *isnull)
 		case LAYOUT_DECIMAL128:
 			memcpy(&decimal, array->data + 16 * index, 16);
 			if (array->type == NUMERICOID)
-				return numeric_of_decimal(decimal, array->scale);
+				return numeric_of_decimal(decimal, array->scale, allocate(array, NUMERIC_BYTES));
 			if (array->scale == 0)
 				return from_integer(array, decimal);
 			break;
@@ -349,6 +368,12 @@ reader_refused_text(BatchReader *reader)
 	return NULL;
 }
 
+static Datum
+value_at(Array *array, int64 index, bool *isnull)
+{
+	return convert(array, index, isnull);
+}
+
 bool
 reader_next(BatchReader *reader, TupleTableSlot *slot)
 {
@@ -365,7 +390,7 @@ reader_next(BatchReader *reader, TupleTableSlot *slot)
 	{
 		AttrNumber	attnum = reader->attnums[i];
 		bool		isnull;
-		Datum		value = value_at(&reader->columns[i], row, &isnull);
+		Datum		value = convert(&reader->columns[i], row, &isnull);
 
 		if (attnum > 0)
 		{

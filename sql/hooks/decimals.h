@@ -64,15 +64,18 @@ decimal_of_numeric(Datum value, int scale, int128 limit, int128 *result)
 static inline int
 take_digits(uint128 *value, int power)
 {
-	uint128		rest = *value >> 64 ? *value / power : (uint64) *value / power;
+	uint128		rest = *value >> 64 ? *value / power :
+		*value >> 32 ? (uint64) *value / power : (uint32) *value / power;
 	int			digits = *value - rest * power;
 
 	*value = rest;
 	return digits;
 }
 
+#define NUMERIC_BYTES 32		/* the most that 38 digits take */
+
 static inline Datum
-numeric_of_decimal(int128 unscaled, int scale)
+numeric_of_decimal(int128 unscaled, int scale, struct varlena *numeric)
 {
 	uint128		rest = unscaled < 0 ? -unscaled : unscaled;
 	uint16		words[12];		/* least significant first */
@@ -88,7 +91,6 @@ numeric_of_decimal(int128 unscaled, int scale)
 
 	int			weight = skip == count ? 0 : count - 1 - (scale + 3) / 4;
 	Size		size = VARHDRSZ + sizeof(uint16) * (1 + count - skip);
-	struct varlena *numeric = palloc(size);
 	uint16	   *out = (uint16 *) VARDATA(numeric);
 
 	SET_VARSIZE(numeric, size);
