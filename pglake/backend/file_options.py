@@ -3,13 +3,10 @@
 import codecs
 from collections.abc import Callable, Sequence
 
+from pglake.backend.options import boolean
 from pglake.errors import LakeError, SqlState
 from pglake.file_formats import known_format
 
-_BOOLEANS = {
-    **dict.fromkeys(("true", "t", "on", "yes", "1"), "true"),
-    **dict.fromkeys(("false", "f", "off", "no", "0"), "false"),
-}
 _SEPARATORS = {"\\t": "\t", "\\n": "\n", "\\r\\n": "\r\n", "\\r": "\r"}
 
 #: Gives the value's usual spelling, or None if it is not valid; and what valid ones are.
@@ -38,7 +35,7 @@ def _encoding(value: str) -> str | None:
     return name
 
 
-_BOOLEAN: _Check = (lambda value: _BOOLEANS.get(value.lower()), "true or false")
+_BOOLEAN: _Check = (boolean, "true or false")
 _CHARACTER: _Check = (_character, "one single-byte character")
 _COUNT: _Check = (
     lambda value: value if value.isascii() and value.isdigit() and len(value) < 10 else None,
@@ -60,7 +57,10 @@ _READING = {
 }
 _BY_FORMAT: dict[str, dict[str, _Check]] = {
     "csv": {
-        "header": (lambda value: {**_BOOLEANS, "match": "match"}.get(value.lower()), _BOOLEAN[1]),
+        "header": (
+            lambda value: "match" if value.lower() == "match" else boolean(value),
+            _BOOLEAN[1],
+        ),
         "delimiter": _CHARACTER,
         "quote": _CHARACTER,
         "escape": _CHARACTER,

@@ -29,7 +29,7 @@ def _one_of(*values: str) -> Option:
     return _matching("|".join(values), ", ".join(values))
 
 
-def _boolean(value: str) -> str | None:
+def boolean(value: str) -> str | None:
     spellings = {"true": "true t yes y on 1", "false": "false f no n off 0"}
     word = value.strip().lower()
     return next((usual for usual, words in spellings.items() if word in words.split()), None)
@@ -58,7 +58,7 @@ def _flush_interval(value: str) -> str | None:
     return value.strip() if 1 <= (seconds_of(value) or 0) <= 86400 else None
 
 
-_BOOLEAN = Option(_boolean, "true, false")
+_BOOLEAN = Option(boolean, "true, false")
 _NAME = Option(lambda value: value or None, "names that are not empty")
 #: Checked later, against the table's columns or its store.
 _TEXT = Option(str, "")

@@ -72,7 +72,6 @@ extern BatchWriter *writer_create(TupleDesc descriptor, const char *spec);
 /* Errors then speak of a Parquet file. */
 extern void writer_set_export(BatchWriter *writer);
 extern void writer_append(BatchWriter *writer, const Datum *values, const bool *nulls);
-extern int64 writer_rows(BatchWriter *writer);
 extern bool writer_is_full(BatchWriter *writer);
 extern void writer_send(BatchWriter *writer, Channel *channel);
 extern void writer_clear(BatchWriter *writer);

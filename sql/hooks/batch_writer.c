@@ -459,12 +459,6 @@ writer_append(BatchWriter *writer, const Datum *values, const bool *nulls)
 	MemoryContextReset(writer->row_memory);
 }
 
-int64
-writer_rows(BatchWriter *writer)
-{
-	return writer->row.length;
-}
-
 bool
 writer_is_full(BatchWriter *writer)
 {
