@@ -125,6 +125,8 @@ class Commit(NamedTuple):
     replace: bool
 
     def send(self) -> None:
+        # In turn: rivals would only retry, and not every catalog checks and commits atomically.
+        postgres.rows("SELECT pglake.lock_pointer($1::oid)", self.relid)
         own = catalog.table(self.relid).definition
         commit_id = postgres.setting("pglake.commit_id")
         members: dict[str, object] = {
