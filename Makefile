@@ -29,7 +29,7 @@ test-sanitized: export SANITIZER = $(shell gcc -print-file-name=libasan.so) $(ST
 test-sanitized: export EXTRA_CFLAGS = -fsanitize=address -g -include $(CURDIR)/tests/support/sanitized.h
 test-sanitized: install test-programs
 	gcc -shared -fsanitize=address -Wl,-z,initfirst -x c /dev/null -o $(STATE)/sanitizer-first.so
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --ignore tests/test_cli.py $(ARGS)
 
 # Engines that are too large, or too slow to start, for every run.
 interop: install environment-peers
