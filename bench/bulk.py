@@ -81,6 +81,8 @@ def export(bench):
     with lineitems(bench, loaded=True) as (_, lake, heap):
         compare(bench, "COPY ... TO", lake, heap, "\\copy lineitem TO /dev/null", 1.0)
         select = "\\o /dev/null\nSELECT * FROM lineitem;"
+        # psql holds the whole result, and whoever first takes that much memory pays more for it.
+        run_psql(bench, heap, select)
         compare(bench, "SELECT *", lake, heap, select, 1.0)
 
 

@@ -104,8 +104,8 @@ def test_spark_changes_a_table_that_postgres_made(db, outside):
         "UPDATE {}.t SET price = 2.5 WHERE id = 2",
         "CREATE NAMESPACE {catalog}.other",
         "CREATE TABLE {0}.copy USING iceberg AS SELECT * FROM {0}.t",
-        "ALTER TABLE {}.copy RENAME TO other.moved",
     )
+    outside("ALTER TABLE {}.copy RENAME TO other.moved")
     assert column(db, "SELECT sum(price)::text FROM other.moved") == ["3.50"]
     assert sorted(outside("SHOW NAMESPACES IN {catalog}")) == [("other",), ("public",)]
     outside("DROP TABLE {catalog}.other.moved", "DROP NAMESPACE {catalog}.other")

@@ -188,9 +188,13 @@ def test_nanoseconds_are_rounded_down(db, written):
         (task,) = table.scan().plan_files()
         moments = pa.array([-1, 1999], pa.timestamp("ns", "UTC"))
         schema = pa.schema([pa.field("at", moments.type, metadata={"PARQUET:field_id": "1"})])
-        pq.write_table(
-            pa.table([moments], schema=schema), task.file.file_path.removeprefix("file://")
-        )
+        path = Path(task.file.file_path.removeprefix("file://"))
+        pq.write_table(pa.table([moments], schema=schema), path, store_schema=False)
+        # Padded before its footer, to the size that the manifest gives.
+        data = path.read_bytes()
+        footer = data[-int.from_bytes(data[-8:-4], "little") - 8 :]
+        body = data.removesuffix(footer).ljust(task.file.file_size_in_bytes - len(footer))
+        path.write_bytes(body + footer)
         metadata["schemas"][0]["fields"][0]["type"] = "timestamptz_ns"
         add_columns(metadata)
 
