@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from pglake_sidecar.column_stats import Columns, StatsCollector
 from pglake_sidecar.conforming import as_stored
 from pglake_sidecar.write_settings import WriteSettings
+from pyarrow.fs import LocalFileSystem
 
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Field
@@ -24,6 +25,8 @@ PARQUET_OPTIONS = {
     "store_decimal_as_integer": True,
     "store_schema": False,
     "write_batch_size": 8192,
+    # Otherwise each new file's path is probed for which kind it is.
+    "filesystem": LocalFileSystem(),
 }
 
 

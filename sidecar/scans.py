@@ -168,7 +168,8 @@ class _Relation:
         if not indexes:
             return []
         files = [state.files.data[index] for index in indexes]
-        talk.services.native.note_reads(state, files)
+        # When the query ends, so that the build it may earn does not compete with it.
+        sources.held.callback(talk.services.native.note_reads, state, files)
         touched = set(np.unique(self._owners).tolist()) if len(self._owners) else ()
         groups: dict[tuple[bool, str], list[tuple[DataFile, str]]] = {}
         for index, file, path in zip(indexes, files, sources.paths(files), strict=True):
