@@ -8,6 +8,7 @@ from bench.harness import timed
 
 PEAK_MEMORY = "SELECT pg_read_file('/proc/self/status')"
 ONE_PERCENT = "l_orderkey % 100 = {}"  # spread over every file
+READS_FOR_A_COPY = 3
 CHANGES = {
     "UPDATE": f"UPDATE lineitem SET l_quantity = l_quantity + 1 WHERE {ONE_PERCENT.format(1)}",
     "DELETE": f"DELETE FROM lineitem WHERE {ONE_PERCENT.format(2)}",
@@ -92,3 +93,7 @@ def change(bench):
         for name, statement in CHANGES.items():
             peer = bench.peer("ducklake_statements", setup=setup, statements=[statement])
             compare(bench, f"{name} of 1%", lake, heap, f"{statement};", 0.35, DuckLake=peer)
+        for _ in range(READS_FOR_A_COPY):
+            lake.execute("SELECT sum(l_quantity) FROM lineitem")
+        again = CHANGES["UPDATE"].replace(ONE_PERCENT.format(1), ONE_PERCENT.format(3))
+        compare(bench, "UPDATE of 1%, warm", lake, heap, f"{again};", 0.35)
