@@ -168,5 +168,5 @@ def test_a_restored_pipeline_waits_to_be_told_where_to_start(db, cluster, open_d
 
 def test_a_dump_needs_no_superuser(db, cluster):
     paused_pipeline(db, "target")
-    db.execute("CREATE ROLE dumper; GRANT SELECT ON target TO dumper")
-    assert "public.target" in cluster.pg_dump(db, role="dumper")
+    db.execute("CREATE ROLE pipeline_dumper; GRANT SELECT ON target TO pipeline_dumper")
+    assert "public.target" in cluster.pg_dump(db, role="pipeline_dumper")

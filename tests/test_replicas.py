@@ -117,8 +117,9 @@ def test_a_restore_to_a_point_in_time_and_its_fork(primary):
         assert rows(restored) == [*then, 11]
 
         restored.execute("SELECT lake_engine.fork_files()")
-        restored.execute("VACUUM (ICEBERG)")
-        assert not stored(f"{location(db, 't')}/holds")
+        holds = f"{location(db, 't')}/holds"
+        # The hold stays while a background job's transaction is older than the fork.
+        wait_until(lambda: restored.execute("VACUUM (ICEBERG)") and not stored(holds))
         replace_rows(db, 9)
         assert files(db) == referenced(db, "t")
         assert (rows(restored), rows(restored, "buffered")) == ([*then, 11], [1])
