@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from pglake_sidecar.file_names import is_inside, is_ours
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.lru import Lru
+from pglake_sidecar.maintenance.reachability import Reach
 from pglake_sidecar.permits import Permit
-from pglake_sidecar.publishing import NextVersion
-from pglake_sidecar.reachability import Reach
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.tables import TableState
-from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.writing.publishing import NextVersion
+from pglake_sidecar.writing.uploads import Uploads
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import evolution, snapshots

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
-from pglake_sidecar import outside_files
 from pglake_sidecar.file_names import is_ours
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.outside import outside_files
+from pglake_sidecar.writing.uploads import Uploads
 
 from pglake.iceberg import avro, manifests
 from pglake.iceberg import metadata as table_metadata

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pglake_sidecar import batches, changes, history
-from pglake_sidecar.column_stats import count_digits
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine import Query
 from pglake_sidecar.files.foreign_tables import foreign_state
 from pglake_sidecar.scans import Scan
 from pglake_sidecar.tables import TableState
+from pglake_sidecar.writing.column_stats import count_digits
 
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Field, Frame, Request, TableRef

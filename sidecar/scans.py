@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar import relation_sql as sql
-from pglake_sidecar.conforming import as_stored
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine_errors import ReadError
 from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
@@ -17,8 +16,9 @@ from pglake_sidecar.integrity import Paths
 from pglake_sidecar.native_copies import Copy, Coverage
 from pglake_sidecar.pruning import matching_files
 from pglake_sidecar.remote_files import remote_path
-from pglake_sidecar.streams import Segment
 from pglake_sidecar.tables import TableState
+from pglake_sidecar.writing.conforming import as_stored
+from pglake_sidecar.writing.streams import Segment
 
 from pglake.predicates import ALWAYS, Predicate
 from pglake.protocol import PENDING_ROWS, DataFile, Field

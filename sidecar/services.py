@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from pglake_sidecar.attached_tables import AllTables
 from pglake_sidecar.deletes import Deletes
 from pglake_sidecar.engine import Engine
 from pglake_sidecar.file_cache import FileCache
-from pglake_sidecar.ledger import Ledger
+from pglake_sidecar.maintenance.ledger import Ledger
 from pglake_sidecar.metadata_store import MetadataStore
 from pglake_sidecar.native_tier import NativeTier
+from pglake_sidecar.outside.attached_tables import AllTables
 from pglake_sidecar.settings import read_settings
-from pglake_sidecar.streams import Streams
+from pglake_sidecar.writing.streams import Streams
 
 from pglake.storage import Storage
 from pglake.storage.credentials import FILE_NAME, CredentialStore

@@ -5,11 +5,11 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from pglake_sidecar.column_stats import count_digits
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.file_sets import NO_IDS, Arrays, FileSet, Ids, Mask
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.streams import Segment
+from pglake_sidecar.writing.column_stats import count_digits
+from pglake_sidecar.writing.streams import Segment
 
 from pglake.protocol import ColumnStats, DataFile, Definition, Field, Published, TableRef
 

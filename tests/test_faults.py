@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pglake_sidecar import deletes, file_rows, native_build, results
-from pglake_sidecar.direct_writes import append_announced
 from pglake_sidecar.engine_errors import ReadError
 from pglake_sidecar.file_sets import NO_IDS
 from pglake_sidecar.statements import Statements
-from pglake_sidecar.streams import IdStream
+from pglake_sidecar.writing.direct_writes import append_announced
+from pglake_sidecar.writing.streams import IdStream
 from support.faults import FAULTS, FaultyStore, limit_file_size
 from support.files import column
 from support.lake_files import LakeFiles, field, state

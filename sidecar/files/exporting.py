@@ -10,14 +10,14 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar import batches
-from pglake_sidecar.column_stats import count_digits
 from pglake_sidecar.conversation import Conversation
-from pglake_sidecar.direct_writes import stored_batch
 from pglake_sidecar.files.listing import scratch_path
-from pglake_sidecar.parquet_writer import PARQUET_OPTIONS, ROW_GROUP_ROWS, RowBuffer
 from pglake_sidecar.queries import choose
 from pglake_sidecar.query_sources import Sources
 from pglake_sidecar.server import Decline, handler
+from pglake_sidecar.writing.column_stats import count_digits
+from pglake_sidecar.writing.direct_writes import stored_batch
+from pglake_sidecar.writing.parquet_writer import PARQUET_OPTIONS, ROW_GROUP_ROWS, RowBuffer
 
 from pglake.file_formats import compression_of, format_of
 from pglake.protocol import Frame, Request

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-from pglake_sidecar import outside_tables
 from pglake_sidecar import relation_sql as sql
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine_errors import DataError
@@ -22,6 +21,7 @@ from pglake_sidecar.files.reading import Plan, Reading, constant, constants_of, 
 from pglake_sidecar.files.spelling import Spelling
 from pglake_sidecar.files.text_files import bad_file
 from pglake_sidecar.files.tuning import tuned
+from pglake_sidecar.outside import outside_tables
 from pglake_sidecar.scans import ROW_ID, Sources
 from pglake_sidecar.server import handler
 from pglake_sidecar.tables import PendingChanges, TableState

@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing, contextmanager
 import numpy as np
 import pyarrow as pa
 from pglake_sidecar.conversation import Conversation
-from pglake_sidecar.direct_writes import append_rows
 from pglake_sidecar.engine_errors import DataError
 from pglake_sidecar.files import diagnosis, listing, problems
 from pglake_sidecar.files.as_stored import is_storable, stored
@@ -19,6 +18,7 @@ from pglake_sidecar.files.reading import Reading, prepare
 from pglake_sidecar.files.text_files import bad_file
 from pglake_sidecar.relation_sql import duckdb_type
 from pglake_sidecar.server import Decline, handler
+from pglake_sidecar.writing.direct_writes import append_rows
 
 from pglake.protocol import Field, Frame, Request
 

@@ -1,4 +1,4 @@
-/* Tells databases and copies of the cluster apart, for the ledger that sidecar/ledger.py keeps. */
+/* Tells databases and copies of the cluster apart, for sidecar/maintenance/ledger.py. */
 #include "channel.h"
 #include "vacuum.h"
 

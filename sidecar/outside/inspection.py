@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from pglake_sidecar.maintenance.reachability import Reach
 from pglake_sidecar.metadata_store import MetadataStore
-from pglake_sidecar.outside_files import GuardedStorage, distrusted
-from pglake_sidecar.reachability import Reach
+from pglake_sidecar.outside.outside_files import GuardedStorage, distrusted
 from pglake_sidecar.server import Conversation, handler
 
 from pglake.errors import LakeError, SqlState

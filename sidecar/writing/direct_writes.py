@@ -11,7 +11,7 @@ from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.queries import parsed
 from pglake_sidecar.query_sources import Sources
 from pglake_sidecar.server import Decline, handler
-from pglake_sidecar.streams import IdStream, RowStream
+from pglake_sidecar.writing.streams import IdStream, RowStream
 
 from pglake.protocol import Field, Frame, Request
 from pglake.translate.environment import Unpushable

@@ -6,11 +6,11 @@ from typing import Any
 
 from pglake_sidecar.file_rows import rows_of
 from pglake_sidecar.file_sets import FileSet
-from pglake_sidecar.publishing import NextVersion
 from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.table_writer import TableWriter
 from pglake_sidecar.tables import TableState, listed_files
-from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.writing.publishing import NextVersion
+from pglake_sidecar.writing.table_writer import TableWriter
+from pglake_sidecar.writing.uploads import Uploads
 
 from pglake.iceberg.manifests import live_count
 from pglake.iceberg.metadata import by_id, current_snapshot

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pglake_sidecar.copy_values import Unsure, parsed_type, stored_values
-from pglake_sidecar.direct_writes import append_announced
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.writing.copy_values import Unsure, parsed_type, stored_values
+from pglake_sidecar.writing.direct_writes import append_announced
 from pyarrow import csv
 
 from pglake.protocol import Field, Request

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 
 from pglake_sidecar.file_names import FileNames, is_ours
-from pglake_sidecar.sealing import concurrent_change
 from pglake_sidecar.server import Conversation
-from pglake_sidecar.uploads import Uploads
-from pglake_sidecar.write_settings import WriteSettings
+from pglake_sidecar.writing.sealing import concurrent_change
+from pglake_sidecar.writing.uploads import Uploads
+from pglake_sidecar.writing.write_settings import WriteSettings
 
 from pglake.iceberg import outlines, snapshots
 from pglake.iceberg.manifests import DATA, DELETES, ManifestFormat, Status, live_count

@@ -8,7 +8,7 @@ import json
 from contextlib import AbstractContextManager
 
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.outside_files import distrusted
+from pglake_sidecar.outside.outside_files import distrusted
 from pglake_sidecar.server import Conversation, handler
 
 from pglake.iceberg import evolution

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pglake_sidecar.column_stats import Columns, StatsCollector
-from pglake_sidecar.conforming import as_stored
-from pglake_sidecar.write_settings import WriteSettings
+from pglake_sidecar.writing.column_stats import Columns, StatsCollector
+from pglake_sidecar.writing.conforming import as_stored
+from pglake_sidecar.writing.write_settings import WriteSettings
 from pyarrow.fs import LocalFileSystem
 
 from pglake.errors import LakeError, SqlState

@@ -9,9 +9,9 @@ import pyarrow as pa
 from pglake_sidecar.file_rows import is_kept, read_batches, rows_of
 from pglake_sidecar.file_sets import Ids
 from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.streams import Segment, in_ranges
-from pglake_sidecar.table_writer import TableWriter
-from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.writing.streams import Segment, in_ranges
+from pglake_sidecar.writing.table_writer import TableWriter
+from pglake_sidecar.writing.uploads import Uploads
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.schemas import schema_fields

@@ -12,9 +12,9 @@ import pyarrow as pa
 from pglake_sidecar import batches
 from pglake_sidecar.file_cache import FileCache
 from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
-from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
-from pglake_sidecar.uploads import Uploads
-from pglake_sidecar.write_settings import WriteSettings
+from pglake_sidecar.writing.parquet_writer import LocalFile, RollingWriter, RowBuffer
+from pglake_sidecar.writing.uploads import Uploads
+from pglake_sidecar.writing.write_settings import WriteSettings
 
 from pglake import protocol
 from pglake.errors import LakeError, SqlState

@@ -1,10 +1,10 @@
 """Writes a table's next version. It counts only once the backend has moved the pointer to it."""
 
-from pglake_sidecar.reachability import Reach
+from pglake_sidecar.maintenance.reachability import Reach
 from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.snapshot_writer import SnapshotWriter
-from pglake_sidecar.uploads import Uploads
-from pglake_sidecar.write_settings import WriteSettings
+from pglake_sidecar.writing.snapshot_writer import SnapshotWriter
+from pglake_sidecar.writing.uploads import Uploads
+from pglake_sidecar.writing.write_settings import WriteSettings
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import evolution, snapshots

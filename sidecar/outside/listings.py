@@ -2,7 +2,7 @@
 
 import orjson
 from pglake_sidecar.file_names import instance_of
-from pglake_sidecar.outside_files import distrusted
+from pglake_sidecar.outside.outside_files import distrusted
 from pglake_sidecar.server import Conversation, handler
 
 from pglake.errors import LakeError, SqlState

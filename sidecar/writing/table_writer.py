@@ -7,14 +7,15 @@ from itertools import chain, groupby
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pglake_sidecar import batches, column_stats
-from pglake_sidecar.clustering import Clustering, Run
-from pglake_sidecar.conforming import conform
+from pglake_sidecar import batches
 from pglake_sidecar.file_sets import Ids
-from pglake_sidecar.parquet_writer import LocalFile, RollingWriter, RowBuffer
 from pglake_sidecar.server import Conversation
-from pglake_sidecar.uploads import Uploads
-from pglake_sidecar.write_settings import WriteSettings
+from pglake_sidecar.writing import column_stats
+from pglake_sidecar.writing.clustering import Clustering, Run
+from pglake_sidecar.writing.conforming import conform
+from pglake_sidecar.writing.parquet_writer import LocalFile, RollingWriter, RowBuffer
+from pglake_sidecar.writing.uploads import Uploads
+from pglake_sidecar.writing.write_settings import WriteSettings
 
 from pglake.iceberg.manifests import DATA, DELETES, FILE_PATH_ID, POSITION_ID
 from pglake.protocol import DataFile, Definition, PartitionValue, Request

@@ -2,11 +2,11 @@
 
 from hashlib import sha256
 
-from pglake_sidecar import listings, outside_tables
-from pglake_sidecar.catalogs import answers_of, catalog_of
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.outside_files import distrusted
+from pglake_sidecar.outside import listings, outside_tables
+from pglake_sidecar.outside.catalogs import answers_of, catalog_of
+from pglake_sidecar.outside.outside_files import distrusted
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.tables import Tables, TableState
 

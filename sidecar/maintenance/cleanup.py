@@ -11,7 +11,6 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from pglake_sidecar.copies import entry_of
 from pglake_sidecar.file_names import (
     DROPPED,
     Origin,
@@ -20,8 +19,9 @@ from pglake_sidecar.file_names import (
     owner_of,
     version_number,
 )
-from pglake_sidecar.ledger import Entry, own_transaction
-from pglake_sidecar.reachability import Reach
+from pglake_sidecar.maintenance.copies import entry_of
+from pglake_sidecar.maintenance.ledger import Entry, own_transaction
+from pglake_sidecar.maintenance.reachability import Reach
 from pglake_sidecar.server import Conversation, handler
 
 from pglake.errors import LakeError, SqlState

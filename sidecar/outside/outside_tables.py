@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata_store import MetadataStore
-from pglake_sidecar.outside_files import GuardedStorage, distrusted, read_whole
+from pglake_sidecar.outside.outside_files import GuardedStorage, distrusted, read_whole
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.tables import TableState
 

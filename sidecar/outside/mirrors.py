@@ -4,15 +4,15 @@ Both name the same files. Each snapshot that we send has our manifest list and a
 follows the last mark is the other side's work. That is replayed here before anything more is sent.
 """
 
-from pglake_sidecar import attached_tables, outside_tables
-from pglake_sidecar.attached_commits import changed_files, unchanged
-from pglake_sidecar.catalogs import answers_of, catalog_of, creation
 from pglake_sidecar.file_names import Origin
 from pglake_sidecar.file_sets import FileSet
+from pglake_sidecar.outside import attached_tables, outside_tables
+from pglake_sidecar.outside.attached_commits import changed_files, unchanged
+from pglake_sidecar.outside.catalogs import answers_of, catalog_of, creation
 from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.snapshot_writer import SnapshotWriter
-from pglake_sidecar.uploads import Uploads
-from pglake_sidecar.write_settings import WriteSettings
+from pglake_sidecar.writing.snapshot_writer import SnapshotWriter
+from pglake_sidecar.writing.uploads import Uploads
+from pglake_sidecar.writing.write_settings import WriteSettings
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import mirroring

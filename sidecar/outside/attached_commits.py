@@ -6,14 +6,14 @@ attempts at most one can ever succeed, however late it arrives.
 
 from collections.abc import Iterable
 
-from pglake_sidecar.attached_tables import files_of, load, metadata_of
-from pglake_sidecar.catalogs import answers_of, catalog_of
 from pglake_sidecar.file_sets import FileSet
-from pglake_sidecar.sealing import concurrent_change
+from pglake_sidecar.outside.attached_tables import files_of, load, metadata_of
+from pglake_sidecar.outside.catalogs import answers_of, catalog_of
 from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.snapshot_writer import SnapshotWriter
-from pglake_sidecar.uploads import Uploads
-from pglake_sidecar.write_settings import WriteSettings
+from pglake_sidecar.writing.sealing import concurrent_change
+from pglake_sidecar.writing.snapshot_writer import SnapshotWriter
+from pglake_sidecar.writing.uploads import Uploads
+from pglake_sidecar.writing.write_settings import WriteSettings
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.metadata import MAIN, current_snapshot

@@ -6,15 +6,15 @@ metadata file that it follows, or null for a new table.
 
 from typing import Any
 
-from pglake_sidecar import outside_files
 from pglake_sidecar.file_names import Origin, is_ours
-from pglake_sidecar.ledger import Entry
-from pglake_sidecar.outside_tables import read_metadata
+from pglake_sidecar.maintenance.ledger import Entry
+from pglake_sidecar.maintenance.reachability import Reach
+from pglake_sidecar.outside import outside_files
+from pglake_sidecar.outside.outside_tables import read_metadata
 from pglake_sidecar.permits import Permit
-from pglake_sidecar.publishing import number_rows, outcome
-from pglake_sidecar.reachability import Reach
 from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.writing.publishing import number_rows, outcome
+from pglake_sidecar.writing.uploads import Uploads
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import outlines

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pglake_sidecar import attached_tables, batches
-from pglake_sidecar.attached_commits import Commit
-from pglake_sidecar.catalogs import answers_of, catalog_create, catalog_of
+from pglake_sidecar import batches
+from pglake_sidecar.outside import attached_tables
+from pglake_sidecar.outside.attached_commits import Commit
+from pglake_sidecar.outside.catalogs import answers_of, catalog_create, catalog_of
 from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.table_writer import TableWriter
-from pglake_sidecar.uploads import Uploads
+from pglake_sidecar.writing.table_writer import TableWriter
+from pglake_sidecar.writing.uploads import Uploads
 
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Request

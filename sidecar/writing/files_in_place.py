@@ -6,13 +6,13 @@ from urllib.parse import unquote
 
 import orjson
 import pyarrow as pa
-from pglake_sidecar import column_stats
 from pglake_sidecar.files.listing import some_files_at
 from pglake_sidecar.footers import Footer, read_footers
-from pglake_sidecar.publishing import NextVersion
 from pglake_sidecar.server import Conversation, handler
-from pglake_sidecar.uploads import Uploads
-from pglake_sidecar.write_settings import WriteSettings
+from pglake_sidecar.writing import column_stats
+from pglake_sidecar.writing.publishing import NextVersion
+from pglake_sidecar.writing.uploads import Uploads
+from pglake_sidecar.writing.write_settings import WriteSettings
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import name_mapping, transforms, values

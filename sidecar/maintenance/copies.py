@@ -6,8 +6,8 @@ In these requests, "table" is a uuid, a location and a version.
 import logging
 
 from pglake_sidecar.file_names import Origin, instance_of, owner_of
-from pglake_sidecar.ledger import Entry
-from pglake_sidecar.reachability import Reach
+from pglake_sidecar.maintenance.ledger import Entry
+from pglake_sidecar.maintenance.reachability import Reach
 from pglake_sidecar.server import Conversation, handler
 
 from pglake.errors import LakeError

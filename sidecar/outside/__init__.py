@@ -1,0 +1,1 @@
+"""Metadata, commits and catalogs of others, none of which is trusted."""

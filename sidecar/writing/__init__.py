@@ -1,0 +1,1 @@
+"""From a transaction's rows to a table's next version: staging, sealing and publishing."""
