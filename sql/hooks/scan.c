@@ -80,8 +80,8 @@ scan_request(LakeScan *scan, const char *op, const char *values)
 	StringInfoData request;
 
 	start_request(&request, op, field(scan, SCAN_TABLES), scan->base.ss.ps.state->es_snapshot);
-	appendStringInfo(&request, ",\"shape\":%s,\"parameters\":[%s]}",
-					 strVal(field(scan, SCAN_SHAPE)), values);
+	appendStringInfo(&request, ",\"shape\":%s,\"parameters\":[%s],\"repeats\":%s}",
+					 strVal(field(scan, SCAN_SHAPE)), values, scan->repeats ? "true" : "false");
 	return request.data;
 }
 
@@ -302,6 +302,8 @@ rescan(CustomScanState *node)
 {
 	LakeScan   *scan = (LakeScan *) node;
 
+	/* What is not worth the sidecar's while for one run may be for many. */
+	scan->declined &= scan->repeats;
 	scan->repeats |= scan->values != NULL;
 	scan->started = scan->has_batch = false;
 	ExecScanReScan(&node->ss);
