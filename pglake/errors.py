@@ -44,3 +44,11 @@ class LakeError(Exception):
         self.message = message
         self.detail = detail
         self.hint = hint
+
+
+def invalid(message: str, *, detail: str = "", hint: str = "") -> LakeError:
+    return LakeError(SqlState.INVALID_PARAMETER_VALUE, message, detail=detail, hint=hint)
+
+
+def unsupported(message: str, *, detail: str = "", hint: str = "") -> LakeError:
+    return LakeError(SqlState.FEATURE_NOT_SUPPORTED, message, detail=detail, hint=hint)

@@ -88,12 +88,15 @@ KIND_OF_OID = {oid: name for name, kind in KINDS.items() for oid in kind.oids}
 
 NUMERIC_OID = 1700
 MAX_DECIMAL_PRECISION = 38
+#: Postgres cuts a longer name short.
+MAX_NAME_BYTES = 63
 
 
 def decimal_of_typmod(typmod: int) -> tuple[int, int] | None:
     """The precision and scale of the decimal that holds this numeric, if one does."""
     precision, scale = (typmod - 4) >> 16, (typmod - 4) & 0x7FF  # a negative scale reads as huge
-    return (precision, scale) if typmod >= 4 and scale <= precision <= 38 else None
+    fits = typmod >= 4 and scale <= precision <= MAX_DECIMAL_PRECISION
+    return (precision, scale) if fits else None
 
 
 def decimal_digits(iceberg_type: str) -> tuple[int, int]:

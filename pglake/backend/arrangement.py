@@ -6,7 +6,7 @@ The backend has no SQL parser, and these two need little of one: names, numbers 
 import re
 
 from pglake.backend import postgres
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 from pglake.protocol import Field, PartitionField, SortField
 from pglake.types import KINDS
 
@@ -43,8 +43,7 @@ TRANSFORMS = {
 
 
 def _invalid(option: str, cause: str) -> LakeError:
-    message = f'invalid value for option "{option}": {cause}'
-    return LakeError(SqlState.INVALID_PARAMETER_VALUE, message, hint=_EXAMPLES[option])
+    return invalid(f'invalid value for option "{option}": {cause}', hint=_EXAMPLES[option])
 
 
 def _items(option: str, pattern: re.Pattern[str], text: str) -> list[re.Match[str]]:

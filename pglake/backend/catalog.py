@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pglake import __version__
 from pglake.backend import postgres
 from pglake.backend.hooks import Json, call, hook, question, sql_function
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, unsupported
 from pglake.protocol import Definition, Pending, TableRef
 
 OBJECT_STORE = "object_store"
@@ -59,6 +59,13 @@ def name_of(relid: int) -> str:
     return str(postgres.value("SELECT relname FROM pg_class WHERE oid = $1::oid", relid) or relid)
 
 
+def schema_and_name(relid: int) -> tuple[str, str]:
+    sql = """SELECT nspname, relname
+             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid"""
+    (found,) = postgres.read_latest(lambda: postgres.rows(sql, relid))
+    return found["nspname"], found["relname"]
+
+
 def table(relid: int) -> Table:
     found = find(relid)
     if found is None:
@@ -68,8 +75,16 @@ def table(relid: int) -> Table:
 
 def require_ours(relid: int) -> None:
     if (found := find(relid)) and is_attached(found.definition["options"]):
-        message = f'the files and history of "{name_of(relid)}" belong to another catalog'
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+        raise unsupported(f'the files and history of "{name_of(relid)}" belong to another catalog')
+
+
+def require_no_pending(relid: int) -> None:
+    if postgres.value("SELECT pglake.has_pending($1::oid)", relid):
+        raise LakeError(
+            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+            f'table "{name_of(relid)}" has uncommitted changes',
+            hint="Commit them first: a table gets its snapshot when the transaction commits.",
+        )
 
 
 def reference(relid: int, pending: Pending | None = None) -> TableRef:

@@ -21,7 +21,7 @@ from pglake.backend import (
 from pglake.backend.columns import writer_spec
 from pglake.backend.hooks import hook
 from pglake.backend.privileges import require_role
-from pglake.errors import LakeError, SqlState
+from pglake.errors import unsupported
 from pglake.protocol import Definition
 
 _REMEMBER_DROPPED = """
@@ -52,8 +52,7 @@ def _evolve(relid: int, old: Definition) -> Evolution:
     """The same catalog rows always give the same definition, ids and token included."""
     chosen = options.read(relid)
     if chosen.get("location") != old["options"].get("location"):
-        raise LakeError(
-            SqlState.FEATURE_NOT_SUPPORTED,
+        raise unsupported(
             "the location of an Iceberg table cannot be changed",
             hint="Copy the rows with CREATE TABLE ... USING iceberg WITH (location = ...) AS.",
         )
@@ -133,47 +132,66 @@ def changing_writer(relid: str) -> list[str]:
 
 
 @hook
-def needs_rewrite(relid: str) -> list[bool]:
-    table = catalog.find(int(relid))
-    return [True] if table and _evolve(int(relid), table.definition).outdates_files else []
-
-
-@hook
 def only_widened(relid: str, *retyped: str) -> list[bool]:
-    old = catalog.table(int(relid)).definition
-    before = {field["attnum"]: field for field in old["fields"]}
-    after = {field["attnum"]: field for field in _evolve(int(relid), old).definition["fields"]}
-    widened = all(
-        fields.is_widened(before[column["attnum"]], after[column["attnum"]])
-        and not fields.is_domain(column["atttypid"])  # whose constraints need a scan
-        for column in postgres.read_latest(lambda: fields.attributes(int(relid)))
-        if column["attname"] in retyped
+    before = {field["attnum"]: field for field in catalog.table(int(relid)).definition["fields"]}
+    chosen = options.read(int(relid))
+    widened = postgres.read_latest(
+        lambda: all(
+            fields.is_widened(before[column["attnum"]], fields.of_column(column, chosen))
+            and not fields.is_domain(column["atttypid"])  # whose constraints need a scan
+            for column in fields.attributes(int(relid))
+            if column["attname"] in retyped
+        )
     )
     return [True] if widened else []
 
 
 @hook
-def define(relid_text: str, rewritten: str = "") -> list[bool]:
-    """Store the table's definition; a result says that it has changed."""
-    relid = int(relid_text)
-    old = _stored(relid)
-    new = _evolve(relid, old).definition
-    is_attached = catalog.is_attached(new["options"])
-    if is_attached and attaching.took_columns(relid, old, new, bool(rewritten)):
-        return []
-    if new["token"] == old["token"]:
-        return []
-    stored_options = options.read(relid)
-    if renamed := [item for item in new["options"].items() if item not in stored_options.items()]:
-        options.change(relid, [("set", name, value) for name, value in renamed])
+def settle(relid: str, rewritten: str) -> list[str]:
+    """When a statement ends: "changed" or "same", or "outdated" if it takes a rewrite first."""
+    old = _stored(int(relid))
+    new, outdates_files = _evolve(int(relid), old)
+    if outdates_files and not rewritten:
+        return ["outdated"]
+    return ["changed" if _store(int(relid), old, new, bool(rewritten)) else "same"]
+
+
+@hook
+def define(relid: str) -> None:
+    """For a table whose files are known to fit its columns."""
+    old = _stored(int(relid))
+    _store(int(relid), old, _evolve(int(relid), old).definition, rewritten=False)
+
+
+def redefine(relid: int, start: Definition) -> None:
+    """Define a table anew, from another identity or other field ids than it has."""
+    _write(relid, start | {"token": ""})
+    define(str(relid))
+    postgres.rows("SELECT pglake.announce_definition($1::oid)", relid)
+
+
+def _write(relid: int, definition: Definition, rewritten: bool = False) -> None:
     postgres.execute_latest(
         """UPDATE pglake.tables SET definition = $2::json, epoch = epoch + $3::bool::int
            WHERE relid = $1::oid""",
         relid,
-        json.dumps(new, ensure_ascii=False),  # only a UTF-8 database can take escapes apart
-        bool(rewritten),
+        json.dumps(definition, ensure_ascii=False),  # only a UTF-8 database can take escapes apart
+        rewritten,
     )
     catalog.forget(relid)
+
+
+def _store(relid: int, old: Definition, new: Definition, rewritten: bool) -> bool:
+    """False if nothing has changed."""
+    is_attached = catalog.is_attached(new["options"])
+    if is_attached and attaching.took_columns(relid, old, new, rewritten):
+        return False
+    if new["token"] == old["token"]:
+        return False
+    stored_options = options.read(relid)
+    if renamed := [item for item in new["options"].items() if item not in stored_options.items()]:
+        options.change(relid, [("set", name, value) for name, value in renamed])
+    _write(relid, new, rewritten)
     if new["options"].get("flush_interval") != old["options"].get("flush_interval"):
         buffers.follow_option(relid, new["options"].get("flush_interval"))
     if is_attached:
@@ -181,7 +199,7 @@ def define(relid_text: str, rewritten: str = "") -> list[bool]:
     elif new["options"].get("catalog") == catalog.OBJECT_STORE:
         listings.keep_published()
     _mention_text_numerics(old, new)
-    return [True]
+    return True
 
 
 def _mention_text_numerics(old: Definition, new: Definition) -> None:

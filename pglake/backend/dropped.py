@@ -74,20 +74,12 @@ def _create(schema: str, name: str, dropped: postgres.Row) -> int:
 
 def _take_identity(relid: int, dropped: postgres.Row) -> None:
     """The new table gets the old one's uuid, location, field ids and version."""
-    definition = dropped["definition"] | {"token": ""}
+    definition = dropped["definition"]
     _follow(definition["fields"], catalog.table(relid).definition["fields"])
-    postgres.rows(
-        """WITH pointer AS (UPDATE pglake.pointers SET version = $3, raw_text = $4::bool
-                            WHERE relid = $1::oid)
-           UPDATE pglake.tables SET definition = $2::json WHERE relid = $1::oid""",
-        relid,
-        json.dumps(definition),
-        dropped["version"],
-        dropped["raw_text"],
-    )
+    sql = "UPDATE pglake.pointers SET version = $2, raw_text = $3::bool WHERE relid = $1::oid"
+    postgres.rows(sql, relid, dropped["version"], dropped["raw_text"])
     options.change(relid, [("set", key, value) for key, value in definition["options"].items()])
-    catalog.forget(relid)
-    ddl.define(str(relid))
+    ddl.redefine(relid, definition)
     postgres.rows("SELECT pglake.keep_files($1::oid)", relid)
 
 

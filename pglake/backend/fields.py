@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 
 from pglake.backend import postgres
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, unsupported
 from pglake.protocol import Field
 from pglake.types import KIND_OF_OID, KINDS, NUMERIC_OID, decimal_digits, decimal_of_typmod
 
@@ -24,8 +24,8 @@ SELECT attnum, attname, atttypid::int8, atttypmod, atthasmissing,
 FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 """
 _TYPE = """
-SELECT typtype, typbasetype::int8, typtypmod, typrelid::int8, relkind, format_type(t.oid,
-    NULL) AS name,
+SELECT typtype, typbasetype::int8, typtypmod, typrelid::int8, relkind,
+       format_type(t.oid, NULL) AS name,
        (SELECT e.oid::int8 FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid) AS element
 FROM pg_type t LEFT JOIN pg_class c ON c.oid = typrelid WHERE t.oid = $1::oid
 """
@@ -50,13 +50,12 @@ def is_domain(oid: int) -> bool:
 
 def describe(relid: int, options: dict[str, str]) -> list[Field]:
     """The table's fields, without ids."""
-    return _limited(_column(column, options) for column in attributes(relid))
+    return _limited(of_column(column, options) for column in attributes(relid))
 
 
-def _column(column: postgres.Row, options: dict[str, str]) -> Field:
+def of_column(column: postgres.Row, options: dict[str, str]) -> Field:
     if column["virtual"]:
-        raise LakeError(
-            SqlState.FEATURE_NOT_SUPPORTED,
+        raise unsupported(
             f'column "{column["attname"]}" of an Iceberg table cannot be virtual',
             detail="Other engines read only what is stored.",
             hint="Declare the generated column STORED.",
@@ -125,8 +124,7 @@ def field_of_type(
 
 
 def _unstorable(type_: postgres.Row, why: str, hint: str = "") -> LakeError:
-    message = f"an Iceberg table cannot hold type {type_['name']}"
-    return LakeError(SqlState.FEATURE_NOT_SUPPORTED, message, detail=why, hint=hint)
+    return unsupported(f"an Iceberg table cannot hold type {type_['name']}", detail=why, hint=hint)
 
 
 def _members(composite: postgres.Row) -> list[postgres.Row]:
@@ -180,8 +178,7 @@ def _keep_stored_form(old: Field, new: Field) -> None:
         for field in (old, new)
     )
     if before != after:
-        raise LakeError(
-            SqlState.FEATURE_NOT_SUPPORTED,
+        raise unsupported(
             f'cannot change the attributes of the elements of "{old["name"]}"',
             detail=f"It is stored as a {old['stored']}.",
         )

@@ -5,7 +5,7 @@ A label is read back from a file that anyone may have written, so it only ever n
 
 from typing import Any
 
-from pglake.backend import fields, locations, options, postgres, privileges, sidecar
+from pglake.backend import catalog, fields, locations, options, postgres, privileges, sidecar
 from pglake.backend.hooks import call, sql_function
 from pglake.errors import LakeError
 from pglake.protocol import Field, Label, Outline
@@ -22,10 +22,6 @@ _OPTIONS = (
 #: Below it, an OID means the same type in every cluster.
 _FIRST_UNPINNED_OID = 10_000
 
-_NAME = """
-SELECT nspname AS schema, relname AS name
-FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid
-"""
 _SPECIAL_COLUMNS = """
 SELECT attnum, ARRAY[tn.nspname, typname]::text[] AS type, atttypmod AS typmod,
        CASE WHEN attcollation <> typcollation THEN ARRAY[cn.nspname, collname]::text[] END
@@ -50,13 +46,13 @@ WHERE ARRAY[nspname, collname]::text[] = $1::text[] AND t.oid = $2::oid AND typc
 
 
 def describe(relid: int, columns: list[Field], chosen: dict[str, str]) -> Label:
-    (table,) = postgres.rows(_NAME, relid)
+    schema, table = catalog.schema_and_name(relid)
     special = {
         r.pop("attnum"): r for r in postgres.rows(_SPECIAL_COLUMNS, relid, _FIRST_UNPINNED_OID)
     }
     return Label(
-        schema=table["schema"],
-        name=table["name"],
+        schema=schema,
+        name=table,
         options={name: chosen[name] for name in _OPTIONS if name in chosen},
         columns={str(c["id"]): special[c["attnum"]] for c in columns if c["attnum"] in special},
     )
@@ -96,11 +92,10 @@ class Restoration:
 
     def _fits(self, field: Field, oid: int, typmod: int, depth: int) -> bool:
         try:
-            return _form(fields.field_of_type("", 0, oid, typmod, self.options, depth)) == _form(
-                field
-            )
+            stored = fields.field_of_type("", 0, oid, typmod, self.options, depth)
         except LakeError:
             return False
+        return _form(stored) == _form(field)
 
 
 @sql_function("lake_iceberg.find_tables")

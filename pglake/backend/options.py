@@ -7,7 +7,7 @@ from typing import NamedTuple
 import plpy
 
 from pglake.backend import postgres
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 from pglake.types import MAX_DECIMAL_PRECISION, decimal_digits
 
 
@@ -82,7 +82,9 @@ OPTIONS = {
     "read_only": _BOOLEAN,
     "row_ids": _BOOLEAN,
     "sort_by": _TEXT,
-    "unbounded_numeric": Option(_numeric_storage, "text, double, decimal(P,S) with P up to 38"),
+    "unbounded_numeric": Option(
+        _numeric_storage, f"text, double, decimal(P,S) with P up to {MAX_DECIMAL_PRECISION}"
+    ),
 }
 
 #: Heap's storage parameters have no effect, but a dump of heap tables must restore.
@@ -99,8 +101,7 @@ _HEAP_OPTION = re.compile(
 def checked(name: str, value: str) -> str:
     usual = OPTIONS[name].check(value)
     if usual is None:
-        raise LakeError(
-            SqlState.INVALID_PARAMETER_VALUE,
+        raise invalid(
             f'invalid value for option "{name}": "{value}"',
             hint=f"Valid values are: {OPTIONS[name].valid}.",
         )
@@ -131,8 +132,7 @@ def change(relid: int, changes: list[tuple[str, str, str]]) -> None:
     options = _stored(relid)
     for action, name, value in changes:
         if name not in OPTIONS and not _HEAP_OPTION.fullmatch(name):
-            raise LakeError(
-                SqlState.INVALID_PARAMETER_VALUE,
+            raise invalid(
                 f'unrecognized option "{name}" for an Iceberg table',
                 hint=f"Valid options are: {', '.join(OPTIONS)}.",
             )

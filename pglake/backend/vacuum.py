@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import plpy
 
-from pglake.backend import catalog, commit, deletion, postgres, privileges, sidecar
+from pglake.backend import catalog, commit, deletion, ownership, postgres, privileges, sidecar
 from pglake.backend.hooks import hook
 
 Steps = Iterator[None]
@@ -60,6 +60,8 @@ def continue_vacuum() -> list[bool]:
 
 
 def _leftovers(manner: Manner) -> Steps:
+    if manner.automatic:
+        ownership.hold_files()
     deleted = 0
     for uuid in deletion.dropped_tables():
         deleted += len(deletion.purge_dropped_table(uuid))

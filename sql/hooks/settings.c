@@ -50,6 +50,8 @@ static Setting settings[] = {
 	PGC_USERSET, NOBODY, STRING("")},
 	{"pglake.threads", "Threads for the sidecar's queries; 0 is one for each core.",
 	PGC_SIGHUP, SIDECAR, RANGE(0, 0, 1024)},
+	{"pglake.small_table_rows", "Postgres itself runs queries of tables with no more rows than this; 0 is never.",
+	PGC_USERSET, EACH_REQUEST, RANGE(1000, 0, 100000)},
 	{"pglake.max_job_workers", "The most background jobs that run at once; 0 stops them.",
 	PGC_SIGHUP, NOBODY, RANGE(3, 0, 1024)},
 

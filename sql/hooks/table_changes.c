@@ -186,10 +186,18 @@ touch_users_of_type(Oid type)
 	}
 }
 
+/* One of "same", "changed" and "outdated". */
+static char *
+settle_definition(Change *change)
+{
+	bool		rewritten = change->contents != contents_of(change->relid);
+
+	return linitial(python_write("settle", list_make2(oid_text(change->relid), rewritten ? "rewritten" : "")));
+}
+
 static void
 settle(Change *change)
 {
-	List	   *table = list_make1(oid_text(change->relid));
 	char		kind = get_rel_relkind(change->relid);
 
 	if (kind == RELKIND_COMPOSITE_TYPE)
@@ -199,10 +207,15 @@ settle(Change *change)
 		if (!change->contents)
 			refuse_foreign_keys(change->relid);
 		store_options(change);
-		if (change->contents == contents_of(change->relid) && python_read("needs_rewrite", table, NULL))
+
+		char	   *outcome = settle_definition(change);
+
+		if (strcmp(outcome, "outdated") == 0)
+		{
 			rewrite(change->relid);
-		if (python_write("define", list_make2(linitial(table),
-											  change->contents == contents_of(change->relid) ? "" : "rewritten")))
+			outcome = settle_definition(change);
+		}
+		if (strcmp(outcome, "changed") == 0)
 		{
 			contents_of(change->relid)->must_publish = true;
 			CacheInvalidateRelcacheByRelid(change->relid);
@@ -211,7 +224,7 @@ settle(Change *change)
 	else if (kind && change->contents)
 	{
 		store_options(change);
-		python_write("became_heap", table);
+		python_write("became_heap", list_make1(oid_text(change->relid)));
 	}
 }
 
