@@ -15,6 +15,8 @@ from support.rest import rest_server
 from support.seaweed import seaweed
 from support.waiting import wait_until
 
+from pglake.cli.programs import run
+
 ATTACHED = "USING iceberg WITH (catalog = 'far')"
 
 
@@ -132,13 +134,44 @@ def test_a_read_only_table_refuses_every_change(db, space):
 def test_a_restore_writes_no_rows_back(db, space, front, cluster, open_database, form):
     make_theirs(space)
     db.execute(f"CREATE TABLE t () {ATTACHED}")
-    dump, rows_only, copy = cluster.pg_dump(db, form), cluster.pg_dump(db, "-a"), open_database()()
     front.requests.clear()
-    cluster.psql(copy, script=dump)
-    cluster.psql(db, script=f"{rows_only}; TRUNCATE {space}.t;")
+    dump, rows_only, copy = cluster.pg_dump(db, form), cluster.pg_dump(db, "-a"), open_database()()
+    cluster.psql(copy, "--single-transaction", "--file=-", script=dump)
+    cluster.psql(db, script=rows_only)
     assert front.requests == []
     copy.execute(f"INSERT INTO {space}.t VALUES (4)")
     assert column(db, "SELECT n FROM t ORDER BY n") == [1, 2, 3, 4]
+
+
+def test_a_parallel_restore_truncates_nothing(db, space, cluster, open_database, tmp_path):
+    make_theirs(space)
+    db.execute(f"CREATE TABLE t () {ATTACHED}")
+    copy, archive = open_database()(), tmp_path / "dump"
+    cluster.pg_dump(db, "--format=custom", f"--file={archive}")
+    run(
+        cluster.client("pg_restore"),
+        "--jobs=2",
+        f"--dbname={cluster.url(copy.info.dbname)}",
+        archive,
+    )
+    assert column(copy, f"SELECT n FROM {space}.t ORDER BY n") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("write", ["INSERT INTO {} VALUES (4)", "DELETE FROM {}", "TRUNCATE {}"])
+def test_a_write_after_a_restore_in_its_session_is_refused(db, space, cluster, write):
+    make_theirs(space)
+    db.execute(f"CREATE TABLE t () {ATTACHED}")
+    db.execute("SET check_function_bodies = off; SET row_security = off")
+    db.execute("INSERT INTO t VALUES (0)")
+    for line in cluster.pg_dump(db, "--schema-only").splitlines():
+        if line.startswith("SET "):
+            db.execute(line)
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="while restoring a dump"):
+        db.execute(write.format(f"{space}.t"))
+    assert their_column(space) == [0, 1, 2, 3]
+    db.execute("RESET ALL")
+    db.execute(write.format(f"{space}.t"))
+    assert their_column(space) != [0, 1, 2, 3]
 
 
 def test_a_namespace_is_imported(db, space):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import plpy
 
-from pglake.backend import catalog, listings, postgres, privileges, servers, sidecar
+from pglake.backend import catalog, dumps, listings, postgres, privileges, servers, sidecar
 from pglake.backend.hooks import call
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Changes, Definition, Pending, Pin, TableRef
@@ -79,20 +79,16 @@ def bind(relid: int, own: Definition) -> Bound:
     return _bound[key]
 
 
-def is_restore() -> bool:
-    """A dump begins by turning both off, which little else does."""
-    return postgres.setting("check_function_bodies") == postgres.setting("row_security") == "off"
-
-
 def reference(relid: int, own: Definition, pending: Pending | None) -> TableRef:
-    if relid in reshaping:
+    # As with a foreign table, the rows are not this database's to dump.
+    if relid in reshaping or dumps.is_dump():
         return {"relid": relid, "definition": own["token"], "version": None, "pending": None}
     bound = bind(relid, own).definition
     return {
         "relid": relid,
         "definition": bound["token"],
         "version": None,
-        "pending": None if pending and is_restore() else pending,
+        "pending": pending,
         "attached": {"pin": pin(relid, own["options"]), "definition": bound},
         "raw_text": True,
     }
@@ -101,9 +97,14 @@ def reference(relid: int, own: Definition, pending: Pending | None) -> TableRef:
 def writable(relid: int, own: Definition) -> Definition:
     """The definition to write rows with."""
     _notice_transaction()
-    if is_restore():
-        return own
     name = catalog.name_of(relid)
+    if dumps.is_restore():
+        raise LakeError(
+            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+            f'cannot write to attached table "{name}" while restoring a dump',
+            detail="Its catalog keeps its rows, and this session has the settings of a restore.",
+            hint="If the dump is done, RESET ALL.",
+        )
     if own["options"].get("read_only") == "true":
         raise LakeError(SqlState.WRONG_OBJECT_TYPE, f'table "{name}" is attached read-only')
     bound = bind(relid, own)
@@ -148,12 +149,7 @@ def seal(relid: int, pending: Pending | None) -> Commit | None:
     if not pending:
         return None
     own = catalog.table(relid).definition
-    if is_restore():
-        plpy.warning(
-            f'rows for attached table "{catalog.name_of(relid)}" were not written',
-            detail="This session looks like the restore of a dump, and the table's catalog keeps "
-            "its rows: check_function_bodies and row_security are both off.",
-        )
+    if not (pending["rows"] or pending["deletes"]) and dumps.is_parallel_restore():
         return None
     if (location := writable(relid, own)["location"]) in _sealed_locations:
         # The second commit would be taken for a repetition of the first.

@@ -2,7 +2,7 @@
 
 import plpy
 
-from pglake.backend import attached, catalog, locations, options, postgres, servers, sidecar
+from pglake.backend import attached, catalog, dumps, locations, options, postgres, servers, sidecar
 from pglake.backend.hooks import call, sql_function
 from pglake.backend.outside_columns import declaration, qualified, run_as_caller, type_of
 from pglake.backend.privileges import require_access, require_owner
@@ -88,7 +88,7 @@ def _cannot_rewrite(pin: Pin) -> LakeError:
 
 def filled(relid: int, own: Definition) -> Definition:
     """The definition for rows that a DDL statement writes."""
-    if not attached.is_restore() and (pin := _find_or_create(relid, own))["has_snapshot"]:
+    if not dumps.is_restore() and (pin := _find_or_create(relid, own))["has_snapshot"]:
         raise _cannot_rewrite(pin)
     return attached.writable(relid, own)
 
@@ -104,7 +104,7 @@ def defined(relid: int, old: Definition, new: Definition) -> None:
     if not old["token"]:
         postgres.rows("SELECT pglake.keep_files($1::oid)", relid)
     # A restore needs no catalog: it may be down, or know the table's later owner only.
-    if relid in attached.reshaping or attached.is_restore() or old["fields"] == new["fields"]:
+    if relid in attached.reshaping or dumps.is_restore() or old["fields"] == new["fields"]:
         return
     if not old["token"]:
         _find_or_create(relid, new)
