@@ -12,10 +12,13 @@ STEM = r"(?P<table>[0-9a-f]{8})-(?P<owner>[0-9a-f]{12}-\d+)-(?P<xid>\d+)"
 _NAME = re.compile(
     r"(?:data|metadata)/(?:snap-|\d{5,}-)?"
     + STEM
-    + r"-[0-9a-f]{12}(?:-deletes)?\.(?:parquet|avro|metadata\.json)(?:\.\w+\.tmp|\.dropped)?"
+    + r"-[0-9a-f]{12}(?:-deletes)?\.(?:parquet|avro|metadata\.json)"
+    + r"(?:\.\w+\.tmp|\.dropped|\.failed)?"
 )
 #: Added to the last version of a dropped table, it names an empty file.
 DROPPED = ".dropped"
+#: Likewise for a version that was never committed.
+FAILED = ".failed"
 
 
 class Origin(NamedTuple):

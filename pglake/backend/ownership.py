@@ -18,7 +18,7 @@ WHERE version IS NOT NULL
 
 @hook
 def hold_files() -> None:
-    """At each start, since it may be that of a copy."""
+    """At each start, since it may be that of a copy, and in each round of autovacuum."""
     if places := postgres.rows(_PLACES):
         sidecar.request("hold_files", writes=True, tables=places)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from pglake_sidecar.file_names import (
     DROPPED,
+    FAILED,
     Origin,
     instance_of,
     is_ours,
@@ -45,6 +46,28 @@ def _is_after(url: str, version: str) -> bool:
     return url.endswith(".metadata.json") and 0 <= version_number(version) < version_number(url)
 
 
+def _correct_marks(
+    entry: Entry, version: str, orphans: dict[str, float], talk: Conversation
+) -> None:
+    """So that a recovery from the files alone takes `version`. New marks join the orphans.
+
+    A later version is marked and not deleted, since a twin that is not yet known may have made it.
+    """
+    untrue = [url for url in (version + DROPPED, version + FAILED) if url in orphans]
+    later = [url for url in orphans if owner_of(url) == entry.owner and _is_after(url, version)]
+    if not (untrue or later):
+        return
+    is_free = talk.services.ledger.is_free(entry)
+    for url in filter(is_free, untrue):
+        talk.services.storage.delete([url])
+        del orphans[url]
+    if not talk.services.ledger.stamps(entry).of_twins():
+        for url in later:
+            if url + FAILED not in orphans:
+                talk.services.storage.put(url + FAILED, b"")
+                orphans[url + FAILED] = orphans[url]
+
+
 @handler("find_orphans")
 def find_orphans(request: Request, talk: Conversation) -> list[tuple[str, float]]:
     """What ended transactions wrote and the table does not reach, and when it was written."""
@@ -52,21 +75,15 @@ def find_orphans(request: Request, talk: Conversation) -> list[tuple[str, float]
     if request["only_if_written"] and not ledger.needs_sweep(entry):
         return []
     referenced = Reach(talk.services.metadata, talk).referenced(request["version"])
-    is_free, orphans, misleading = ledger.is_free(entry), [], []
+    orphans = {}
     for file in talk.services.storage.list(entry.location):
         talk.check_cancelled()
-        url, owner = file.url, owner_of(file.url)
-        xid = None if url in referenced else own_transaction(entry, url)
-        has_ended = xid is not None and (xid < request["horizon"] or owner != entry.owner)
-        is_ahead = has_ended and owner == entry.owner and _is_after(url, request["version"])
-        if is_ahead or (url == request["version"] + DROPPED and is_free(url)):
-            misleading.append(url)
-        elif has_ended:
-            orphans.append((url, file.modified))
-    # A recovery from the files alone would believe these, and nothing else can need them.
-    talk.services.storage.delete(misleading)
+        xid = None if file.url in referenced else own_transaction(entry, file.url)
+        if xid is not None and (xid < request["horizon"] or owner_of(file.url) != entry.owner):
+            orphans[file.url] = file.modified
+    _correct_marks(entry, request["version"], orphans, talk)
     ledger.note_sweep(entry, request["horizon"])
-    return orphans
+    return list(orphans.items())
 
 
 @handler("delete_files")
@@ -95,6 +112,7 @@ def _purge(entry: Entry, talk: Conversation) -> list[str]:
     free = list(filter(ledger.is_free(entry), own))
     _delete(free, talk)
     _delete([url for url, hold in ledger.holds(entry).items() if hold.owner == entry.owner], talk)
+    ledger.stamps(entry).withdraw()
     if len(free) == len(own):
         ledger.remove(entry)
     if folder := local_path(entry.location):

@@ -27,7 +27,7 @@ def hold_files(request: Request, talk: Conversation) -> None:
     for table in request["tables"]:
         talk.check_cancelled()
         try:
-            entry_of(request | {"table": table}, talk)
+            talk.services.ledger.renew_stamp(entry_of(request | {"table": table}, talk))
         except LakeError as error:
             _log.warning('could not hold "%s": %s', table["location"], error.message)
 
@@ -43,10 +43,11 @@ def copy_database(request: Request, talk: Conversation) -> None:
 
 @handler("is_borrowed")
 def is_borrowed(request: Request, talk: Conversation) -> bool:
-    """Whether the table came with a copy, and has not been adopted since."""
-    entry = entry_of(request, talk)
-    holders = {hold.owner for hold in talk.services.ledger.holds(entry).values()}
-    return entry.owner in holders and not entry.is_successor
+    """Whether the table has a twin, or came with a copy and has not been adopted since."""
+    ledger, entry = talk.services.ledger, entry_of(request, talk)
+    holders = {hold.owner for hold in ledger.holds(entry).values()}
+    came_with_copy = entry.owner in holders and not entry.is_successor
+    return came_with_copy or bool(ledger.stamps(entry).of_twins())
 
 
 @handler("adopt_files")
@@ -64,7 +65,8 @@ def adopt_files(request: Request, talk: Conversation) -> None:
         forebears=sorted(forebears), adopted=sorted(gone), is_successor=gone == forebears
     )
     ledger.save(entry)
-    talk.services.storage.delete(
-        [u for u, hold in ledger.holds(entry).items() if hold.owner in gone]
-    )
+    marks = [url for url, hold in ledger.holds(entry).items() if hold.owner in gone]
+    for owner in (entry.owner, *gone):
+        marks += ledger.stamps(entry._replace(owner=owner)).of_twins()
+    talk.services.storage.delete(marks)
     ledger.note_sweep(entry, 0)

@@ -2,12 +2,14 @@
 
 A table is entered before its first file is written. A database deletes only the files that it
 wrote itself. One that was copied, from a template or with its whole cluster, leaves a hold in each
-table's location, which keeps the others from deleting what they wrote before the copy.
+table's location, which keeps the others from deleting what they wrote before the copy. For
+a copy that cannot tell that it is one, see `stamps`.
 """
 
 import json
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +24,7 @@ from pglake_sidecar.file_names import (
     is_ours,
     origin,
 )
+from pglake_sidecar.maintenance.stamps import RENEWAL_SECONDS, Stamps
 
 from pglake.protocol import Definition, Request
 from pglake.storage import Storage
@@ -52,6 +55,7 @@ class Ledger:
         #: By owner and uuid: the newest transaction to write, and the horizon of the last sweep.
         self._written: dict[tuple[str, str], int] = {}
         self._swept: dict[tuple[str, str], int] = {}
+        self._stamped_at: dict[tuple[str, str], float] = {}
 
     def names(self, request: Request, definition: Definition) -> FileNames:
         """For a transaction that is about to write files."""
@@ -59,7 +63,9 @@ class Ledger:
             # Without an entry, nothing in another catalog's table is ever swept.
             return AttachedNames(definition)
         writer, uuid = Origin.parse(request["writer"]), definition["uuid"]
-        self.enter(writer, uuid, definition["location"])
+        entry = self.enter(writer, uuid, definition["location"])
+        if entry.abandoned is not None:  # it has been registered again
+            self.save(entry._replace(abandoned=None, xid=writer.xid))
         with self._lock:
             key = writer.owner, uuid
             self._written[key] = max(self._written.get(key, 0), writer.xid)
@@ -90,11 +96,10 @@ class Ledger:
         return entry
 
     def remove(self, entry: Entry) -> None:
-        path = self._path(entry.owner, entry.uuid)
-        path.unlink(missing_ok=True)
+        self._path(entry.owner, entry.uuid).unlink(missing_ok=True)
         with self._lock:
-            self._written.pop((entry.owner, entry.uuid), None)
-            self._swept.pop((entry.owner, entry.uuid), None)
+            for noted in (self._written, self._swept, self._stamped_at):
+                noted.pop((entry.owner, entry.uuid), None)
 
     def entries(self, owner: str = "*") -> Iterator[Entry]:
         for path in sorted(self._folder.glob(f"{owner}.*.json")):
@@ -119,8 +124,21 @@ class Ledger:
             if hold and hold["table"] == entry.uuid[:8]
         }
 
+    def stamps(self, entry: Entry) -> Stamps:
+        stem = f"{entry.location}/holds/{entry.uuid[:8]}-{entry.owner}."
+        return Stamps(stem, self._path(entry.owner, entry.uuid).with_suffix(""), self._storage)
+
+    def renew_stamp(self, entry: Entry) -> None:
+        """If that is due. Only the scheduler's one worker asks."""
+        key = entry.owner, entry.uuid
+        if self._stamped_at.get(key, 0) + RENEWAL_SECONDS <= time.time():
+            self.stamps(entry).renew()
+            self._stamped_at[key] = time.time()
+
     def is_free(self, entry: Entry) -> Callable[[str], bool]:
         """A test of whether no other database can need a file, once this one does not."""
+        if self.stamps(entry).of_twins():
+            return lambda _: False
         holds = self.holds(entry).values()
         others = [hold.xid for hold in holds if hold.owner != entry.owner]
         held_before = max(others, default=0)

@@ -1,7 +1,7 @@
 """Finds the tables under a prefix, and the last version of each, when no catalog knows them.
 
-A failed commit's metadata is deleted at the abort, or else by the next sweep. What is left of one
-has the number of the commit that followed it, which is the later of the two.
+A failed commit's metadata is deleted at the abort, or else marked by the next sweep. What is left
+of one has the number of the commit that followed it, which is the later of the two.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pglake_sidecar.file_names import DROPPED, owner_of, version_number
+from pglake_sidecar.file_names import DROPPED, FAILED, owner_of, version_number
 from pglake_sidecar.server import Conversation, handler
 
 from pglake.errors import LakeError
@@ -100,12 +100,18 @@ def _tables(
 @handler("find_tables")
 def find_tables(request: Request, talk: Conversation) -> list[Found]:
     """The most recently written first: of two with one name, that is the one to keep it."""
-    folders, dropped = defaultdict(list), set()
+    versions, dropped, failed = [], set(), set()
     for file in talk.services.storage.list(request["prefix"]):
         talk.check_cancelled()
         if file.url.endswith(DROPPED):
             dropped.add(file.url.removesuffix(DROPPED))
+        elif file.url.endswith(FAILED):
+            failed.add(file.url.removesuffix(FAILED))
         elif version := _VERSION.fullmatch(file.url):
-            folders[version["location"]].append(file.url)
+            versions.append((version["location"], file.url))
+    folders = defaultdict(list)
+    for location, url in versions:
+        if url not in failed:
+            folders[location].append(url)
     tables = _tables(folders, dropped, request["preferred"], talk)
     return [found for _, found in sorted(tables, key=lambda table: -table[0])]

@@ -17,9 +17,9 @@ def location(db, table):
 
 
 def stored(url):
-    """Of a local table."""
+    """Of a local table, without the stamps, which come and go by themselves."""
     paths = Path(url.removeprefix("file://")).rglob("*")
-    return {f"file://{path}" for path in paths if path.is_file()}
+    return {f"file://{path}" for path in paths if path.is_file() and ".stamp" not in path.suffixes}
 
 
 def referenced(db, table):

@@ -58,7 +58,8 @@ def files(db, minio, prefix):
         # A file stays for as long as any transaction might see it, a background job's too.
         db.execute("VACUUM (ICEBERG)")
         needed = set().union(*(referenced(db, table) for table in TABLES))
-        stored, shared = set(minio.urls(prefix)), location(db, "open_journal")
+        stored = {url for url in minio.urls(prefix) if not url.endswith(".stamp")}
+        shared = location(db, "open_journal")
         orphans = {url for url in stored - needed if is_ours(url) or not url.startswith(shared)}
         problems[:] = [f"missing: {url}" for url in needed - stored]
         problems.extend(f"orphan: {url}" for url in orphans)

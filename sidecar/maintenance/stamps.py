@@ -1,0 +1,55 @@
+"""Recognises a clone of a whole machine, which writes under the same name as its original.
+
+A database keeps one empty file, its stamp, in each table's location, and replaces it every hour.
+It records the stamps that it made, so any other with its name is a twin's. A new clone takes the
+original's stamp for its own, but the original's next one comes long before any file is due.
+"""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from pglake.storage import Storage
+
+SUFFIX = ".stamp"
+RENEWAL_SECONDS = 3600
+
+
+class Stamps:
+    """One database's, in one table's location. Their URLs begin with `stem`."""
+
+    def __init__(self, stem: str, records: Path, storage: Storage) -> None:
+        self._stem, self._records, self._storage = stem, records, storage
+
+    def renew(self) -> None:
+        """In an order that leaves no stamp unrecorded, wherever it is cut short."""
+        earlier, token = self._recorded(), secrets.token_hex(6)
+        self._storage.put(str(self._records / token), b"")
+        self._storage.put(self._url(token), b"")
+        self._delete(earlier)
+
+    def withdraw(self) -> None:
+        self._delete(self._recorded())
+        with suppress(OSError):
+            self._records.rmdir()
+
+    def of_twins(self) -> list[str]:
+        before = self._recorded()
+        stored = [file.url for file in self._storage.list(self._stem.rpartition("/")[0])]
+        # A renewal may overtake the listing.
+        own = set(map(self._url, before | self._recorded()))
+        return [
+            url
+            for url in stored
+            if url.startswith(self._stem) and url.endswith(SUFFIX) and url not in own
+        ]
+
+    def _url(self, token: str) -> str:
+        return f"{self._stem}{token}{SUFFIX}"
+
+    def _recorded(self) -> set[str]:
+        return {path.name for path in self._records.glob("*")}
+
+    def _delete(self, tokens: set[str]) -> None:
+        self._storage.delete([self._url(token) for token in tokens])
+        self._storage.delete([str(self._records / token) for token in tokens])
