@@ -11,7 +11,7 @@ import plpy
 
 from pglake.backend import catalog, dumps, listings, postgres, privileges, servers, sidecar
 from pglake.backend.hooks import call
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, unsupported
 from pglake.protocol import Changes, Definition, Pending, Pin, TableRef
 
 
@@ -109,8 +109,7 @@ def writable(relid: int, own: Definition) -> Definition:
         raise LakeError(SqlState.WRONG_OBJECT_TYPE, f'table "{name}" is attached read-only')
     bound = bind(relid, own)
     if bound.obstacle:
-        raise LakeError(
-            SqlState.FEATURE_NOT_SUPPORTED,
+        raise unsupported(
             f'cannot write to "{name}" as its catalog has it',
             detail=bound.obstacle,
             hint="If its columns have changed there, call lake.refresh_table().",
@@ -154,11 +153,11 @@ def seal(relid: int, pending: Pending | None) -> Commit | None:
     if (location := writable(relid, own)["location"]) in _sealed_locations:
         # The second commit would be taken for a repetition of the first.
         message = f'a transaction cannot write to "{_pins[relid]["name"]}" through two tables'
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+        raise unsupported(message)
     _sealed_locations.add(location)
     if postgres.value("SELECT pglake.is_preparing()"):
         message = "cannot PREPARE a transaction that has written to a table of another catalog"
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+        raise unsupported(message)
     changes = sidecar.request("seal", writes=True, table=reference(relid, own, pending))
     is_change = changes["added"] or changes["removed"] or pending["replaced"]
     return Commit(relid, changes, pending["replaced"]) if is_change else None

@@ -6,7 +6,7 @@ from pglake.backend import attached, catalog, dumps, locations, options, postgre
 from pglake.backend.hooks import call, sql_function
 from pglake.backend.outside_columns import declaration, qualified, run_as_caller, type_of
 from pglake.backend.privileges import require_access, require_owner
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid, unsupported
 from pglake.protocol import Definition, Pin
 
 _NAMING = ("catalog_name", "catalog_namespace", "catalog_table_name")
@@ -20,41 +20,34 @@ VALUES ('pg_class'::regclass, $1::oid, 0, 'pg_foreign_server'::regclass, $2::oid
 """
 
 
-def _refused(message: str, hint: str = "") -> LakeError:
-    return LakeError(SqlState.FEATURE_NOT_SUPPORTED, message, hint=hint)
-
-
-def schema_and_name(relid: int) -> list[str]:
-    sql = """SELECT ARRAY[nspname, relname]::text[]
-             FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid"""
-    return list(postgres.read_latest(lambda: postgres.value(sql, relid)))
-
-
 def check_options(old: Definition, chosen: dict[str, str]) -> None:
     before, is_attached = old["options"], catalog.is_attached(chosen)
     if old["token"] and is_attached != catalog.is_attached(before):
-        raise _refused("a table cannot move to another catalog", "Copy it with CREATE TABLE AS.")
+        raise unsupported(
+            "a table cannot move to another catalog", hint="Copy it with CREATE TABLE AS."
+        )
     if not is_attached:
         named = [name for name in _NAMING if name in chosen]
         if named or chosen.get("read_only") == "true":
-            message = f'option "{(named or ["read_only"])[0]}" is for tables of other catalogs'
-            raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+            raise invalid(f'option "{(named or ["read_only"])[0]}" is for tables of other catalogs')
         return
     for name in _FIXED if old["token"] else ():
         if chosen.get(name) != before.get(name):
             hint = "Drop the table, which only detaches it, and attach it again."
-            raise _refused(f'option "{name}" of an attached table cannot be changed', hint)
+            raise unsupported(f'option "{name}" of an attached table cannot be changed', hint=hint)
     if unfit := [name for name in _NOT_ATTACHED if name in chosen]:
-        raise _refused(f'option "{unfit[0]}" does not apply to a table of another catalog')
+        raise unsupported(f'option "{unfit[0]}" does not apply to a table of another catalog')
 
 
 def begin(relid: int, chosen: dict[str, str]) -> None:
     """For a new table. Its names there are written down, so that it may be renamed here."""
-    names = zip(("catalog_namespace", "catalog_table_name"), schema_and_name(relid), strict=True)
+    names = zip(
+        ("catalog_namespace", "catalog_table_name"), catalog.schema_and_name(relid), strict=True
+    )
     options.change(relid, [("set", name, value) for name, value in names if name not in chosen])
     if chosen["catalog"] != catalog.OBJECT_STORE:
         if "catalog_name" in chosen:
-            raise _refused('option "catalog_name" belongs on the server, for a REST catalog')
+            raise unsupported('option "catalog_name" belongs on the server, for a REST catalog')
         postgres.rows(_DEPEND, relid, servers.find(chosen["catalog"], call.user)["oid"])
 
 
@@ -80,9 +73,9 @@ def _find_or_create(relid: int, own: Definition) -> Pin:
 
 
 def _cannot_rewrite(pin: Pin) -> LakeError:
-    return _refused(
+    return unsupported(
         f'cannot fill or rewrite table "{pin["name"]}", which exists in its catalog',
-        "Attach it with CREATE TABLE and then INSERT. Change its columns through its catalog.",
+        hint="Attach it with CREATE TABLE and then INSERT. Change its columns through its catalog.",
     )
 
 
@@ -113,7 +106,7 @@ def defined(relid: int, old: Definition, new: Definition) -> None:
 
 def reshape(relid: int, own: Definition) -> bool:
     """Give the Postgres table the columns that its catalog has. True if any had to change."""
-    pin, (schema, name) = attached.pin(relid, own["options"]), schema_and_name(relid)
+    pin, (schema, name) = attached.pin(relid, own["options"]), catalog.schema_and_name(relid)
     compared = sidecar.request("compare_columns", pin=pin, fields=own["fields"])
     kept = {column for _, column, action in compared if action in ("keep", "widen")}
     required = {f["name"]: f["required"] for f in own["fields"] if f["name"] in kept}

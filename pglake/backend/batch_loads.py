@@ -6,8 +6,10 @@ Each query's result is first described, and for a merge also kept, in a temporar
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from plpy import quote_ident
+
 from pglake.backend import catalog, postgres
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 
 MODES = ("append", "replace", "merge")
 _COLUMNS = """
@@ -16,16 +18,8 @@ WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnu
 """
 
 
-def invalid(message: str, hint: str = "") -> LakeError:
-    return LakeError(SqlState.INVALID_PARAMETER_VALUE, message, hint=hint)
-
-
-def _quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def _listed(names: list[str], prefix: str = "") -> str:
-    return ", ".join(prefix + _quoted(name) for name in names)
+    return ", ".join(prefix + quote_ident(name) for name in names)
 
 
 def _columns(table: str) -> dict[str, str]:
@@ -65,7 +59,7 @@ class BatchLoad(NamedTuple):
                 and all(isinstance(value, str) for value in child.values())
             ):
                 shape = '[{"table": "...", "query": "...", "root_id": "..."}]'
-                raise invalid("children is not a list of child tables", f"Write {shape}.")
+                raise invalid("children is not a list of child tables", hint=f"Write {shape}.")
             described.append((child["table"], child["query"], child.get("root_id", root_id)))
         # Nested calls must not share a name.
         tag = sha256(f"{self.target} {self.id}".encode()).hexdigest()[:8]
@@ -82,7 +76,7 @@ class BatchLoad(NamedTuple):
     def staging(self) -> list[str]:
         parts, is_merge = self._parts(), self.mode == "merge"
         if self.mode not in MODES:
-            raise invalid(f'unknown mode "{self.mode}"', f"The modes are: {', '.join(MODES)}.")
+            raise invalid(f'unknown mode "{self.mode}"', hint=f"The modes are: {', '.join(MODES)}.")
         if is_merge != bool(self.key) or (not is_merge and (self.order_by or self.delete_flag)):
             raise invalid(
                 "a merge needs a key, and only a merge takes key, order_by or delete_flag"
@@ -136,7 +130,7 @@ class BatchLoad(NamedTuple):
                 f"table {part.table} has no column {_listed(new)}",
                 hint="Columns are matched by name. With add_columns => true new ones are added.",
             )
-        return list(given), [f"ADD IF NOT EXISTS {_quoted(name)} {given[name]}" for name in new]
+        return list(given), [f"ADD IF NOT EXISTS {quote_ident(name)} {given[name]}" for name in new]
 
     def _insert(self, part: _Part, columns: list[str]) -> str:
         # One statement, so that the query can read the old rows and readers never wait.
@@ -146,20 +140,20 @@ class BatchLoad(NamedTuple):
         return f"{clear}INSERT INTO {part.table} ({names}) {source}"
 
     def _same_key(self) -> str:
-        return " AND ".join(f"t.{name} = s.{name}" for name in map(_quoted, self.key or ()))
+        return " AND ".join(f"t.{name} = s.{name}" for name in map(quote_ident, self.key or ()))
 
     def _is_newer(self) -> str:
-        column = _quoted(self.order_by or "")
+        column = quote_ident(self.order_by or "")
         return f"(t.{column} IS NULL OR s.{column} >= t.{column})" if self.order_by else "true"
 
     def _is_deleted(self) -> str:
-        return f"s.{_quoted(self.delete_flag)} IS TRUE" if self.delete_flag else "false"
+        return f"s.{quote_ident(self.delete_flag)} IS TRUE" if self.delete_flag else "false"
 
     def _winners(self, root: _Part, *, has_children: bool) -> list[str]:
         """Leaves one row for each key: the greatest, and of equals the last."""
         key = self.key or []
-        order = f"{_quoted(self.order_by)} DESC NULLS LAST, " if self.order_by else ""
-        required = ", ".join(f"ALTER {_quoted(name)} SET NOT NULL" for name in key)
+        order = f"{quote_ident(self.order_by)} DESC NULLS LAST, " if self.order_by else ""
+        required = ", ".join(f"ALTER {quote_ident(name)} SET NOT NULL" for name in key)
         statements = [
             f"ALTER TABLE {root.stage} {required}",
             f"""DELETE FROM {root.stage} s USING (
@@ -181,7 +175,7 @@ class BatchLoad(NamedTuple):
         return statements
 
     def _replace_children(self, root: _Part, child: _Part, columns: list[str]) -> list[str]:
-        root_id, reference = _quoted(root.root_id or ""), _quoted(child.root_id or "")
+        root_id, reference = quote_ident(root.root_id or ""), quote_ident(child.root_id or "")
         return [
             f"""DELETE FROM {child.table} WHERE {reference} IN (
                     SELECT t.{root_id} FROM {root.stage} s JOIN {root.table} t ON {self._same_key()}
@@ -193,7 +187,7 @@ class BatchLoad(NamedTuple):
 
     def _merge(self, root: _Part, columns: list[str]) -> str:
         changed = [name for name in columns if name not in (self.key or ())]
-        assignments = ", ".join(f"{name} = s.{name}" for name in map(_quoted, changed))
+        assignments = ", ".join(f"{name} = s.{name}" for name in map(quote_ident, changed))
         return f"""
             MERGE INTO {root.table} t USING {root.stage} s ON {self._same_key()}
             WHEN MATCHED AND {self._is_newer()} AND {self._is_deleted()} THEN DELETE

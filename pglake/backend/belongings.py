@@ -79,6 +79,8 @@ class Restoration:
     def _attempt(self, what: str, statements: str, hint: str = "Add it again yourself.") -> None:
         try:
             run_as(self._owner, statements, settings=_SPELLING)
+        except plpy.spiexceptions.QueryCanceled:
+            raise
         except plpy.SPIError as error:
             message = f"could not restore {what} of table {self._table}"
             plpy.warning(message, detail=str(error), hint=hint)

@@ -30,7 +30,7 @@ MODULES = [
     "receipts",
     "outside_columns",
     "belongings",
-    "adoption",
+    "open_catalog",
     "namespaces",
     "lending",
     "files_in_place",

@@ -2,7 +2,7 @@
 
 from pglake.backend import catalog, constraints, history, postgres, privileges, sidecar
 from pglake.backend.hooks import sql_function
-from pglake.errors import LakeError, SqlState
+from pglake.errors import invalid
 
 _MANAGED = """
 SELECT path FROM unnest($1::text[]) path,
@@ -21,8 +21,7 @@ def add_files(relid_text: str, pattern: str) -> list[int]:
     catalog.forget(relid)
     files = sidecar.request("describe_files", table=catalog.reference(relid), pattern=pattern)
     if managed := postgres.value(_MANAGED, [file["path"] for file in files]):
-        raise LakeError(
-            SqlState.INVALID_PARAMETER_VALUE,
+        raise invalid(
             f'"{managed}" is in the folder of an Iceberg table',
             detail="VACUUM of that table may delete it.",
         )

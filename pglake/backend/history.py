@@ -2,17 +2,13 @@
 
 from pglake.backend import catalog, commit, constraints, postgres, privileges, sidecar
 from pglake.backend.hooks import sql_function
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 from pglake.protocol import Published
 
 
 def _version_of(relid: int) -> str:
-    if not privileges.sees_every_row(relid):
-        raise LakeError(
-            SqlState.INSUFFICIENT_PRIVILEGE,
-            f"permission denied for table {catalog.name_of(relid)}",
-            detail="Its metadata holds values of every column, from rows under any policy.",
-        )
+    reason = "Its metadata holds values of every column, from rows under any policy."
+    privileges.require_every_row(relid, reason)
     version = catalog.reference(relid)["version"]
     if version is None:
         catalog.require_ours(relid)
@@ -42,14 +38,8 @@ def change(
     privileges.require_owner(relid)
     postgres.rows("SELECT pglake.lock_for_maintenance($1::oid, true)", relid)
     catalog.forget(relid)
-    name = catalog.name_of(relid)
     catalog.table(relid)
-    if postgres.value("SELECT pglake.has_pending($1::oid)", relid):
-        raise LakeError(
-            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
-            f'table "{name}" has uncommitted changes',
-            hint="Commit them first: a table gets its snapshot when the transaction commits.",
-        )
+    catalog.require_no_pending(relid)
     if removes:
         postgres.rows("SELECT pglake.lock_for_removal($1::oid)", relid)
     pointer = commit.locked_pointer(relid)
@@ -85,7 +75,7 @@ def rollback_to_tag(relid: str, tag: str) -> None:
 @sql_function("lake_iceberg.create_tag")
 def create_tag(relid: str | None, tag: str | None, snapshot: str | None) -> None:
     if not relid or not tag:
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "a tag needs a table and a name")
+        raise invalid("a tag needs a table and a name")
     change("create_tag", int(relid), name=tag, point={"snapshot": snapshot} if snapshot else {})
 
 

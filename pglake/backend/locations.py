@@ -4,9 +4,9 @@ import re
 from typing import Any
 from uuid import uuid4
 
-from pglake.backend import postgres, sidecar
+from pglake.backend import catalog, postgres, sidecar
 from pglake.backend.privileges import require_role
-from pglake.errors import LakeError, SqlState
+from pglake.errors import invalid
 
 MAX_LENGTH = 700  # with a file's name it must fit S3's 1,024 bytes
 _FOLDER_BYTES = 255
@@ -28,7 +28,7 @@ def checked(text: str, source: str) -> str:
         problem = f"The name of a folder in it is longer than {_FOLDER_BYTES} bytes."
     if problem:
         message = f'invalid value for {source}: "{text[:100]}"'
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message, detail=problem)
+        raise invalid(message, detail=problem)
     return f"{scheme.lower()}://{path}"
 
 
@@ -44,12 +44,7 @@ def default(schema: str, table: str, leaf: str) -> str:
 
 
 def default_for(relid: int, leaf: str) -> str:
-    (names,) = postgres.rows(
-        """SELECT nspname, relname
-           FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid""",
-        relid,
-    )
-    return default(names["nspname"], names["relname"], leaf)
+    return default(*catalog.schema_and_name(relid), leaf)
 
 
 def from_outside(location: str) -> str:

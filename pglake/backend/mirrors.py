@@ -6,10 +6,10 @@ Only committed versions are sent, so taking and sending never share a transactio
 
 from typing import Any
 
-from pglake.backend import adoption, attaching, catalog, jobs, postgres, servers, sidecar
+from pglake.backend import adoption, catalog, jobs, postgres, servers, sidecar
 from pglake.backend.hooks import call, sql_function
 from pglake.backend.privileges import acting_as, owner_of, require_owner, sees_every_row
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 
 _MIRROR = """
 SELECT m.* FROM pglake.mirrors m JOIN pglake.tables USING (relid)
@@ -66,14 +66,14 @@ def mirror(
     overrule: str | None,
 ) -> None:
     if relid is None or server is None or every is None:
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "table, server and interval are required")
+        raise invalid("table, server and interval are required")
     chosen = catalog.table(int(relid)).definition["options"]
     require_owner(int(relid))
     if catalog.is_attached(chosen) or not sees_every_row(int(relid)):
         message = "only a table of this database's catalog, with all its rows, can be mirrored"
         raise LakeError(SqlState.WRONG_OBJECT_TYPE, message)
     servers.source(server, owner_of(int(relid)))
-    schema, table = attaching.schema_and_name(int(relid))
+    schema, table = catalog.schema_and_name(int(relid))
     postgres.rows(
         """INSERT INTO pglake.mirrors (relid, server, namespace, name, overrules, server_owner)
            VALUES ($1::oid, $2, $3, $4, $5::bool, $6::oid)

@@ -9,7 +9,7 @@ import plpy
 
 from pglake.backend import postgres
 from pglake.backend.hooks import call, sql_function
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 
 
 @sql_function("lake_iceberg.set_namespace_property")
@@ -23,7 +23,7 @@ def set_namespace_property(schema: str | None, key: str | None, value: str | Non
     if not found[0]["is_owner"]:
         raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, f"must be owner of schema {schema}")
     if key is None:
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "a namespace property needs a key")
+        raise invalid("a namespace property needs a key")
     label = f"SECURITY LABEL FOR pglake ON SCHEMA {plpy.quote_ident(schema)} IS"
     sql = """SELECT label FROM pg_seclabel WHERE objoid = $1::oid
              AND classoid = 'pg_namespace'::regclass AND provider = 'pglake'"""

@@ -9,8 +9,8 @@ from pglake.backend import postgres, privileges, sidecar
 from pglake.backend.hooks import call, hook, question
 from pglake.backend.roles import run_as
 from pglake.protocol import Field
+from pglake.types import MAX_NAME_BYTES
 
-_NAME_BYTES = 63
 _MARK = "struct of an Iceberg table"
 _GENERATED = """
 WITH RECURSIVE used (type, relid, depth) AS (
@@ -47,7 +47,7 @@ def qualified(schema: str, name: str) -> str:
 
 def free_name(schema: str, stem: str) -> str:
     """For a type or a relation."""
-    short = stem.encode()[: _NAME_BYTES - 8].decode(errors="ignore")
+    short = stem.encode()[: MAX_NAME_BYTES - 8].decode(errors="ignore")
     names = (qualified(schema, f"{short}_{n}" if n > 1 else short) for n in count(1))
     sql = "SELECT to_regtype($1) IS NULL AND to_regclass($1) IS NULL"
     return next(name for name in names if postgres.value(sql, name))

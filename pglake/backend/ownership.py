@@ -1,6 +1,5 @@
 """What a copy of a database does about the files that it shares with its original."""
 
-import json
 from uuid import uuid4
 
 from pglake.backend import catalog, commit, ddl, listings, locations, options, postgres, sidecar
@@ -60,9 +59,9 @@ def _fork(relid: int) -> str:
     catalog.forget(relid)
     old, name = catalog.table(relid).definition, catalog.name_of(relid)
     pointer = commit.locked_pointer(relid)
-    catalog.require_ours(relid)
-    if not pointer["version"] or postgres.value("SELECT pglake.has_pending($1::oid)", relid):
-        message = f'table "{name}" has uncommitted changes'
+    catalog.require_no_pending(relid)
+    if not pointer["version"]:
+        message = f'table "{name}" has no files until it is committed'
         raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message)
 
     # What it was counts as a dropped table, whose purge lets go of the original's files.
@@ -70,15 +69,7 @@ def _fork(relid: int) -> str:
     uuid = str(uuid4())
     location = locations.default_for(relid, uuid)
     chosen = {key: value for key, value in old["options"].items() if key != "location"}
-    identity = {"token": "", "uuid": uuid, "location": location, "options": chosen}
-    postgres.execute_latest(
-        "UPDATE pglake.tables SET definition = $2::json WHERE relid = $1::oid",
-        relid,
-        json.dumps({**old, **identity}, ensure_ascii=False),
-    )
     options.change(relid, [("reset", "location", "")])
-    catalog.forget(relid)
-    ddl.define(str(relid))
-    postgres.rows("SELECT pglake.announce_definition($1::oid)", relid)
+    ddl.redefine(relid, old | {"uuid": uuid, "location": location, "options": chosen})
     commit.move_pointer(relid, commit.request_version("fork", pointer, name=name))
     return location

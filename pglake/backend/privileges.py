@@ -64,10 +64,46 @@ def require_owner(relid: int) -> None:
         raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
 
 
+def _has_privilege(relid: int, any_of: str) -> bool:
+    sql = "SELECT has_table_privilege($1::oid, $2::oid, $3)"
+    return bool(postgres.value(sql, call.user, relid, any_of))
+
+
+def _denied(relid: int, detail: str = "") -> LakeError:
+    message = f"permission denied for table {catalog.name_of(relid)}"
+    return LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message, detail=detail)
+
+
+def require_privilege(relid: int, any_of: str) -> None:
+    """`any_of` is a list with commas."""
+    if not _has_privilege(relid, any_of):
+        raise _denied(relid)
+
+
+def require_every_row(relid: int, reason: str) -> None:
+    if not sees_every_row(relid):
+        raise _denied(relid, reason)
+
+
+def require_schema(schema: str, privilege: str) -> None:
+    sql = "SELECT has_schema_privilege($1::oid, oid, $3) FROM pg_namespace WHERE nspname::text = $2"
+    allowed = postgres.value(sql, call.user, schema, privilege)
+    if allowed is None:
+        raise LakeError(SqlState.INVALID_SCHEMA_NAME, f'schema "{schema}" does not exist')
+    if not allowed:
+        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, f"permission denied for schema {schema}")
+
+
+def require_table_creator() -> None:
+    for role in ("lake_read", "lake_write"):
+        require_role(role, "create an Iceberg table", grant="lake_read_write")
+
+
 def may_vacuum(relid: int) -> bool:
-    sql = """SELECT CASE WHEN current_setting('server_version_num')::int >= 170000
-                    THEN has_table_privilege($1::oid, $2::oid, 'MAINTAIN') END"""
-    return _owns(relid) or owns_database() or bool(postgres.value(sql, call.user, relid))
+    if _owns(relid) or owns_database():
+        return True
+    knows_maintain = int(postgres.setting("server_version_num")) >= 170000
+    return knows_maintain and _has_privilege(relid, "MAINTAIN")
 
 
 def sees_every_row(relid: int) -> bool:

@@ -3,10 +3,10 @@
 import json
 from hashlib import sha256
 
-from pglake.backend import catalog, commit, postgres
-from pglake.backend.batch_loads import BatchLoad, invalid
-from pglake.backend.hooks import call, sql_function
-from pglake.errors import LakeError, SqlState
+from pglake.backend import catalog, commit, postgres, privileges
+from pglake.backend.batch_loads import BatchLoad
+from pglake.backend.hooks import sql_function
+from pglake.errors import LakeError, SqlState, invalid
 
 MAX_ID_BYTES = 1000
 
@@ -15,15 +15,11 @@ def _load(target: str | None, batch: str) -> BatchLoad:
     if target is None:
         raise invalid("the target must not be null")
     catalog.table(int(target))
-    if not postgres.value(
-        "SELECT has_table_privilege($1::oid, $2::oid, 'INSERT')", call.user, target
-    ):
-        message = f"permission denied for table {catalog.name_of(int(target))}"
-        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
+    privileges.require_privilege(int(target), "INSERT")
     try:
         load = BatchLoad(int(target), **json.loads(batch))
     except (TypeError, ValueError):
-        raise invalid("this function is a step of lake.ingest", "Call that instead.") from None
+        raise invalid("this function is a step of lake.ingest", hint="Call that instead.") from None
     if not 0 < len((load.id or "").encode()) <= MAX_ID_BYTES:
         raise invalid(f"a batch id must have 1 to {MAX_ID_BYTES} bytes")
     return load

@@ -1,15 +1,13 @@
 """Makes a Postgres table what outside metadata says it is, by DDL that runs as the caller."""
 
-import json
-
 import plpy
 
 from pglake.backend import catalog, ddl, fields, options, postgres
-from pglake.backend.outside_columns import declaration, run_as_caller, type_of
-from pglake.errors import LakeError, SqlState
+from pglake.backend.outside_columns import declaration, qualified, run_as_caller, type_of
+from pglake.errors import LakeError, SqlState, unsupported
 from pglake.protocol import Field, Outline
+from pglake.types import MAX_NAME_BYTES
 
-_NAME_BYTES = 63
 _MIRRORED_OPTIONS = ("partition_by", "sort_by", "column_stats_mode", "max_snapshot_age")
 _USES = """
 SELECT count(*) FROM pg_depend d JOIN pg_type t ON d.refobjid IN (t.oid, t.typarray)
@@ -21,14 +19,14 @@ _WIDER = {("int", "long"), ("float", "double")}
 
 def check_names(names: list[str]) -> None:
     for name in names:
-        if not 0 < len(name.encode()) <= _NAME_BYTES:
-            message = f'the name "{name}" must have 1 to {_NAME_BYTES} bytes'
+        if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
+            message = f'the name "{name}" must have 1 to {MAX_NAME_BYTES} bytes'
             raise LakeError(SqlState.NAME_TOO_LONG, message)
 
 
 def _refused(old: Field, why: str) -> LakeError:
     message = f'the type of column "{old["name"]}" cannot be changed in this way'
-    return LakeError(SqlState.FEATURE_NOT_SUPPORTED, message, detail=why)
+    return unsupported(message, detail=why)
 
 
 def _innermost(old: Field, new: Field) -> tuple[Field, Field]:
@@ -126,8 +124,7 @@ def _label(described: list[Field], outside: list[Field]) -> None:
 
 
 def _options_of(outline: Outline) -> dict[str, str]:
-    sql = "SELECT quote_ident($1)"
-    names = {field["id"]: postgres.value(sql, field["name"]) for field in outline["fields"]}
+    names = {field["id"]: plpy.quote_ident(field["name"]) for field in outline["fields"]}
     terms = []
     for part in outline["partition"]:
         transform, _, width = part["transform"].removesuffix("]").partition("[")
@@ -143,37 +140,24 @@ def _options_of(outline: Outline) -> dict[str, str]:
     return {name: value for name, value in chosen.items() if value}
 
 
-def take_definition(relid: int, outline: Outline, **identity: str) -> None:
+def take_definition(relid: int, outline: Outline, uuid: str, location: str) -> None:
     """For a table whose columns are the outline's: its field ids, partitioning and sort order."""
     old = catalog.table(relid).definition
     described = postgres.read_latest(lambda: fields.describe(relid, old["options"]))
     _label(described, outline["fields"])
     unarranged = {name: v for name, v in old["options"].items() if name not in _MIRRORED_OPTIONS}
-    ids = {"fields": described, "last_field_id": outline["last_field_id"]}
-    postgres.execute_latest(
-        "UPDATE pglake.tables SET definition = $2::json WHERE relid = $1::oid",
-        relid,
-        json.dumps(
-            {**old, **identity, **ids, "token": "", "options": unarranged}, ensure_ascii=False
-        ),
-    )
     options.change(relid, [("set", name, value) for name, value in _options_of(outline).items()])
-    catalog.forget(relid)
-    ddl.define(str(relid))
-    postgres.rows("SELECT pglake.announce_definition($1::oid)", relid)
+    start = old | {"fields": described, "last_field_id": outline["last_field_id"]}
+    ddl.redefine(relid, start | {"options": unarranged, "uuid": uuid, "location": location})
 
 
 def reshape(relid: int, outline: Outline) -> None:
     """The caller owns the table, and holds its strongest lock."""
     check_names([field["name"] for field in fields.walk(outline["fields"])])
-    (table,) = postgres.rows(
-        """SELECT c.oid::regclass::text AS qualified, nspname, relname
-           FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid""",
-        relid,
-    )
-    before = catalog.table(relid).definition["fields"]
-    options.change(relid, [("reset", name, "") for name in _MIRRORED_OPTIONS])
-    alteration = _Alteration(table["nspname"], table["relname"])
-    alteration.members(f"TABLE {table['qualified']}", before, outline["fields"])
+    schema, name = catalog.schema_and_name(relid)
+    old = catalog.table(relid).definition
+    options.change(relid, [("reset", option, "") for option in _MIRRORED_OPTIONS])
+    target = f"TABLE {qualified(schema, name)}"
+    _Alteration(schema, name).members(target, old["fields"], outline["fields"])
     catalog.forget(relid)
-    take_definition(relid, outline)
+    take_definition(relid, outline, old["uuid"], old["location"])

@@ -5,7 +5,7 @@ from typing import Any
 
 from pglake.backend import postgres
 from pglake.backend.hooks import sql_function
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 
 Source = dict[str, Any]
 
@@ -55,10 +55,6 @@ WHERE srvname = $1
 """
 
 
-def _invalid(message: str, hint: str = "") -> LakeError:
-    return LakeError(SqlState.INVALID_PARAMETER_VALUE, message, hint=hint)
-
-
 def _parsed(entries: list[str] | None) -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in entries or ())
 
@@ -76,14 +72,16 @@ def validate(entries: str, kind: str) -> None:
         )
     for name, value in given.items():
         if name not in known:
-            raise _invalid(f'invalid option "{name}"', f"Valid options are: {', '.join(known)}.")
+            raise invalid(
+                f'invalid option "{name}"', hint=f"Valid options are: {', '.join(known)}."
+            )
         if not re.fullmatch(known[name], value, re.ASCII):
             choices = known[name].replace("|", ", ") if name == "rest_auth_type" else ""
-            raise _invalid(f'invalid value for option "{name}"', choices and f"Use: {choices}.")
+            raise invalid(f'invalid value for option "{name}"', hint=choices and f"Use: {choices}.")
     needed = ["rest_endpoint"] if row["kind"] == "pg_foreign_server" else []
     needed += ["signing_name", "signing_region"] * (given.get("rest_auth_type") == "sigv4")
     if missing := [name for name in needed if name not in given]:
-        raise _invalid(f'option "{missing[0]}" is required')
+        raise invalid(f'option "{missing[0]}" is required')
 
 
 def find(name: str, role: int) -> postgres.Row:
@@ -128,7 +126,7 @@ def source(name: str, role: int, /, **names: str) -> Source:
 
 def checked_interval(every: str) -> str:
     if postgres.value("SELECT $1::interval < '1s'", every):
-        raise _invalid("the interval must be at least a second")
+        raise invalid("the interval must be at least a second")
     return every
 
 

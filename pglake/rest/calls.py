@@ -14,10 +14,10 @@ from starlette.responses import Response
 from pglake.iceberg.schemas import Json
 from pglake.rest.connections import Connection
 from pglake.rest.failures import Failure, bad_request
+from pglake.types import MAX_NAME_BYTES
 
 T = TypeVar("T")
 
-MAX_NAME_BYTES = 63
 #: Joins the levels of a namespace. No schema that is served has it in its name.
 SEPARATOR = "\x1f"
 _REQUIRED: Any = object()

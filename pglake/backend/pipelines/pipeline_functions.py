@@ -7,7 +7,7 @@ from pglake.backend.hooks import call, sql_function
 from pglake.backend.pipelines import rollups, runs
 from pglake.backend.pipelines.sources import source_of
 from pglake.backend.roles import run_as
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 
 _DEFINE = """
 INSERT INTO lake_engine.pipeline_definitions
@@ -28,8 +28,7 @@ WHERE pipeline = $1 AND (SELECT count(*) FROM pg_class WHERE oid IN (rollup, par
 def require_arguments(**arguments: str | None) -> None:
     for name, value in arguments.items():
         if not value:
-            message = f'argument "{name}" cannot be null or empty'
-            raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+            raise invalid(f'argument "{name}" cannot be null or empty')
 
 
 def current_settings(search_path: str) -> dict[str, str]:
@@ -61,8 +60,7 @@ def define(
 ) -> postgres.Row:
     sql = "SELECT $1::interval BETWEEN '1s' AND '1 year' AND $2::interval BETWEEN '0' AND '1 year'"
     if not postgres.value(sql, every, delay):
-        message = "every must be from a second to a year, and delay from zero to a year"
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+        raise invalid("every must be from a second to a year, and delay from zero to a year")
     runs.remove_if_unused(name)
     values = call.user, source, key_column, commands, json.dumps(settings), every, delay
     if not postgres.value(_DEFINE, name, *values, is_implicit):
@@ -89,7 +87,7 @@ def create_pipeline(
     require_arguments(name=name, source=source, commands=commands, every=every)
     require_arguments(delay=delay, backfill=backfill, search_path=search_path)
     if postgres.value("SELECT array_ndims($1::text[]) > 1", commands):
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "commands must have one dimension")
+        raise invalid("commands must have one dimension")
     settings = current_settings(search_path)
     pipeline = define(
         name, source, every, settings, commands=commands, key_column=key_column, delay=delay

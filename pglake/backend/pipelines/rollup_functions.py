@@ -9,9 +9,8 @@ from pglake.backend.pipelines import rollups, runs
 from pglake.backend.pipelines.rollup_query import analyse
 from pglake.backend.pipelines.sources import source_of
 from pglake.backend.roles import run_as
-from pglake.errors import LakeError, SqlState
-
-_MAX_NAME_BYTES = 63
+from pglake.errors import LakeError, SqlState, invalid, unsupported
+from pglake.types import MAX_NAME_BYTES
 
 _REGISTER = """
 INSERT INTO lake_engine.rollup_definitions
@@ -30,7 +29,7 @@ def _qualified(name: str, settings: dict[str, str], suffix: str = "") -> str:
     parts: list[str] = postgres.value("SELECT parse_ident($1)", name)
     if len(parts) > 2:
         raise LakeError(SqlState.SYNTAX_ERROR, f"improper qualified name: {name}")
-    if len((parts[-1] + suffix).encode()) > _MAX_NAME_BYTES:
+    if len((parts[-1] + suffix).encode()) > MAX_NAME_BYTES:
         raise LakeError(SqlState.NAME_TOO_LONG, f'name "{parts[-1]}{suffix}" is too long')
     current = run_as(call.user, "SELECT current_schema()", settings=settings).value
     if (schema := parts[0] if len(parts) == 2 else current) is None:
@@ -46,8 +45,7 @@ def _feeding(
     table: str, source: int, name: str | None, every: str, settings: dict[str, str]
 ) -> postgres.Row:
     if name is None and catalog.find(source) is None:
-        raise LakeError(
-            SqlState.FEATURE_NOT_SUPPORTED,
+        raise unsupported(
             f'"{catalog.name_of(source)}" is not an Iceberg table',
             hint="Create a pipeline over it, and name that as the rollup's pipeline.",
         )
@@ -55,8 +53,7 @@ def _feeding(
         return pipelines.define(table, source, every, settings, is_implicit=True)
     pipeline = pipelines.owned(name)
     if pipeline["source"] != source:
-        message = f"the rollup must read {pipeline['source_name']}, the source of its pipeline"
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+        raise invalid(f"the rollup must read {pipeline['source_name']}, the source of its pipeline")
     return pipeline
 
 
@@ -108,7 +105,7 @@ def create_endpoint(
     pipelines.require_arguments(search_path=search_path)
     _pipeline_of(rollup)
     if int(max_rows) < 1:
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "max_rows must be at least 1")
+        raise invalid("max_rows must be at least 1")
     settings = pipelines.current_settings(search_path)
     table = postgres.value("SELECT $1::oid::regclass::text", rollup)
     others = [row["oid"] for row in postgres.rows(_ENDPOINTS_BESIDE, rollup, [])]
@@ -124,8 +121,7 @@ def create_endpoint(
     run_as(call.user, sql, settings=settings)
     endpoint = postgres.rows(_ENDPOINTS_BESIDE, rollup, others)[0]
     if endpoint["ambiguous"]:
-        raise LakeError(
-            SqlState.INVALID_PARAMETER_VALUE,
+        raise invalid(
             f'parameter "{endpoint["ambiguous"]}" has the name of a column',
             detail="In the condition that name would mean the column, and match every row.",
         )

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from pglake.backend import postgres
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, unsupported
 from pglake.translate.nodes import Node, parse, transform, walk, write
 
 _RELATION, _GROUP = 0, 9
@@ -61,7 +61,7 @@ class RollupQuery(NamedTuple):
 
 def _refusal(reason: str, hint: str = "") -> LakeError:
     message = f"a rollup cannot be maintained {reason}"
-    return LakeError(SqlState.FEATURE_NOT_SUPPORTED, message, hint=hint)
+    return unsupported(message, hint=hint)
 
 
 def _only_table(query: Node) -> Node:

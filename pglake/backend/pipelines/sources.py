@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+import plpy
+
 from pglake.backend import catalog, postgres, sidecar
 from pglake.backend.roles import run_as
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid, unsupported
 
 #: How far a pipeline has come, as JSON. Empty at the start; "watermark" changes with the rows.
 Position = dict[str, Any]
@@ -63,10 +65,6 @@ class Discontinuity(LakeError):
 
 def _now() -> str:
     return str(postgres.value("SELECT to_json(statement_timestamp()) #>> '{}'"))
-
-
-def _invalid(message: str, hint: str = "") -> LakeError:
-    return LakeError(SqlState.INVALID_PARAMETER_VALUE, message, hint=hint)
 
 
 class Source(ABC):
@@ -127,13 +125,12 @@ class _KeyedTable(Source):
         super().__init__(pipeline)
         self._key, self._column = key, pipeline["quoted_key"]
         if postgres.setting("transaction_isolation") != "read committed":
-            message = "a pipeline over a heap table needs a READ COMMITTED transaction"
-            raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+            raise unsupported("a pipeline over a heap table needs a READ COMMITTED transaction")
 
     def _compared(self, operator: str, value: object) -> str:
         if value is None:
             return "true"
-        return f"{self._column} {operator} {postgres.value('SELECT quote_literal($1)', value)}"
+        return f"{self._column} {operator} {plpy.quote_literal(str(value))}"
 
     def _greatest(self, old: Position, below: str | None = None) -> Any:
         sql = f"""SELECT to_json(max({self._column})) #>> '{{}}' FROM {self.name} WHERE
@@ -201,9 +198,9 @@ class Files(Source):
 
         table = foreign_tables.reference(self.relid)
         if table is None or "_filename" not in [f["name"] for f in table["foreign"]["fields"]]:
-            raise _invalid(
+            raise invalid(
                 f"foreign table {self.name} has no column _filename",
-                "Create it on server pg_lake with the option filename 'true'.",
+                hint="Create it on server pg_lake with the option filename 'true'.",
             )
         now, count = _now(), old.get("watermark") or 0
         paths = [row[0] for row in sidecar.request("list_files", url=table["foreign"]["location"])]
@@ -232,9 +229,9 @@ def _heap_source(pipeline: postgres.Row) -> Source:
         return TimedTable(pipeline, keys[0])
     if keys[0]["type"] in ("smallint", "integer", "bigint") and keys[0]["ascends"]:
         return SequencedTable(pipeline, keys[0])
-    raise _invalid(
+    raise invalid(
         f"column {column} of {name} cannot tell which rows are new",
-        "Use a timestamptz, or an integer from an ascending sequence with CACHE 1 and NO CYCLE.",
+        hint="Use a timestamptz, or an integer from a rising sequence with CACHE 1 and NO CYCLE.",
     )
 
 
@@ -249,10 +246,10 @@ def source_of(pipeline: postgres.Row) -> Source:
     is_iceberg = catalog.find(pipeline["source"]) is not None
     if not is_iceberg and pipeline["source_kind"] != "f":
         if not has_key:
-            raise _invalid(f"{name} is not an Iceberg table, so its pipeline needs a key_column")
+            raise invalid(f"{name} is not an Iceberg table, so its pipeline needs a key_column")
         return _heap_source(pipeline)
     if has_key:
-        raise _invalid(f"a key_column is for heap tables, and {name} is not one")
+        raise invalid(f"a key_column is for heap tables, and {name} is not one")
     if pipeline["source_has_children"]:
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, f"{name} has child tables")
+        raise unsupported(f"{name} has child tables")
     return IcebergTable(pipeline) if is_iceberg else Files(pipeline)
