@@ -5,50 +5,50 @@ else
 export STATE := $(or $(XDG_STATE_HOME),$(HOME)/.local/state)/pglake
 endif
 
-# The system's Python where it will do: the server's account can run it without a copy.
-is_usable = $(shell $(1) -c 'import ensurepip, tomllib; print("$(1)")' 2>/dev/null)
-PYTHON ?= $(or $(call is_usable,/usr/bin/python3),python3)
 BIN := .venv/bin
 TYPED := .build/typed
 
-.PHONY: install demo test test-install test-sanitized interop torture lint fuzz bench test-programs
+.PHONY: install dev demo test test-install test-sanitized interop torture lint fuzz bench
+.PHONY: test-programs other-programs
 
 install: .venv/installed
 	scripts/provide postgres
+
+dev: install .venv/installed-dev
 
 demo: install
 	$(BIN)/pglake demo
 
 test: export EXTRA_CFLAGS = -Werror
-test: install lint test-programs
+test: lint test-programs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 	PG_CONFIG=$(STATE)/postgres-18/bin/pg_config $(BIN)/pytest -m core
 
 # The empty library starts the sanitizer early: started inside newlocale(), it leaves a lock broken.
 test-sanitized: export SANITIZER = $(shell gcc -print-file-name=libasan.so) $(STATE)/sanitizer-first.so
 test-sanitized: export EXTRA_CFLAGS = -fsanitize=address -g -include $(CURDIR)/tests/support/sanitized.h
-test-sanitized: install test-programs
+test-sanitized: test-programs
 	gcc -shared -fsanitize=address -Wl,-z,initfirst -x c /dev/null -o $(STATE)/sanitizer-first.so
 	$(BIN)/pytest --ignore tests/test_cli.py $(ARGS)
 
 # Engines that are too large, or too slow to start, for every run.
-interop: install environment-peers
+interop: dev environment-peers
 	scripts/provide minio
 	scripts/provide trino
 	$(BIN)/pytest tests/interop.py
 
-torture: install
+torture: dev
 	scripts/provide minio
 	PYTHONPATH=tests $(BIN)/python -m torture $(ARGS)
 
-test-install: install
+test-install: dev
 	scripts/provide minio
 	scripts/provide postgres-15
 	scripts/provide postgres-18
 	$(BIN)/pytest -m installation
 
 # These checkers find a package by its folder's name, which for the sidecar is another one.
-lint: .venv/installed
+lint: .venv/installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	mkdir -p $(TYPED) && ln -sfn ../../sidecar $(TYPED)/pglake_sidecar
@@ -56,29 +56,33 @@ lint: .venv/installed
 	PYTHONPATH=$(TYPED):scripts $(BIN)/lint-imports --no-logo
 
 # COUNT random statements against heap, in rounds with the seeds from SEED on.
-fuzz: install
+fuzz: dev
 	FUZZ_COUNT=$(or $(COUNT),10000) FUZZ_SEED=$(or $(SEED),1) $(BIN)/pytest tests/test_fuzz.py
 
-bench: install environment-peers
+bench: dev environment-peers
 	scripts/provide minio
 	scripts/provide seaweedfs
 	$(BIN)/python -m bench $(ARGS)
 
-test-programs: environment-spark environment-dbt environment-dlt environment-peers environment-gcs
-	scripts/provide azurite
-	scripts/provide java
-	scripts/provide jdbc
-	scripts/provide minio
-	scripts/provide postgres-18
-	scripts/provide seaweedfs
+test-programs: dev environment-spark environment-dbt environment-dlt environment-peers environment-gcs
+test-programs: other-programs
+
+# One after the other, since the package managers take locks.
+other-programs: install
+	for part in java jdbc azurite minio seaweedfs postgres-15 postgres-18; do \
+	    scripts/provide $$part || exit; \
+	done
 
 .venv/installed: pyproject.toml
-	scripts/provide python
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	scripts/provide venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
 # Programs whose dependencies clash with ours each get their own environment.
 environment-%: .venv/installed
-	test -x $(STATE)/$*/bin/pip || (umask 022 && $(BIN)/python -m venv $(STATE)/$*)
-	$(STATE)/$*/bin/pip install --quiet --requirement tests/requirements/$*.txt
+	scripts/provide venv $(STATE)/$*
+	$(STATE)/$*/bin/pip install --quiet --no-compile --requirement tests/requirements/$*.txt
