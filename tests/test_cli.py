@@ -33,9 +33,9 @@ def folder():
         yield folder
 
 
-@pytest.mark.core
 def test_tables_and_settings_survive_down_and_up(folder):
-    url = up(folder, "--set", "cluster_name=it's a \\ name")
+    settings = "--set", "cluster_name=it's a \\ name", "--set", "shared_preload_libraries=plpgsql"
+    url = up(folder, *settings)
     query(url, "CREATE TABLE t USING iceberg AS SELECT 7 AS n")
     location = query(url, "SELECT metadata_location FROM iceberg_tables")
     assert location.startswith(f"file://{folder}/warehouse/")
@@ -48,6 +48,14 @@ def test_tables_and_settings_survive_down_and_up(folder):
     url = up(folder)
     assert query(url, "SELECT n FROM t") == 7
     assert query(url, "SHOW cluster_name") == "it's a \\ name"
+    assert query(url, "SHOW shared_preload_libraries").endswith(",plpgsql")
+
+
+def test_up_learns_a_password_that_was_changed_in_sql(folder):
+    query(up(folder, "--password", "first"), "ALTER ROLE postgres PASSWORD 'second'")
+    assert "--password" in pglake("up", "--dir", folder, "--port", free_port(), status=1)
+    assert ":second@" in up(folder, "--password", "second")
+    assert "the sidecar answers" in pglake("doctor", "--dir", folder)
 
 
 def test_up_starts_the_rest_server_and_down_stops_it(folder):
@@ -96,6 +104,7 @@ def test_failed_start_says_why_and_does_not_spoil_the_next(folder):
     [
         (["--set", "work_mem"], "name=value"),
         (["--set", "a b=1"], "not the name of a setting"),
+        (["--set", "Port=1"], "--port"),
         (["--pg-config", "/no/such/pg_config"], "not found"),
     ],
 )

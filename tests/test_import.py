@@ -26,7 +26,8 @@ def test_tables_arrive_with_their_types(db, run):
         CREATE TABLE "Shop"."a%b" (id serial PRIMARY KEY, "x y" "Shop".line,
                                    twice int GENERATED ALWAYS AS (id * 2) STORED);
         INSERT INTO "Shop"."a%b" ("x y") VALUES (('{100%}', 1.5)), (NULL);
-        CREATE TABLE events (n int) PARTITION BY RANGE (n);
+        CREATE DOMAIN code AS text COLLATE "POSIX";
+        CREATE TABLE events (n int, c code) PARTITION BY RANGE (n);
         CREATE TABLE low PARTITION OF events DEFAULT; INSERT INTO events VALUES (1), (2), (3);
         CREATE TABLE other (n int)""")
     result = run("--schema", '"Shop"', "--table", "events")
@@ -34,6 +35,7 @@ def test_tables_arrive_with_their_types(db, run):
     assert rows(run.target, TABLES) == [("Shop.a%b",), ("public.events",)]
     for table in ('"Shop"."a%b"', "events"):
         assert texts(run.target, table) == texts(db, table)
+    assert rows(run.target, "SELECT DISTINCT collation for (c) FROM events") == [('"POSIX"',)]
 
 
 def test_a_failure_keeps_nothing(db, run):

@@ -1,6 +1,6 @@
 """A private Postgres cluster with the extension, wholly inside one folder.
 
-cluster.json   password, settings and AWS variables, kept for the next start
+cluster.json   password, settings and the clouds' variables, kept for the next start
 postgres/      a copy of the installation, with the extension added
 data/          the data directory
 rest.log       what the REST server reports, if there is one
@@ -22,9 +22,10 @@ import psycopg
 from pglake.cli.installation import Installation, search_path
 from pglake.cli.programs import Account, SetupError, run, write_file
 from pglake.cli.rest_process import RestProcess
-from pglake.cli.runtime import runtime_for
+from pglake.cli.runtime import Runtime, runtime_for
 
 LOCATION_SETTING = "pg_lake_iceberg.default_location_prefix"
+LIBRARIES_SETTING = "shared_preload_libraries"
 READY_SECONDS = 120
 
 
@@ -81,7 +82,7 @@ class Cluster:
         chosen = self.state.settings | dict(settings or {})
         default_location = chosen.get(LOCATION_SETTING, str(self.folder / "warehouse"))
         chosen[LOCATION_SETTING] = location_url(location or default_location)
-        configuration = configuration_text(chosen)
+        check_names(chosen)
         self._make_folders(chosen[LOCATION_SETTING])
 
         runtime = runtime_for(self.account)
@@ -93,38 +94,18 @@ class Cluster:
         self.state.pg_config = str(original.pg_config)
         self.state.pg_ctl = str(private.programs / "pg_ctl")
         self.state.port = port
-        self.state.aws = aws_variables(self.state.aws)
+        self.state.aws = cloud_variables(self.state.aws)
         self._remember()
         if not (self.data_directory / "PG_VERSION").exists():
             self.initialize(private, self.data_directory)
 
         with_cron = original.has_extension("pg_cron")
-        defaults = {
-            "listen_addresses": "127.0.0.1",
-            "port": str(port),
-            "unix_socket_directories": "",
-            "shared_preload_libraries": "pglake,pg_cron" if with_cron else "pglake",
-            "pglake.python": str(runtime.python),
-            "pglake.package": str(runtime.package),
-        }
-        if with_cron:
-            # Its other way, a connection over TCP, would need the password.
-            defaults |= {"cron.use_background_workers": "on", "max_worker_processes": "16"}
-        self.account.write_private(
-            self.data_directory / "pglake.conf", configuration_text(defaults) + configuration
-        )
+        self._configure(runtime, chosen, with_cron)
         self.start()
+        self._set_password(password or self.state.password)
         self.state.settings = chosen  # only now: a bad one must not spoil the next start too
         self._remember()
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute("CREATE EXTENSION IF NOT EXISTS pglake CASCADE")
-            if with_cron and chosen.get("cron.database_name", "postgres") == "postgres":
-                connection.execute("CREATE EXTENSION IF NOT EXISTS pg_cron")
-            if password and password != self.state.password:
-                connection.pgconn.change_password(b"postgres", password.encode())
-                self.state.password = password
-                self._remember()
-        self._update_extension()
+        self._create_extensions(with_cron)
         if rest_port is not None:
             self.state.rest_port = rest_port
         if self.state.rest_port:
@@ -142,12 +123,15 @@ class Cluster:
         try:
             self._pg_ctl("start", "--log", str(self.log_file), "--timeout", str(READY_SECONDS))
         except SetupError as error:
-            raise SetupError(f"Postgres did not start:\n{self.log(10) or error}") from error
+            raise SetupError(
+                f"Postgres did not start:\n{self._log_since(logged) or error}"
+            ) from error
         deadline = time.monotonic() + READY_SECONDS
         while not self.socket.exists():
-            if time.monotonic() > deadline or self._sidecar_has_stopped(logged):
+            log = self._log_since(logged)
+            if time.monotonic() > deadline or "the pglake sidecar stopped" in log:
                 self.stop()
-                raise SetupError(f"the sidecar did not start:\n{self.log(30)}")
+                raise SetupError(f"the sidecar did not start:\n{log}")
             time.sleep(0.02)
 
     def is_running(self) -> bool:
@@ -161,17 +145,54 @@ class Cluster:
         if self.exists() and self.is_running():
             self._pg_ctl("stop", "--mode", mode)
 
-    def log(self, last_lines: int = 0) -> str:
-        text = self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
-        return "\n".join(text.splitlines()[-last_lines:])
-
-    def _sidecar_has_stopped(self, log_position: int) -> bool:
+    def _log_since(self, position: int) -> str:
+        if not self.log_file.exists():
+            return ""
         with self.log_file.open("rb") as log:
-            log.seek(log_position)
-            return b"the pglake sidecar stopped" in log.read()
+            log.seek(position)
+            return log.read().decode(errors="replace").strip()
 
-    def _update_extension(self) -> None:
-        with psycopg.connect(self.url()) as connection:
+    def _configure(self, runtime: Runtime, chosen: dict[str, str], with_cron: bool) -> None:
+        settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": str(self.state.port),
+            "unix_socket_directories": "",
+            "pglake.python": str(runtime.python),
+            "pglake.package": str(runtime.package),
+        }
+        if with_cron:
+            # Its other way, a connection over TCP, would need the password.
+            settings |= {"cron.use_background_workers": "on", "max_worker_processes": "16"}
+        libraries = ["pglake", with_cron and "pg_cron", chosen.get(LIBRARIES_SETTING)]
+        settings |= chosen | {LIBRARIES_SETTING: ",".join(name for name in libraries if name)}
+        self.account.write_private(
+            self.data_directory / "pglake.conf", configuration_text(settings)
+        )
+
+    def _set_password(self, wanted: str) -> None:
+        """It may be so already, since ALTER ROLE does not tell us."""
+        for known in dict.fromkeys([self.state.password, wanted]):
+            try:
+                with psycopg.connect(self.url(), password=known, autocommit=True) as connection:
+                    if known != wanted:
+                        connection.pgconn.change_password(b"postgres", wanted.encode())
+            except psycopg.OperationalError as error:
+                if "password authentication failed" not in str(error):
+                    raise
+            else:
+                self.state.password = wanted
+                return
+        raise SetupError("the role postgres has a new password: give it once with --password")
+
+    def _create_extensions(self, with_cron: bool) -> None:
+        """In the database postgres. Wherever pglake is already, it gets the installed version."""
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute("CREATE EXTENSION IF NOT EXISTS pglake CASCADE")
+            if (
+                with_cron
+                and self.state.settings.get("cron.database_name", "postgres") == "postgres"
+            ):
+                connection.execute("CREATE EXTENSION IF NOT EXISTS pg_cron")
             query = "SELECT datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2"
             databases = [name for (name,) in connection.execute(query)]
         for database in databases:
@@ -244,7 +265,7 @@ class Cluster:
         run(pg_ctl, "--pgdata", self.data_directory, *arguments, account=self.account, env=env)
 
 
-def aws_variables(remembered: dict[str, str]) -> dict[str, str]:
+def cloud_variables(remembered: dict[str, str]) -> dict[str, str]:
     """New keys replace everything, so that an old endpoint or token never goes with them."""
     clouds = ("AWS_", "AZURE_", "GOOGLE_")
     given = {name: value for name, value in os.environ.items() if name.startswith(clouds)}
@@ -255,11 +276,17 @@ def location_url(location: str) -> str:
     return location if "://" in location else f"file://{Path(location).absolute()}"
 
 
+def check_names(settings: Mapping[str, str]) -> None:
+    for name in settings:
+        if not re.fullmatch(r"\w+(\.\w+)?", name):
+            raise SetupError(f'"{name}" is not the name of a setting')
+        if name == "port":
+            raise SetupError("give the port with --port")
+
+
 def configuration_text(settings: Mapping[str, str]) -> str:
     lines = []
     for name, value in settings.items():
-        if not re.fullmatch(r"\w+(\.\w+)?", name):
-            raise SetupError(f'"{name}" is not the name of a setting')
         escaped = value.replace("\\", "\\\\").replace("'", "''").replace("\n", "\\n")
         lines.append(f"{name} = '{escaped}'\n")
     return "".join(lines)

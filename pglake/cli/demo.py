@@ -5,9 +5,9 @@ import sys
 import time
 import zipfile
 from textwrap import dedent
-from typing import Any
 
 import psycopg
+from psycopg import Connection
 from rich.console import Console
 from rich.syntax import Syntax
 from rich.table import Table
@@ -36,7 +36,6 @@ FLUSH = """
     INSERT INTO flights SELECT * FROM moved"""
 COUNTS = "SELECT (SELECT count(*) FROM staging), (SELECT count(*) FROM flights)"
 
-Connection = psycopg.Connection[tuple[Any, ...]]
 console = Console(highlight=False, markup=False)
 
 

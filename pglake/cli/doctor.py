@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import psycopg
-
-from pglake.cli.status import Connection
+from psycopg import Connection
 
 
 class Finding(NamedTuple):

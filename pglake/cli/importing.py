@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import psycopg
+from psycopg import Connection
 from psycopg.sql import SQL, Composable, Identifier
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 
 from pglake.cli.programs import SetupError
-
-Connection = psycopg.Connection[Any]
 
 _CHUNK_BYTES = 1 << 20
 #: Both sides must print and read values alike, and name types with their schemas.
@@ -43,7 +42,8 @@ WHERE attrelid = %s AND attnum > 0 AND NOT attisdropped ORDER BY attnum
 _TYPE = """
 SELECT t.oid::regtype::text, nspname, typtype, typrelid,
        CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END,
-       format_type(typbasetype, typtypmod),
+       format_type(typbasetype, typtypmod)
+       || coalesce(' COLLATE ' || nullif(typcollation, 0)::regcollation, ''),
        (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder)
         FROM pg_enum WHERE enumtypid = t.oid)
 FROM pg_type t JOIN pg_namespace n ON n.oid = typnamespace WHERE t.oid = %s

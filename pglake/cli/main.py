@@ -9,6 +9,7 @@ from typing import Annotated
 
 import psycopg
 import typer
+from psycopg import Connection
 
 from pglake.cli.cluster import LOCATION_SETTING, Cluster
 from pglake.cli.demo import tour
@@ -19,7 +20,7 @@ from pglake.cli.ports import free_port
 from pglake.cli.programs import Account, SetupError, state_folder
 from pglake.cli.rest_process import ANNOUNCEMENT
 from pglake.cli.runtime import runtime_for
-from pglake.cli.status import Connection, show_status
+from pglake.cli.status import show_status
 from pglake.cli.upgrade import upgrade as upgrade_cluster
 
 app = typer.Typer(
@@ -83,7 +84,8 @@ def parse_settings(assignments: list[str]) -> dict[str, str]:
     for assignment in assignments:
         if "=" not in assignment:
             raise SetupError(f'--set takes name=value, not "{assignment}"')
-    return dict(assignment.split("=", 1) for assignment in assignments)
+    pairs = (assignment.split("=", 1) for assignment in assignments)
+    return {name.lower(): value for name, value in pairs}
 
 
 @app.command()

@@ -72,7 +72,9 @@ def write_file(path: Path, text: str, mode: int = 0o600) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent)
     with open(descriptor, "w", encoding="utf-8") as file:
         file.write(text)
+        file.flush()
         os.fchmod(descriptor, mode)
+        os.fsync(descriptor)
     os.replace(draft, path)
 
 

@@ -1,16 +1,13 @@
 """Prints the monitoring views of one database, as far as the role may see them."""
 
-from typing import Any
-
 import psycopg
+from psycopg import Connection
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from pglake.cli.programs import SetupError
-
-Connection = psycopg.Connection[tuple[Any, ...]]
 
 SECTIONS = {
     "Running in the sidecar": """

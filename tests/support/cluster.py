@@ -60,6 +60,9 @@ class ClusterUnderTest(Cluster):
         self.stop(mode)
         self.start()
 
+    def log(self, last_lines=0):
+        return "\n".join(self._log_since(0).splitlines()[-last_lines:])
+
     def sidecar_pid(self):
         return wait_until(self._find_sidecar)
 
