@@ -1,31 +1,10 @@
-"""The manual: its SQL runs, its links resolve, and it names every setting and table option."""
+"""The manual: its links resolve, and it names every setting and table option."""
 
 import re
-from pathlib import Path
 
 import psycopg
 import pytest
-
-ROOT = Path(__file__).parent.parent
-README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
-CODE_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-
-
-def needs_outside_service(page, example):
-    return "://" in example or page.name == "other-catalogs.md"
-
-
-def examples(page):
-    return [
-        code
-        for language, code in CODE_BLOCK.findall(page.read_text())
-        if language == "sql" and not needs_outside_service(page, code)
-    ]
-
-
-def prose(page):
-    return CODE_BLOCK.sub("", page.read_text())
+from support.manual import DOCS, PAGES, README, prose
 
 
 def links(page):
@@ -37,20 +16,6 @@ def links(page):
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-@pytest.fixture
-def undo_cluster_changes(cluster):
-    """What the examples change outside their database."""
-    yield
-    cluster.execute("ALTER SYSTEM RESET pg_lake_engine.max_cache_size")
-    cluster.execute("SELECT pg_reload_conf()")
-    cluster.execute("DROP ROLE IF EXISTS dashboard")
-
-
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(cluster, undo_cluster_changes, db, page):
-    assert cluster.psql(db, script="".join(examples(page)))
 
 
 def test_links_resolve():
@@ -80,4 +45,4 @@ def test_every_table_option_is_documented(db):
         db.execute("CREATE TABLE t (id int) USING iceberg WITH (no_such_option = 1)")
     valid = set(re.findall(r"\w+", refusal.value.diag.message_hint.partition(":")[2]))
     assert "partition_by" in valid
-    assert valid - set(re.findall(r"`(\w+)`", prose(ROOT / "docs/tables.md"))) == set()
+    assert valid - set(re.findall(r"`(\w+)`", prose(DOCS / "tables.md"))) == set()
