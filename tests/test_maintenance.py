@@ -1,5 +1,6 @@
 """VACUUM: it changes no row, and deletes exactly the files that nothing can need."""
 
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +16,7 @@ from support.files import (
     snapshot_ids,
     stored,
 )
-from support.readers import assert_readers_agree, open_with_pyiceberg
+from support.readers import assert_readers_agree, metadata_location, open_with_pyiceberg
 
 
 def fill(db, commits=6, options=""):
@@ -183,3 +184,33 @@ def test_vacuum_races_writers_and_readers(db, connect):
     assert db.execute("SELECT count(*), max(n) FROM t").fetchone() == (50 + 50 - 24, 25)
     users[0].execute("VACUUM t")
     assert stored(location(db, "t")) == referenced(db, "t")
+
+
+def test_queued_files_that_the_table_needs_again_are_kept(db):
+    fill(db, commits=2)
+    earlier = metadata_location(db, "t")
+    db.execute("SET pg_lake_iceberg.max_snapshot_age = 0; DELETE FROM t")
+    db.execute("DROP TABLE t")
+    db.execute("SELECT lake_iceberg.register_table('public', 't', %s)", [earlier])
+    needed = referenced(db, "t")
+    db.execute("SET pg_lake_engine.orphaned_file_retention_period = 0")
+    db.execute("SELECT lake_engine.flush_deletion_queue('t')")
+    assert needed <= stored(location(db, "t"))
+
+
+def test_a_data_file_that_was_named_as_statistics_is_kept(db):
+    fill(db, commits=1)
+    (path,), (snapshot,) = column(db, "SELECT path FROM lake_table.files"), snapshot_ids(db, "t")
+    statistics = {"snapshot-id": snapshot, "statistics-path": path, "blob-metadata": []}
+    statistics |= {"file-size-in-bytes": 1, "file-footer-size-in-bytes": 1}
+    for update in 2 * [
+        {"action": "set-statistics", "statistics": statistics},
+        {"action": "remove-statistics", "snapshot-id": snapshot},
+    ]:
+        db.execute(
+            "SELECT lake_iceberg.commit_table('public', 't', '[]', %s)", [json.dumps([update])]
+        )
+    db.execute(NO_RETENTION)
+    db.execute("VACUUM t")
+    assert path in stored(location(db, "t"))
+    assert not column(db, "SELECT path FROM lake_engine.deletion_queue")

@@ -18,6 +18,7 @@ WITH removed AS (
     INSERT INTO pglake.files SELECT $1::oid, * FROM unnest($10::text[], $5::json[])
 ), released AS (
     INSERT INTO pglake.deletion_queue SELECT $11::uuid, unnest($12::text[])
+    ON CONFLICT (uuid, path) DO UPDATE SET orphaned_at = DEFAULT, xid = DEFAULT
 )
 UPDATE pglake.pointers
 SET version = $2, previous_version = version, definition = $3, next_row = $6::int8,

@@ -61,13 +61,16 @@ def delete_queued(relid: int, after: str, limit: int = _BATCH) -> tuple[list[str
     if not due:
         return [], []
     postgres.rows("SELECT pglake.flush_log()")
-    deleted = sidecar.request("delete_files", writes=True, table=_place(definition), paths=due)
+    sql = "SELECT version FROM pglake.pointers WHERE relid = $1::oid"
+    table = _place(definition) | {"version": postgres.execute_latest(sql, relid, locked=False)}
+    deleted, needed = sidecar.request("delete_files", writes=True, table=table, paths=due)
     postgres.rows(
         "DELETE FROM pglake.deletion_queue WHERE uuid = $1::uuid AND path = ANY ($2::text[])",
         definition["uuid"],
-        deleted,
+        deleted + needed,
     )
-    return due, deleted
+    due = sorted(set(due).difference(needed))
+    return (due, deleted) if due else delete_queued(relid, after, limit)
 
 
 def dropped_tables(relid: int = 0) -> list[str]:

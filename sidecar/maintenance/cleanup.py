@@ -74,11 +74,11 @@ def find_orphans(request: Request, talk: Conversation) -> list[tuple[str, float]
     entry, ledger = entry_of(request, talk), talk.services.ledger
     if request["only_if_written"] and not ledger.needs_sweep(entry):
         return []
-    referenced = Reach(talk.services.metadata, talk).referenced(request["version"])
+    is_needed = Reach(talk.services.metadata, talk).needs(request["version"])
     orphans = {}
     for file in talk.services.storage.list(entry.location):
         talk.check_cancelled()
-        xid = None if file.url in referenced else own_transaction(entry, file.url)
+        xid = None if is_needed(file.url) else own_transaction(entry, file.url)
         if xid is not None and (xid < request["horizon"] or owner_of(file.url) != entry.owner):
             orphans[file.url] = file.modified
     _correct_marks(entry, request["version"], orphans, talk)
@@ -87,11 +87,13 @@ def find_orphans(request: Request, talk: Conversation) -> list[tuple[str, float]
 
 
 @handler("delete_files")
-def delete_files(request: Request, talk: Conversation) -> list[str]:
-    """Those of "paths" that no other database can need. Answers with them."""
-    free = list(filter(talk.services.ledger.is_free(entry_of(request, talk)), request["paths"]))
+def delete_files(request: Request, talk: Conversation) -> tuple[list[str], list[str]]:
+    """Those of "paths" that it deletes, and those that the table's "version" has come to need."""
+    is_needed = Reach(talk.services.metadata, talk).needs(request["table"]["version"])
+    is_free = talk.services.ledger.is_free(entry_of(request, talk))
+    free = [url for url in request["paths"] if is_free(url) and not is_needed(url)]
     _delete(free, talk)
-    return free
+    return free, list(filter(is_needed, request["paths"]))
 
 
 @handler("mark_dropped")

@@ -1,11 +1,16 @@
 """Which files a table's metadata reaches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from pglake_sidecar.metadata_store import MetadataStore
 from pglake_sidecar.server import Conversation
 
 from pglake.iceberg.schemas import Json
+from pglake.storage.urls import canonical, split_url
+
+
+def _identity(url: str) -> tuple[str, str, str]:
+    return split_url(canonical(url))
 
 
 def _named_files(metadata: Json) -> set[str]:
@@ -27,6 +32,11 @@ class Reach:
         for paths in self._contents(manifests):
             files |= paths
         return files
+
+    def needs(self, version: str) -> Callable[[str], bool]:
+        """A test of whether a metadata file reaches a file, however either spells its URL."""
+        referenced = set(map(_identity, self.referenced(version)))
+        return lambda url: _identity(url) in referenced
 
     def live(self, snapshot: Json | None) -> set[str]:
         return set().union(*self._contents(self._manifests([snapshot])))

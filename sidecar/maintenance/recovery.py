@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pglake_sidecar.file_names import DROPPED, FAILED, owner_of, version_number
+from pglake_sidecar.outside.outside_tables import read_metadata
 from pglake_sidecar.server import Conversation, handler
 
 from pglake.errors import LakeError
@@ -40,7 +41,7 @@ class Found(NamedTuple):
 
 def _read(url: str, location: str, talk: Conversation) -> _Version:
     talk.check_cancelled()
-    metadata = talk.services.metadata.metadata(url)
+    metadata = read_metadata(url, talk)
     *_, schema, name = ["", *_LEAF.sub("", location).split("/")]
     label = label_of(metadata)
     named = (label["schema"], label["name"]) if label else (schema.removesuffix(".db"), name)
