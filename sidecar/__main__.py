@@ -58,7 +58,7 @@ HANDLER_MODULES = [
     "pglake_sidecar.writing.staging",
 ]
 #: These would otherwise be loaded during somebody's first query.
-LAZY_MODULES = ["pyarrow.compute", "pyarrow.dataset", "pyarrow.ipc", "pyarrow.parquet"]
+LAZY_MODULES = ["numpy.ma", "pyarrow.compute", "pyarrow.dataset", "pyarrow.ipc", "pyarrow.parquet"]
 
 _log = logging.getLogger("pglake_sidecar")
 

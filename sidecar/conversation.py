@@ -36,7 +36,7 @@ class Cancellable(Protocol):
 
 @dataclass
 class Work:
-    """The request that a conversation is busy with, for monitoring."""
+    """The request that a conversation is busy with, mostly for monitoring."""
 
     op: str = ""
     state: str = "running"
@@ -44,6 +44,7 @@ class Work:
     #: What its query reads.
     files: int = 0
     bytes: int = 0
+    has_sent_rows: bool = False
 
 
 class Conversation:
@@ -71,7 +72,7 @@ class Conversation:
 
     def send_batch(self, batch: pa.RecordBatch) -> None:
         """Blocks while the backend is behind."""
-        self.work.state = "sending rows"
+        self.work.state, self.work.has_sent_rows = "sending rows", True
         self.send(Frame.BATCH, *batches.encode(batch))
         self.work.state = "running"
 

@@ -140,6 +140,11 @@ class FileSet:
         return self.arrays("extents", _extents)[2]
 
     @cached_property
+    def size(self) -> int:
+        """Of the data files."""
+        return int(self.sizes.sum())
+
+    @cached_property
     def paths(self) -> frozenset[str]:
         files = chain(self.data, self.shared, *self.deletes.values())
         return frozenset(file["path"] for file in files)

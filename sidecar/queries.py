@@ -5,7 +5,7 @@ import logging
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from pglake_sidecar import small_results
+from pglake_sidecar import small_tables
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine import DataError, QueryRejected
 from pglake_sidecar.engine_errors import OutOfMemory
@@ -24,6 +24,8 @@ from pglake.translate.split import Splitter
 from pglake.translate.trees import SUBQUERY, Maker, conjuncts, from_clause, outputs
 
 _CACHED_BYTES = 16 << 20
+#: DuckDB's own message may quote a row that the user must not see.
+_FAILED = "an error in the sidecar"
 _log = logging.getLogger(__name__)
 
 
@@ -83,31 +85,50 @@ def plan(request: Request, talk: Conversation) -> bytes:
 @handler("run")
 def run(request: Request, talk: Conversation) -> None:
     """Sends the rows of a scan. Only the scan of a fragment can be declined."""
-    if small_results.send_known(request, talk):
-        return
     sources = Sources(request, talk)
     try:
-        translation = choose(request, sources).translation
-        query = sources.bind(translation)
-        if sources.is_cacheable and small_results.is_worth_keeping(request, query):
-            small_results.send_and_keep(request, query, talk)
+        scan = parsed(request["shape"])
+        if _is_fragment(scan):
+            _run_fragment(request, sources, talk)
+        elif small_tables.are_small(request, sources):
+            small_tables.send_all_rows(scan, sources, talk)
         else:
-            talk.services.engine.send(query, talk, hold_back=translation.fallible)
+            _run_table_scan(scan, request, sources, talk)
     except Unpushable as reason:
         raise Decline(str(reason)) from None
+
+
+def _run_fragment(request: Request, sources: Sources, talk: Conversation) -> None:
+    # A backend replays the rows that it got from here, but would compute its own again and again.
+    if not request["repeats"] and small_tables.are_small(request, sources):
+        raise Decline("small tables")
+    try:
+        _send(choose(request, sources).translation, sources, talk)
     except OutOfMemory:
-        if _is_fragment(parsed(request["shape"])):
-            raise Decline("too little memory in the sidecar") from None
-        raise
+        raise Decline("too little memory in the sidecar") from None
+    except (DataError, QueryRejected):
+        raise Decline(_FAILED) from None
+
+
+def _run_table_scan(scan: Node, request: Request, sources: Sources, talk: Conversation) -> None:
+    """Postgres applies every filter again, so those that fail here are left out."""
+    translation = choose(request, sources).translation
+    try:
+        _send(translation, sources, talk)
     except (DataError, QueryRejected) as error:
-        scan = parsed(request["shape"])
-        if isinstance(error, QueryRejected):
-            _log.warning("DuckDB rejected a query, which Postgres runs instead: %s", error.detail)
-        # DuckDB's message may quote a row that the user must not see.
-        if _is_fragment(scan) or not (translation.fallible or isinstance(error, QueryRejected)):
-            raise Decline("an error in the sidecar") from None
-        translation = _translate(scan, sources, may_fail=False).translation
-        talk.services.engine.send(sources.bind(translation), talk)
+        is_rejected = isinstance(error, QueryRejected)
+        if talk.work.has_sent_rows or not (is_rejected or translation.fallible):
+            raise Decline(_FAILED) from None
+        safer = _translate(scan, sources, may_fail=False, may_filter=not is_rejected)
+        _send(safer.translation, sources, talk)
+
+
+def _send(translation: Translation, sources: Sources, talk: Conversation) -> None:
+    try:
+        talk.services.engine.send(sources.bind(translation), talk, hold_back=translation.fallible)
+    except QueryRejected as error:
+        _log.warning("DuckDB rejected a query, which Postgres runs instead: %s", error.detail)
+        raise
 
 
 @handler("explain")
@@ -137,7 +158,7 @@ def _is_fragment(scan: Node) -> bool:
     return bool(scan.rtable[0].rtekind == SUBQUERY)
 
 
-def _translate(scan: Node, sources: Sources, *, may_fail: bool) -> _Choice:
+def _translate(scan: Node, sources: Sources, *, may_fail: bool, may_filter: bool = True) -> _Choice:
     """A scan reads a table or a fragment, and offers filters that may be left out."""
     offered = conjuncts(scan.jointree.quals)
     reasons = []
@@ -166,4 +187,5 @@ def _translate(scan: Node, sources: Sources, *, may_fail: bool) -> _Choice:
             return _Choice(with_filters(offered), [], 0)
         except Unpushable:
             pass
-    return _Choice(with_filters([term for term in offered if accepts(term)]), reasons, 0)
+    accepted = [term for term in offered if may_filter and accepts(term)]
+    return _Choice(with_filters(accepted), reasons, 0)

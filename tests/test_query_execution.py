@@ -91,26 +91,6 @@ def test_a_table_cannot_change_shape_under_a_cursor(twins):
         twins.same_as_heap("ROLLBACK")
 
 
-def test_repeated_queries_of_a_small_table_follow_every_change(twins):
-    twins.same_as_heap(
-        """CREATE TABLE t (id int, at timestamptz); INSERT INTO t VALUES (1, '2024-01-01 23:00Z');
-        CREATE TABLE plain USING heap AS SELECT 1 AS id"""
-    )
-    for change in (
-        "SET TIME ZONE 'Asia/Tokyo'",
-        "INSERT INTO t VALUES (2, NULL)",
-        "UPDATE plain SET id = 2",
-        "BEGIN; DELETE FROM t WHERE id = 1",
-        "ROLLBACK",
-        "ALTER TABLE t ADD note text",
-        "TRUNCATE t",
-        "SELECT",
-    ):
-        for query in 2 * ["SELECT *, at::date FROM t", "SELECT id FROM t JOIN plain USING (id)"]:
-            twins.same_as_heap(query)
-        twins.same_as_heap(change)
-
-
 def test_filters_reach_the_heap_half_of_a_union(twins):
     twins.same_as_heap(NUMBERS.format(100))
     twins.same_as_heap(

@@ -21,6 +21,8 @@ SETTINGS = {
     "full_page_writes": "off",
     "TimeZone": "UTC",
     "jit": "off",
+    # Nearly all tables here are small, and their queries would never reach DuckDB.
+    "pglake.small_table_rows": "0",
     # pytest-timeout stops watching once a test has failed, and its teardown may still be blocked.
     "lock_timeout": "60s",
     "statement_timeout": "180s",
