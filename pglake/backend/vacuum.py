@@ -2,7 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import plpy
@@ -31,12 +33,10 @@ class Manner(NamedTuple):
     automatic: bool = False
 
 
-@hook
-def tables_to_vacuum(*named: str) -> list[int]:
-    """Those named, or all, that the user may. Postgres has warned of the others."""
-    every = postgres.rows("SELECT relid FROM pglake.tables ORDER BY relid")
-    relids = map(int, named or (row["relid"] for row in every))
-    return [relid for relid in relids if privileges.may_vacuum(relid) and _is_ours(relid)]
+def _tables(named: Iterable[str]) -> list[int]:
+    """Those named, or all, that the user may. Postgres warns of the others."""
+    named = named or postgres.value("SELECT ARRAY(SELECT relid FROM pglake.tables ORDER BY relid)")
+    return [relid for relid in map(int, named) if privileges.may_vacuum(relid) and _is_ours(relid)]
 
 
 def _is_ours(relid: int) -> bool:
@@ -44,12 +44,40 @@ def _is_ours(relid: int) -> bool:
     return not (table and catalog.is_attached(table.definition["options"]))
 
 
+def _tasks(relids: list[int], manner: Manner, with_leftovers: bool) -> Iterator[Steps]:
+    for relid in relids:
+        yield _TableVacuum(relid, manner).steps()
+    if with_leftovers:
+        yield _leftovers(manner)
+
+
 @hook
-def start_vacuum(relid: str, *words: str) -> None:
-    """OID 0 stands for the tables that are gone."""
+def start_vacuum(full: str, verbose: str, skip_locked: str, every: str, *named: str) -> list[int]:
+    """Returns the tables that it is going to maintain."""
     global _steps
-    manner = Manner(**dict.fromkeys(words, True))
-    _steps = _TableVacuum(int(relid), manner).steps() if int(relid) else _leftovers(manner)
+    relids = _tables(named) if every or named else []
+    manner = Manner(bool(full), bool(verbose), bool(skip_locked))
+    tasks = _tasks(relids, manner, with_leftovers=bool(every))
+    # The last step of one table does not share a transaction, or its locks, with the next table.
+    _steps = (step for task in tasks for step in chain(task, [None]))
+    return relids
+
+
+@cache
+def _round() -> Iterator[Steps]:
+    """A worker makes one round of one database."""
+    return _tasks(_tables(()), Manner(skip_locked=True, automatic=True), with_leftovers=True)
+
+
+@hook
+def start_next_autovacuum() -> list[bool]:
+    """Table by table, so that an error ends the work on one of them only."""
+    global _steps
+    task = next(_round(), None)
+    if task is None or postgres.setting("pg_lake_iceberg.autovacuum") == "off":
+        return []
+    _steps = task
+    return [True]
 
 
 @hook
@@ -82,10 +110,8 @@ class _TableVacuum:
         started = time.monotonic()
         if not self._lock():
             return
-        name, options = (
-            catalog.name_of(self._relid),
-            catalog.table(self._relid).definition["options"],
-        )
+        name = catalog.name_of(self._relid)
+        options = catalog.table(self._relid).definition["options"]
         if self._manner.automatic and options.get("autovacuum_enabled") == "false":
             return
         if not (self._manner.automatic and options.get("autovacuum_compact_data_files") == "false"):

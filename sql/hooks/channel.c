@@ -340,3 +340,9 @@ request_context(bool writes)
 		return common;
 	return psprintf("%s,\"transaction\":\"%s\",\"writer\":\"%s\"", common, sidecar_transaction(), writer_name());
 }
+
+char *
+request_in_context(const char *members, bool writes)
+{
+	return sidecar_request(psprintf("{%s,%s}", members, request_context(writes)), NULL);
+}

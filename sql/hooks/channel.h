@@ -45,4 +45,7 @@ extern void end_sidecar_transaction(bool aborted);
 /* The JSON members "settings" and, for a request that writes, "transaction" and "writer". */
 extern char *request_context(bool writes);
 
+/* sidecar_request with these JSON members and that context, under the active snapshot. */
+extern char *request_in_context(const char *members, bool writes);
+
 #endif

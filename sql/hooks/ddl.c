@@ -19,6 +19,25 @@
 
 static ProcessUtility_hook_type next_utility;
 
+ProcessUtility_hook_type
+hook_utility(ProcessUtility_hook_type hook)
+{
+	ProcessUtility_hook_type next = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
+
+	ProcessUtility_hook = hook;
+	return next;
+}
+
+/* The last of that name, or NULL. */
+DefElem *
+find_option(List *options, const char *name)
+{
+	for (int i = list_length(options) - 1; i >= 0; i--)
+		if (strcmp(list_nth_node(DefElem, options, i)->defname, name) == 0)
+			return list_nth(options, i);
+	return NULL;
+}
+
 static List *
 add_options(List *options, List *elements, const char *action)
 {
@@ -39,20 +58,15 @@ add_options(List *options, List *elements, const char *action)
 	return options;
 }
 
-static void
-prepare_creation(RangeVar *table, char **method, List **options)
+NewTable
+new_table_of(Node *statement)
 {
-	if (!names_iceberg(*method))
-		return;
-	if (!*method && (creating_extension || table->relpersistence == RELPERSISTENCE_TEMP ||
-					 (table->schemaname && strncmp(table->schemaname, "pg_temp", 7) == 0)))
-	{
-		*method = "heap";
-		return;
-	}
-	running_statement->fills_table = true;
-	running_statement->new_table_options = add_options(NIL, *options, "add");
-	*options = NIL;
+	CreateStmt *create = IsA(statement, CreateStmt) ? (CreateStmt *) statement : NULL;
+	IntoClause *into = IsA(statement, CreateTableAsStmt) ? ((CreateTableAsStmt *) statement)->into : NULL;
+
+	if (create && !create->partspec)
+		return (NewTable) {create->relation, &create->accessMethod, &create->options};
+	return into ? (NewTable) {into->rel, &into->accessMethod, &into->options} : (NewTable) {0};
 }
 
 /* Since Postgres 17 a partition takes its parent's access method, if the parent has one. */
@@ -63,6 +77,24 @@ inherited_method(CreateStmt *create)
 	HeapTuple	tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(parent));
 
 	return tuple ? get_am_name(((Form_pg_class) GETSTRUCT(tuple))->relam) : NULL;
+}
+
+static void
+prepare_creation(Node *statement, NewTable table)
+{
+	if (!*table.method && IsA(statement, CreateStmt))
+		*table.method = inherited_method((CreateStmt *) statement);
+	if (!names_iceberg(*table.method))
+		return;
+	if (!*table.method && (creating_extension || table.name->relpersistence == RELPERSISTENCE_TEMP ||
+						   (table.name->schemaname && strncmp(table.name->schemaname, "pg_temp", 7) == 0)))
+	{
+		*table.method = "heap";
+		return;
+	}
+	running_statement->fills_table = true;
+	running_statement->new_table_options = add_options(NIL, *table.options, "add");
+	*table.options = NIL;
 }
 
 /* Buffered rows fit a table as it is, so they are taken over before it, or its parent, is altered. */
@@ -153,20 +185,8 @@ prepare(Node *statement)
 		if (IsA(query, Query) && query->utilityStmt)
 			prepare(query->utilityStmt);
 	}
-	else if (IsA(statement, CreateStmt) && !((CreateStmt *) statement)->partspec)
-	{
-		CreateStmt *create = (CreateStmt *) statement;
-
-		if (!create->accessMethod)
-			create->accessMethod = inherited_method(create);
-		prepare_creation(create->relation, &create->accessMethod, &create->options);
-	}
-	else if (IsA(statement, CreateTableAsStmt))
-	{
-		IntoClause *into = ((CreateTableAsStmt *) statement)->into;
-
-		prepare_creation(into->rel, &into->accessMethod, &into->options);
-	}
+	else if (new_table_of(statement).name)
+		prepare_creation(statement, new_table_of(statement));
 	else if (IsA(statement, RefreshMatViewStmt))
 		running_statement->fills_table =
 			is_iceberg_oid(RangeVarGetRelid(((RefreshMatViewStmt *) statement)->relation, NoLock, true));
@@ -198,20 +218,18 @@ changes_no_table(Node *statement)
 }
 
 static void
-process(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityContext context,
-		ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *receiver, QueryCompletion *completion)
+process(UTILITY_PARAMETERS)
 {
-	ProcessUtility_hook_type run = next_utility ? next_utility : standard_ProcessUtility;
 	Statement	own = {.outer = running_statement, .memory = CurrentMemoryContext};
 	bool		ready = IsTransactionState() && !IsA(plan->utilityStmt, TransactionStmt) && extension_is_ready();
 
-	if (ready && IsA(plan->utilityStmt, VacuumStmt) && run_vacuum(plan, text, context))
+	if (ready && IsA(plan->utilityStmt, VacuumStmt) && run_vacuum(next_utility, plan, text, context))
 		return;
 	if (ready && IsA(plan->utilityStmt, CopyStmt) && run_bulk_copy((CopyStmt *) plan->utilityStmt, completion))
 		return;
 	if (!ready || changes_no_table(plan->utilityStmt))
 	{
-		run(plan, text, read_only, context, parameters, environment, receiver, completion);
+		next_utility(UTILITY_ARGUMENTS);
 		return;
 	}
 
@@ -222,8 +240,9 @@ process(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityConte
 	{
 		if (read_only)
 			plan = copyObject(plan);
+		read_only = false;
 		prepare(plan->utilityStmt);
-		run(plan, text, false, context, parameters, environment, receiver, completion);
+		next_utility(UTILITY_ARGUMENTS);
 		if (running_statement == &own)
 		{
 			settle_changes();
@@ -240,6 +259,5 @@ process(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityConte
 void
 init_ddl(void)
 {
-	next_utility = ProcessUtility_hook;
-	ProcessUtility_hook = process;
+	next_utility = hook_utility(process);
 }

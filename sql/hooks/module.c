@@ -2,6 +2,7 @@
 #include "pglake.h"
 
 #include "miscadmin.h"
+#include "utils/builtins.h"
 
 PG_MODULE_MAGIC;
 
@@ -32,6 +33,15 @@ _PG_init(void)
 	init_planner();
 	init_sizes();
 	init_sidecar_worker();
-	init_database_copies();
-	init_scheduler();
+	init_writer_name();
+	init_databases();
+	init_agenda();
+	init_launcher();
+}
+
+PG_FUNCTION_INFO_V1(library_version);
+Datum
+library_version(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_TEXT_P(cstring_to_text(PGLAKE_VERSION));
 }

@@ -4,10 +4,10 @@
  */
 #include "pglake.h"
 
+#include "access/reloptions.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_type.h"
-#include "commands/defrem.h"
 #include "executor/spi.h"
 #include "utils/guc.h"
 
@@ -16,14 +16,10 @@ static ProcessUtility_hook_type next_utility;
 static void
 store_options(RangeVar *table, List *options)
 {
-	List	   *entries = NIL;
-	ListCell   *cell;
-
-	foreach(cell, options)
-		entries = lappend(entries, psprintf("%s=%s", lfirst_node(DefElem, cell)->defname, defGetString(lfirst(cell))));
 	CommandCounterIncrement();
 
-	Datum		values[] = {array_of_strings(entries), ObjectIdGetDatum(RangeVarGetRelid(table, NoLock, false))};
+	Datum		values[] = {transformRelOptions(0, options, NULL, NULL, false, false),
+	ObjectIdGetDatum(RangeVarGetRelid(table, NoLock, false))};
 
 	SPI_connect();
 	SPI_execute_with_args("UPDATE pg_catalog.pg_class SET reloptions = $1 WHERE oid = $2",
@@ -32,36 +28,18 @@ store_options(RangeVar *table, List *options)
 }
 
 static void
-process(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityContext context,
-		ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *receiver, QueryCompletion *completion)
+process(UTILITY_PARAMETERS)
 {
-	RangeVar   *table = NULL;
-	List	   *options = NIL;
-
 	plan = copyObject(plan);
-	if (IsA(plan->utilityStmt, CreateStmt) && names_iceberg(((CreateStmt *) plan->utilityStmt)->accessMethod))
-	{
-		CreateStmt *create = (CreateStmt *) plan->utilityStmt;
 
-		table = create->relation;
-		options = create->options;
-		create->options = NIL;
-	}
-	else if (IsA(plan->utilityStmt, CreateTableAsStmt))
-	{
-		IntoClause *into = ((CreateTableAsStmt *) plan->utilityStmt)->into;
+	NewTable	table = new_table_of(plan->utilityStmt);
+	List	   *options = table.name && names_iceberg(*table.method) ? *table.options : NIL;
 
-		if (names_iceberg(into->accessMethod))
-		{
-			table = into->rel;
-			options = into->options;
-			into->options = NIL;
-		}
-	}
-	(next_utility ? next_utility : standard_ProcessUtility)
-		(plan, text, false, context, parameters, environment, receiver, completion);
 	if (options)
-		store_options(table, options);
+		*table.options = NIL;
+	next_utility(UTILITY_ARGUMENTS);
+	if (options)
+		store_options(table.name, options);
 }
 
 void
@@ -69,6 +47,5 @@ init_pg_upgrade(void)
 {
 	/* For our views in pg_catalog. */
 	SetConfigOption("allow_system_table_mods", "on", PGC_POSTMASTER, PGC_S_OVERRIDE);
-	next_utility = ProcessUtility_hook;
-	ProcessUtility_hook = process;
+	next_utility = hook_utility(process);
 }

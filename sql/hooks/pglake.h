@@ -42,6 +42,10 @@ row_of_tid(ItemPointer tid)
 extern bool extension_is_ready(void);
 extern List *python_read(const char *name, List *arguments, Snapshot snapshot);
 extern List *python_write(const char *name, List *arguments);
+
+/* The same for a SQL function of the extension, with the latest snapshot. It starts no Python. */
+extern List *sql_call(const char *name, List *arguments);
+
 extern char *oid_text(Oid oid);
 extern Datum array_of_strings(List *strings);
 extern List *strings_of_array(Datum array);
@@ -51,7 +55,11 @@ extern void raise_error(const char *sqlstate, const char *message, const char *d
 /* Grows whenever any relation's definition may have changed. */
 extern uint64 schema_generation;
 
-/* settings.c: JSON objects of the settings that go with each request, and to the sidecar itself. */
+/* settings.c */
+extern int	number_setting(const char *name);
+extern bool is_enabled(const char *name);
+
+/* JSON objects of the settings that go with each request, and to the sidecar itself. */
 extern char *request_settings(void);
 extern char *sidecar_settings(void);
 
@@ -81,10 +89,28 @@ extern void keep_row(Relation relation, TupleTableSlot *slot);
 extern void lock_for_removal(Oid relid);
 extern void lock_pointer(Oid relid);
 
-/* vacuum.c: true if it ran the statement; otherwise Postgres runs it. */
-extern bool run_vacuum(PlannedStmt *statement, const char *text, ProcessUtilityContext context);
+/* ddl.c. hook_utility returns what the hook must call in turn; the last one added comes first. */
+#define UTILITY_PARAMETERS PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityContext context, \
+	ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *receiver, QueryCompletion *completion
+#define UTILITY_ARGUMENTS plan, text, read_only, context, parameters, environment, receiver, completion
 
-/* database_copies.c: the "writer" of a request, which `Origin` in sidecar/file_names.py reads. */
+extern ProcessUtility_hook_type hook_utility(ProcessUtility_hook_type hook);
+extern DefElem *find_option(List *options, const char *name);
+
+/* The parts of a statement that creates a table with storage. For any other, `name` is NULL. */
+typedef struct NewTable
+{
+	RangeVar   *name;
+	char	  **method;
+	List	  **options;
+} NewTable;
+
+extern NewTable new_table_of(Node *statement);
+
+/* vacuum.c: true if it ran the statement; otherwise Postgres runs it. */
+extern bool run_vacuum(ProcessUtility_hook_type run, PlannedStmt *plan, const char *text, ProcessUtilityContext context);
+
+/* writer_name.c: the "writer" of a request, which the sidecar's `Origin` reads. */
 extern char *writer_name(void);
 
 /* versions.c */
@@ -93,19 +119,21 @@ extern void check_extension_version(void);
 /* maintenance_functions.c */
 extern uint64 full_xid(TransactionId xid);
 
-extern void init_database_copies(void);
+extern void init_agenda(void);
+extern void init_databases(void);
 extern void init_ddl(void);
 extern void init_file_statements(void);
+extern void init_launcher(void);
 extern void init_locks(void);
 extern void init_pg_upgrade(void);
 extern void init_planner(void);
 extern void init_python(void);
-extern void init_scheduler(void);
 extern void init_schema_labels(void);
 extern void init_settings(void);
 extern void init_sidecar_worker(void);
 extern void init_sizes(void);
 extern void init_table_changes(void);
 extern void init_transactions(void);
+extern void init_writer_name(void);
 
 #endif

@@ -17,12 +17,6 @@ typedef struct Planning
 static Planning *planning;
 static planner_hook_type next_planner;
 
-bool
-is_enabled(const char *setting)
-{
-	return strcmp(GetConfigOption(setting, false, false), "on") == 0;
-}
-
 static bool
 collect_queries(Node *node, List **queries)
 {

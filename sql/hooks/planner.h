@@ -29,7 +29,6 @@ typedef enum ScanField
 #define scan_field(plan, field) list_nth(((CustomScan *) (plan))->custom_private, field)
 
 /* planner.c */
-extern bool is_enabled(const char *setting);
 extern List *all_queries(void *tree);
 extern List *iceberg_tables_read(void *tree);
 extern PlannedStmt *plan_in_postgres(Query *query, ParamListInfo parameters, bool split);

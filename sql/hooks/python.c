@@ -2,6 +2,7 @@
 #include "pglake.h"
 
 #include "catalog/namespace.h"
+#include "catalog/pg_am.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
@@ -34,7 +35,7 @@ extension_function(const char *name, int count, const Oid *types)
 bool
 extension_is_ready(void)
 {
-	return OidIsValid(GetSysCacheOid1(AMNAME, 1, CStringGetDatum("iceberg"))) &&
+	return OidIsValid(GetSysCacheOid1(AMNAME, Anum_pg_am_oid, CStringGetDatum("iceberg"))) &&
 		OidIsValid(get_namespace_oid("pglake", true));
 }
 
@@ -132,6 +133,19 @@ List *
 python_write(const char *name, List *arguments)
 {
 	return call_hook("write_hook", name, arguments, NULL);
+}
+
+List *
+sql_call(const char *name, List *arguments)
+{
+	Oid			function = extension_function(name, 1, (Oid[]) {TEXTARRAYOID});
+
+	PushActiveSnapshot(GetLatestSnapshot());
+
+	Datum		result = OidFunctionCall1(function, array_of_strings(arguments));
+
+	PopActiveSnapshot();
+	return strings_of_array(result);
 }
 
 static void

@@ -66,10 +66,7 @@ PG_FUNCTION_INFO_V1(request_sidecar);
 Datum
 request_sidecar(PG_FUNCTION_ARGS)
 {
-	char	   *request = psprintf("{%s,%s}", text_to_cstring(PG_GETARG_TEXT_PP(0)),
-								   request_context(PG_GETARG_BOOL(1)));
-
-	PG_RETURN_TEXT_P(cstring_to_text(sidecar_request(request, NULL)));
+	PG_RETURN_TEXT_P(cstring_to_text(request_in_context(text_to_cstring(PG_GETARG_TEXT_PP(0)), PG_GETARG_BOOL(1))));
 }
 
 PG_FUNCTION_INFO_V1(read_latest);

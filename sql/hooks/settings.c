@@ -107,6 +107,18 @@ static Setting settings[] = {
 	PGC_USERSET, EACH_REQUEST, ON},
 };
 
+int
+number_setting(const char *name)
+{
+	return atoi(GetConfigOption(name, false, false));
+}
+
+bool
+is_enabled(const char *name)
+{
+	return strcmp(GetConfigOption(name, false, false), "on") == 0;
+}
+
 static char *
 values_for(Audience audience)
 {

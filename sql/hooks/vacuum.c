@@ -1,5 +1,8 @@
-/* VACUUM. Postgres runs the statement first, with its checks; then Iceberg tables are maintained. */
-#include "vacuum.h"
+/*
+ * VACUUM. Postgres runs the statement first, with its checks. Then pglake/backend/vacuum.py
+ * maintains the Iceberg tables, in steps that each get a transaction.
+ */
+#include "scheduler.h"
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
@@ -8,134 +11,89 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 /* Steps read the latest rows and may write, whatever the session's defaults are. */
-void
+static void
 next_transaction(void)
 {
-	MemoryContext outer = CurrentMemoryContext;
-
 	if (ActiveSnapshotSet())
 		PopActiveSnapshot();
 	CommitTransactionCommand();
 	StartTransactionCommand();
 	XactIsoLevel = XACT_READ_COMMITTED;
 	XactReadOnly = false;
-	MemoryContextSwitchTo(outer);
-}
-
-void
-vacuum_table(const char *relid, List *manner)
-{
-	MemoryContext outer = CurrentMemoryContext;
-	bool		more = true;
-
-	python_write("start_vacuum", lcons(pstrdup(relid), list_copy(manner)));
-	while (more)
-	{
-		CHECK_FOR_INTERRUPTS();
-		MemoryContextSwitchTo(CurTransactionContext);
-		more = python_write("continue_vacuum", NIL) != NIL;
-		MemoryContextSwitchTo(outer);
-		next_transaction();
-	}
 }
 
 static bool
-has_option(List *options, const char *name)
+is_on(VacuumStmt *vacuum, const char *name)
 {
-	ListCell   *cell;
-	bool		on = false;
+	DefElem    *option = find_option(vacuum->options, name);
 
-	foreach(cell, options)
-		if (strcmp(lfirst_node(DefElem, cell)->defname, name) == 0)
-			on = defGetBoolean(lfirst(cell));
-	return on;
-}
-
-static List *
-without_option(List *options, const char *name)
-{
-	ListCell   *cell;
-	List	   *others = NIL;
-
-	foreach(cell, options)
-		if (strcmp(lfirst_node(DefElem, cell)->defname, name) != 0)
-			others = lappend(others, lfirst(cell));
-	return others;
+	return option && defGetBoolean(option);
 }
 
 static void
-run_in_postgres(PlannedStmt *statement, const char *text, List *options, List *relations)
+run_in_postgres(ProcessUtility_hook_type run, PlannedStmt *plan, const char *text, List *relations, bool may_be_full)
 {
 	MemoryContext outer = CurrentMemoryContext;
-	PlannedStmt *copy = copyObject(statement);
+	PlannedStmt *copy = copyObject(plan);
+	VacuumStmt *vacuum = (VacuumStmt *) copy->utilityStmt;
+	DefElem    *option;
 
-	((VacuumStmt *) copy->utilityStmt)->options = options;
-	((VacuumStmt *) copy->utilityStmt)->rels = relations;
-	standard_ProcessUtility(copy, text, false, PROCESS_UTILITY_TOPLEVEL, NULL, NULL, None_Receiver, NULL);
+	while ((option = find_option(vacuum->options, "iceberg")) ||
+		   (!may_be_full && (option = find_option(vacuum->options, "full"))))
+		vacuum->options = list_delete_ptr(vacuum->options, option);
+	vacuum->rels = relations;
+	run(copy, text, false, PROCESS_UTILITY_TOPLEVEL, NULL, NULL, None_Receiver, NULL);
 	MemoryContextSwitchTo(outer);
 }
 
-static List *
-add_iceberg_tables(List *relids, Oid relid, bool with_partitions)
-{
-	bool		expand = with_partitions && get_rel_relkind(relid) == RELKIND_PARTITIONED_TABLE;
-	List	   *family = expand ? find_all_inheritors(relid, NoLock, NULL) : list_make1_oid(relid);
-	ListCell   *cell;
-
-	foreach(cell, family)
-		if (is_iceberg_oid(lfirst_oid(cell)))
-			relids = lappend(relids, oid_text(lfirst_oid(cell)));
-	return relids;
-}
-
 bool
-run_vacuum(PlannedStmt *statement, const char *text, ProcessUtilityContext context)
+run_vacuum(ProcessUtility_hook_type run, PlannedStmt *plan, const char *text, ProcessUtilityContext context)
 {
-	VacuumStmt *vacuum = (VacuumStmt *) statement->utilityStmt;
-	List	   *options = without_option(vacuum->options, "iceberg");
-	bool		only_iceberg = has_option(vacuum->options, "iceberg");
+	VacuumStmt *vacuum = (VacuumStmt *) plan->utilityStmt;
+	bool		takes_all = vacuum->rels == NIL;
+	bool		only_iceberg = is_on(vacuum, "iceberg");
 	List	   *iceberg = NIL, *others = NIL, *relids = NIL, *manner = NIL;
-	ListCell   *cell;
+	ListCell   *cell, *member;
 
-	if (!vacuum->is_vacuumcmd || has_option(options, "only_database_stats"))
+	if (!vacuum->is_vacuumcmd || is_on(vacuum, "only_database_stats"))
 		return false;
-	PreventInTransactionBlock(context == PROCESS_UTILITY_TOPLEVEL, "VACUUM");
-	PreventCommandDuringRecovery("VACUUM");
 	foreach(cell, vacuum->rels)
 	{
 		RangeVar   *name = lfirst_node(VacuumRelation, cell)->relation;
 		Oid			relid = RangeVarGetRelid(name, NoLock, true);
+		bool		expands = name->inh && get_rel_relkind(relid) == RELKIND_PARTITIONED_TABLE;
 
-		relids = add_iceberg_tables(relids, relid, name->inh);
+		foreach(member, expands ? find_all_inheritors(relid, NoLock, NULL) : list_make1_oid(relid))
+			if (is_iceberg_oid(lfirst_oid(member)))
+				relids = lappend(relids, oid_text(lfirst_oid(member)));
 		if (is_iceberg_oid(relid))
 			iceberg = lappend(iceberg, lfirst(cell));
 		else
 			others = lappend(others, lfirst(cell));
 	}
-	if (relids || !vacuum->rels)
-		relids = python_read("tables_to_vacuum", relids, NULL);
-	foreach(cell, only_iceberg && !vacuum->rels ? relids : NIL)
-		iceberg = lappend(iceberg, makeVacuumRelation(NULL, atooid(lfirst(cell)), NIL));
-
-	if (others || (!vacuum->rels && !only_iceberg))
-		run_in_postgres(statement, text, options, others);
-	/* Postgres's FULL would only keep readers out. */
-	if (iceberg)
-		run_in_postgres(statement, text, without_option(options, "full"), iceberg);
+	if (!takes_all && !relids && !find_option(vacuum->options, "iceberg"))
+		return false;
+	PreventInTransactionBlock(context == PROCESS_UTILITY_TOPLEVEL, "VACUUM");
+	PreventCommandDuringRecovery("VACUUM");
 
 	foreach(cell, list_make3("full", "verbose", "skip_locked"))
-		if (has_option(options, lfirst(cell)))
-			manner = lappend(manner, lfirst(cell));
-	next_transaction();
-	foreach(cell, relids)
-		vacuum_table(lfirst(cell), manner);
-	if (!vacuum->rels)
-		vacuum_table(oid_text(InvalidOid), manner);
-	if (!vacuum->rels && superuser())
+		manner = lappend(manner, is_on(vacuum, lfirst(cell)) ? lfirst(cell) : "");
+	relids = python_read("start_vacuum", list_concat(lappend(manner, takes_all ? "all" : ""), relids), NULL);
+	foreach(cell, takes_all && only_iceberg ? relids : NIL)
+		iceberg = lappend(iceberg, makeVacuumRelation(NULL, atooid(lfirst(cell)), NIL));
+	if (others || (takes_all && !only_iceberg))
+		run_in_postgres(run, plan, text, others, true);
+	/* Postgres's FULL would only keep readers out. */
+	if (iceberg)
+		run_in_postgres(run, plan, text, iceberg, false);
+
+	do
+		next_transaction();
+	while (python_write("continue_vacuum", NIL));
+	if (takes_all && superuser())
 		review_databases(true);
 	return true;
 }

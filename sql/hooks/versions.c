@@ -47,10 +47,3 @@ check_extension_version(void)
 				errhint("If the server's is the older one, restart it. Otherwise run ALTER EXTENSION pglake UPDATE."));
 	agrees = true;
 }
-
-PG_FUNCTION_INFO_V1(library_version);
-Datum
-library_version(PG_FUNCTION_ARGS)
-{
-	PG_RETURN_TEXT_P(cstring_to_text(PGLAKE_VERSION));
-}

@@ -46,6 +46,9 @@ LANGUAGE c STABLE AS 'MODULE_PATHNAME';
 CREATE FUNCTION pglake.execute_latest(statement text, arguments text[], locked boolean) RETURNS text
 LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 
+CREATE FUNCTION pglake.run_as(role oid, statement text, arguments text[], settings text[]) RETURNS text[]
+LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+
 CREATE FUNCTION pglake.lock_for_removal(relid oid) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'sql_lock_for_removal';
 

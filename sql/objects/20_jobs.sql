@@ -21,23 +21,24 @@ WHERE (SELECT NOT datistemplate FROM pg_database WHERE datname = current_databas
       SELECT FROM pg_stat_activity
       WHERE pid = worker AND backend_type = 'pglake job worker' AND datname = current_database()));
 
-CREATE FUNCTION pglake.claim_job() RETURNS bigint LANGUAGE sql AS $$
+-- Gives the milliseconds until the next job, and the id and the title of one that is to run now.
+-- A job that is due and was not claimed is locked by a transaction: look again soon.
+CREATE FUNCTION pglake.claim_job(text[]) RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    claimed text[];
+BEGIN
     UPDATE pglake.jobs SET worker = pg_backend_pid(), due_at = clock_timestamp() + every
     WHERE id = (SELECT id FROM pglake.waiting_jobs WHERE due_at <= clock_timestamp()
                 ORDER BY due_at LIMIT 1 FOR UPDATE SKIP LOCKED)
-    RETURNING id
-$$;
-
--- A job that is due and was not claimed is locked by a transaction: look again soon.
-CREATE FUNCTION pglake.milliseconds_to_next_job() RETURNS bigint LANGUAGE sql AS $$
-    SELECT CASE WHEN due_at < now() THEN 500
-                ELSE ceil(1000 * extract(epoch FROM due_at - clock_timestamp())) END
-    FROM pglake.waiting_jobs ORDER BY due_at LIMIT 1
+    RETURNING ARRAY[id::text, task || ' ' || subject] INTO claimed;
+    RETURN (SELECT CASE WHEN min(due_at) < now() THEN 500
+                        ELSE ceil(1000 * extract(epoch FROM min(due_at) - clock_timestamp())) END::text
+            FROM pglake.waiting_jobs) || coalesce(claimed, '{NULL, NULL}');
+END
 $$;
 
 -- The pause after a failure doubles from a second up to the job's interval, or a minute.
-CREATE FUNCTION pglake.finish_job(job bigint, failure text, has_more_work boolean) RETURNS void
-LANGUAGE sql AS $$
+CREATE FUNCTION pglake.finish_job(outcome text[]) RETURNS text[] LANGUAGE sql AS $$
     UPDATE pglake.jobs
     SET worker = NULL,
         error = failure,
@@ -46,14 +47,12 @@ LANGUAGE sql AS $$
         due_at = CASE WHEN failure IS NOT NULL
                       THEN now() + least(interval '1s' * 2 ^ least(failures, 20), greatest(every, '1 min'))
                       WHEN has_more_work THEN now() ELSE due_at END
-    WHERE id = job
+    FROM (VALUES (outcome[1]::int8, outcome[2], outcome[3]::bool)) run (job, failure, has_more_work)
+    WHERE id = job;
+    SELECT '{}'::text[]
 $$;
 
 CREATE FUNCTION pglake.wake_scheduler() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME';
 
-CREATE FUNCTION pglake.run_as(role oid, statement text, arguments text[], settings text[]) RETURNS text[]
-LANGUAGE c STRICT AS 'MODULE_PATHNAME';
-
-REVOKE ALL ON FUNCTION pglake.claim_job, pglake.milliseconds_to_next_job, pglake.finish_job,
-    pglake.wake_scheduler, pglake.run_as FROM PUBLIC;
+REVOKE ALL ON FUNCTION pglake.claim_job, pglake.finish_job, pglake.wake_scheduler FROM PUBLIC;

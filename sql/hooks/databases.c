@@ -1,0 +1,119 @@
+/* Commands on whole databases, which our workers must not hold up, and which may copy tables. */
+#include "scheduler.h"
+
+#include <signal.h>
+
+#include "access/heapam.h"
+#include "access/xlog.h"
+#include "catalog/objectaccess.h"
+#include "catalog/pg_database.h"
+#include "commands/dbcommands.h"
+#include "commands/defrem.h"
+#include "miscadmin.h"
+#include "postmaster/bgworker.h"
+#include "storage/lmgr.h"
+#include "storage/proc.h"
+#include "utils/acl.h"
+#include "utils/syscache.h"
+
+static ProcessUtility_hook_type next_utility;
+static object_access_hook_type next_access;
+
+/* Of the CREATE DATABASE that is running. */
+static const char *template;
+
+List *
+list_databases(bool only_connectable)
+{
+	Relation	catalog = table_open(DatabaseRelationId, AccessShareLock);
+	TableScanDesc scan = table_beginscan_catalog(catalog, 0, NULL);
+	HeapTuple	tuple;
+	List	   *oids = NIL;
+
+	while ((tuple = heap_getnext(scan, ForwardScanDirection)))
+	{
+		Form_pg_database database = (Form_pg_database) GETSTRUCT(tuple);
+
+		/* A connection to a template would get in the way of CREATE DATABASE. */
+		if (!only_connectable ||
+			(database->datallowconn && !database->datistemplate && !database_is_invalid_form(database)))
+			oids = lappend_oid(oids, database->oid);
+	}
+	table_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return oids;
+}
+
+/* As with Postgres's own workers, a command need not wait for ours. The lock keeps new ones out. */
+static void
+end_workers(const char *name, LOCKMODE lock)
+{
+	Oid			database = get_database_oid(name, true);
+	HeapTuple	tuple = SearchSysCacheCopy1(DATABASEOID, ObjectIdGetDatum(database));
+
+	if (!tuple || RecoveryInProgress())
+		return;
+
+	Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+
+	if (!form->datistemplate && !has_privs_of_role(GetUserId(), form->datdba))
+		return;
+	LockSharedObject(DatabaseRelationId, database, 0, lock);
+	for (PGPROC *process = ProcGlobal->allProcs; process < ProcGlobal->allProcs + MaxBackends; process++)
+	{
+		int			pid = process->pid;
+		const char *type = pid && process->databaseId == database ? GetBackgroundWorkerTypeByPid(pid) : NULL;
+
+		if (type && (strcmp(type, JOB_WORKER) == 0 || strcmp(type, AUTOVACUUM_WORKER) == 0))
+			kill(pid, SIGTERM);
+	}
+}
+
+static void
+process(UTILITY_PARAMETERS)
+{
+	Node	   *statement = plan->utilityStmt;
+	bool		commits_prepared = IsA(statement, TransactionStmt) &&
+		((TransactionStmt *) statement)->kind == TRANS_STMT_COMMIT_PREPARED;
+
+	if (IsA(statement, CreatedbStmt))
+	{
+		DefElem    *named = find_option(((CreatedbStmt *) statement)->options, "template");
+
+		template = named && named->arg ? defGetString(named) : "template1";
+		end_workers(template, ShareLock);
+	}
+	else if (IsA(statement, DropdbStmt))
+		end_workers(((DropdbStmt *) statement)->dbname, AccessExclusiveLock);
+	else if (IsA(statement, RenameStmt) && ((RenameStmt *) statement)->renameType == OBJECT_DATABASE)
+		end_workers(((RenameStmt *) statement)->subname, AccessExclusiveLock);
+	else if (IsA(statement, AlterDatabaseStmt) && find_option(((AlterDatabaseStmt *) statement)->options, "tablespace"))
+		end_workers(((AlterDatabaseStmt *) statement)->dbname, AccessExclusiveLock);
+	next_utility(UTILITY_ARGUMENTS);
+	/* It may have scheduled a job. */
+	if (commits_prepared)
+		request_visit(MyDatabaseId, from_now(JOB_PATIENCE_MS));
+}
+
+/* When a database is created, its template is by now locked and empty of other sessions. */
+static void
+on_access(ObjectAccessType access, Oid class, Oid object, int part, void *argument)
+{
+	if (next_access)
+		next_access(access, class, object, part, argument);
+	if (class == DatabaseRelationId && access == OAT_POST_CREATE)
+	{
+		enter_copy(get_database_oid(template, true), object);
+		visit_at_commit(object);
+	}
+	if (class == DatabaseRelationId && access == OAT_DROP)
+		cancel_visit(object);
+}
+
+void
+init_databases(void)
+{
+	next_utility = hook_utility(process);
+	next_access = object_access_hook;
+	object_access_hook = on_access;
+}
