@@ -93,6 +93,8 @@ class Definition(TypedDict):
     label: NotRequired[Label]
     #: The location, field ids and layout are those of a table that another catalog keeps.
     is_attached: NotRequired[bool]
+    #: Of a foreign table: the role whose rights its files are read with.
+    reader: NotRequired[int]
 
 
 class Outline(TypedDict):
@@ -197,6 +199,8 @@ class Pin(TypedDict):
     has_snapshot: bool
     rows: int
     size: int
+    #: The role whose rights its files are read with, if that is not the caller.
+    reader: NotRequired[int]
 
 
 class Attached(TypedDict):

@@ -50,6 +50,7 @@ HANDLER_MODULES = [
     "pglake_sidecar.outside.outside_tables",
     "pglake_sidecar.queries",
     "pglake_sidecar.rows",
+    "pglake_sidecar.table_folders",
     "pglake_sidecar.writing.copy_chunks",
     "pglake_sidecar.writing.direct_writes",
     "pglake_sidecar.writing.files_in_place",

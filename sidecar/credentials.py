@@ -13,6 +13,11 @@ def set_credentials(request: Request, talk: Conversation) -> None:
     talk.services.storage.credentials.set(request["prefix"], request["options"])
 
 
+@handler("merge_credentials")
+def merge_credentials(request: Request, talk: Conversation) -> tuple[str | None, bool]:
+    return talk.services.storage.credentials.saved.merge(request["copies"])
+
+
 @handler("credentials")
 def credentials(_: Request, talk: Conversation) -> dict[str, dict[str, str]]:
     return {

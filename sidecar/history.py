@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pglake_sidecar.file_names import is_inside, is_ours
+from pglake_sidecar.file_names import is_inside
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.maintenance.reachability import Reach
@@ -74,7 +74,7 @@ def _check_strays(table: TableRef, paths: Iterable[str], talk: Conversation) -> 
     So it takes the right to read one that is elsewhere, unless the table has it now.
     """
     location = talk.services.tables.definition(table, talk)["location"]
-    if strays := {p for p in paths if not (is_ours(p) or is_inside(canonical(p), location))}:
+    if strays := {p for p in paths if not is_inside(canonical(p), location)}:
         now = talk.services.tables.resolve(table | {"pending": None}, talk).files
         Permit(location, talk).check(strays - now.paths)
 
@@ -148,8 +148,6 @@ def revive(request: Request, talk: Conversation) -> Published:
         inside = {url for file in files if (url := canonical(file["path"])).startswith(folder)}
         if missing := inside - {file.url for file in talk.services.storage.list(folder)}:
             raise LakeError(SqlState.UNDEFINED_FILE, f'data file "{min(missing)}" has been deleted')
-        Permit(version.definition["location"], talk).check(
-            file["path"] for file in files if not is_ours(file["path"])
-        )
+        Permit(version.definition["location"], talk).check(file["path"] for file in files)
         version.record(files, [])
         return version.publish()

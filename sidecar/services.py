@@ -14,7 +14,8 @@ from pglake_sidecar.settings import read_settings
 from pglake_sidecar.writing.streams import Streams
 
 from pglake.storage import Storage
-from pglake.storage.credentials import FILE_NAME, CredentialStore
+from pglake.storage.credentials import CredentialStore
+from pglake.storage.saved_settings import FILE_NAME
 
 
 class Services:

@@ -246,6 +246,11 @@ def test_the_object_store_catalog_is_published_and_attached(db, minio, open_data
     db.execute("INSERT INTO t VALUES (2)")
     db.execute("SELECT lake_iceberg.force_push_object_store_catalog()")
     assert column(other, "SELECT n FROM t ORDER BY n") == [1, 2]
+    role = f"attacher_{other.info.dbname}"
+    other.execute(f"CREATE ROLE {role} IN ROLE lake_read_write, pg_read_server_files")
+    other.execute(f"ALTER TABLE t OWNER TO {role}")
+    with pytest.raises(errors.InsufficientPrivilege, match="folder of an Iceberg table"):
+        other.execute("TABLE t")
 
 
 def test_every_way_of_writing_reaches_their_table(db, space, connect):

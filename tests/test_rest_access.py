@@ -164,8 +164,9 @@ def test_lent_credentials_match_the_role_and_the_table(rest, db, minio, new_role
     staged = {"name": "u", "schema": SCHEMA, "stage-create": True, "location": minio.location()}
     lent = Lent(creator.ok("POST", TABLES, staged, headers=VENDED))
     assert lent.can("put", f"{staged['location']}/data/a") and not lent.can("get", ours)
-    for taken in (location, staged["location"], "s3://lake"):
-        assert creator.error("POST", TABLES, staged | {"location": taken}, headers=VENDED)[0] == 400
+    for taken, status in ((location, 403), (staged["location"], 400), ("s3://lake", 400)):
+        answer = creator.error("POST", TABLES, staged | {"location": taken}, headers=VENDED)
+        assert answer[0] == status
 
 
 def test_a_table_is_served_where_nothing_can_be_lent(rest, db, minio):

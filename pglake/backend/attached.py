@@ -60,7 +60,8 @@ def find_pin(relid: int, options: dict[str, str], *, missing_ok: bool = True) ->
             found = sidecar.request("pin", source=source_of(options), missing_ok=missing_ok)
             if found is None:
                 return None
-            privileges.require_access(found["version"])
+            privileges.require_access(found["version"], is_attached=True)
+            found["reader"] = call.user
         _pins[relid], catalog.attached_sizes[relid] = found, [found["rows"], found["size"]]
     return _pins[relid]
 
@@ -115,7 +116,7 @@ def writable(relid: int, own: Definition) -> Definition:
             hint="If its columns have changed there, call lake.refresh_table().",
         )
     with _as_owner(relid):
-        privileges.require_access(bound.definition["location"], write=True)
+        privileges.require_access(bound.definition["location"], write=True, is_attached=True)
     return bound.definition
 
 

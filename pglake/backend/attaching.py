@@ -67,7 +67,7 @@ def _find_or_create(relid: int, own: Definition) -> Pin:
     source = attached.source_of(chosen)
     location = locations.elsewhere(chosen.get("location"), source)
     if location:
-        require_access(location, write=True)
+        require_access(location, write=True, is_attached=True)
     sidecar.request("catalog_create", source=source, definition=own | {"location": location})
     return attached.pin(relid, chosen)
 

@@ -8,7 +8,7 @@ import json
 from typing import NamedTuple
 
 from pglake import __version__
-from pglake.backend import postgres
+from pglake.backend import postgres, replicated_credentials
 from pglake.backend.hooks import Json, call, hook, question, sql_function
 from pglake.errors import LakeError, SqlState, unsupported
 from pglake.protocol import Definition, Pending, TableRef
@@ -89,6 +89,7 @@ def require_no_pending(relid: int) -> None:
 
 def reference(relid: int, pending: Pending | None = None) -> TableRef:
     """The table as the current snapshot sees it. One created since then is empty."""
+    replicated_credentials.follow()
     if find(relid) is None:
         from pglake.backend import foreign_tables
 

@@ -4,8 +4,8 @@ from typing import Any
 from uuid import uuid4
 
 from pglake.backend import fields, locations, servers, sidecar
-from pglake.backend.hooks import call, question, sql_function
-from pglake.backend.privileges import require_access, require_role
+from pglake.backend.hooks import call, sql_function
+from pglake.backend.privileges import require_role
 from pglake.protocol import Definition
 
 _INT4 = 23
@@ -28,9 +28,3 @@ def test_connection(server: str, namespace: str) -> list[Any]:
     }
     steps = sidecar.request("test_connection", writes=True, source=source, definition=definition)
     return [value for step in steps for value in step]
-
-
-@question
-def require_writable(url: str) -> None:
-    require_access(url)
-    require_access(url, write=True)

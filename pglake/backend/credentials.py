@@ -3,14 +3,20 @@
 import json
 from typing import Any
 
-from pglake.backend import postgres, sidecar
+from pglake.backend import postgres, replicated_credentials, sidecar
 from pglake.backend.hooks import sql_function
 from pglake.backend.privileges import require_superuser
 
 
 def _request(op: str, **members: Any) -> Any:
     require_superuser("manage storage credentials")
+    replicated_credentials.follow()
     return sidecar.request(op, **members)
+
+
+def _change(op: str, **members: Any) -> None:
+    _request(op, **members)
+    replicated_credentials.publish()
 
 
 @sql_function("lake.set_credentials")
@@ -23,12 +29,12 @@ def set_credentials(prefix: str | None, *values: str | None) -> None:
     options = {name: value for name, value in zip(names, values, strict=True) if value is not None}
     if options.pop("anonymous", "f") == "t":
         options["anonymous"] = "true"
-    _request("set_credentials", prefix=prefix or "", options=options)
+    _change("set_credentials", prefix=prefix or "", options=options)
 
 
 @sql_function("lake.drop_credentials")
 def drop_credentials(prefix: str) -> None:
-    _request("set_credentials", prefix=prefix, options=None)
+    _change("set_credentials", prefix=prefix, options=None)
 
 
 @sql_function("lake.credentials")
@@ -39,12 +45,12 @@ def credentials() -> list[str]:
 
 @sql_function("lake.allow_url")
 def allow_url(prefix: str) -> None:
-    _request("allow_url", prefix=prefix, allowed=True)
+    _change("allow_url", prefix=prefix, allowed=True)
 
 
 @sql_function("lake.disallow_url")
 def disallow_url(prefix: str) -> None:
-    _request("allow_url", prefix=prefix, allowed=False)
+    _change("allow_url", prefix=prefix, allowed=False)
 
 
 @sql_function("lake.allowed_urls")

@@ -17,6 +17,7 @@ MODULES = [
     "catalog",
     "facts",
     "inputs",
+    "privileges",
     "commit",
     "bulk_copy",
     "ddl",

@@ -6,8 +6,7 @@ from typing import Any
 from pglake.backend import sidecar
 from pglake.backend.copy_files import check_url, infer_columns
 from pglake.backend.hooks import sql_function
-from pglake.backend.privileges import require_access, require_role
-from pglake.errors import LakeError
+from pglake.backend.privileges import require_role
 
 
 def _about(url: str, op: str, **members: Any) -> Any:
@@ -47,15 +46,7 @@ def remove(url: str) -> list[bool]:
     return [_about(url, "cache_remove")]
 
 
-def _may_read(url: str) -> bool:
-    try:
-        require_access(url)
-    except LakeError:
-        return False
-    return True
-
-
 @sql_function("lake_file_cache.list")
 def list_cache() -> list[object]:
     require_role("lake_read", "list the file cache")
-    return list(chain(*(row for row in sidecar.request("cache_list") if _may_read(row[0]))))
+    return list(chain(*sidecar.request("cache_list")))

@@ -46,6 +46,7 @@ def reference(relid: int) -> TableRef | None:
         "partition": [],
         "sort": [],
         "options": options,
+        "reader": found[0]["relowner"],
     }
     return {
         "relid": relid,

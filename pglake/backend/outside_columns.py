@@ -6,7 +6,7 @@ from itertools import count
 import plpy
 
 from pglake.backend import postgres, privileges, sidecar
-from pglake.backend.hooks import call, hook, question
+from pglake.backend.hooks import call, hook
 from pglake.backend.roles import run_as
 from pglake.protocol import Field
 from pglake.types import MAX_NAME_BYTES
@@ -30,11 +30,6 @@ WHERE t.oid = $1::oid AND pg_has_role($2::oid, typowner, 'USAGE')
           refclassid = 'pg_type'::regclass AND refobjid IN (t.oid, typarray)
           OR refclassid = 'pg_class'::regclass AND refobjid = typrelid))
 """
-
-
-@question
-def require_readable(url: str) -> None:
-    privileges.require_access(url)
 
 
 def run_as_caller(statement: str) -> None:

@@ -2,7 +2,17 @@
 
 from uuid import uuid4
 
-from pglake.backend import catalog, commit, ddl, listings, locations, options, postgres, sidecar
+from pglake.backend import (
+    catalog,
+    commit,
+    ddl,
+    listings,
+    locations,
+    options,
+    postgres,
+    replicated_credentials,
+    sidecar,
+)
 from pglake.backend.hooks import hook, sql_function
 from pglake.errors import LakeError, SqlState
 
@@ -18,6 +28,7 @@ WHERE version IS NOT NULL
 @hook
 def hold_files() -> None:
     """At each start, since it may be that of a copy, and in each round of autovacuum."""
+    replicated_credentials.publish()
     if places := postgres.rows(_PLACES):
         sidecar.request("hold_files", writes=True, tables=places)
 

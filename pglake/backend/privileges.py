@@ -4,9 +4,21 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pglake.backend import catalog, postgres
-from pglake.backend.hooks import call
+from pglake.backend import catalog, postgres, replicated_credentials, sidecar
+from pglake.backend.hooks import call, question
 from pglake.errors import LakeError, SqlState
+
+_IS_THIS_DATABASE = "SELECT oid::text = $1 FROM pg_database WHERE datname = current_database()"
+#: A dropped table has no grants left, so its files are its last owner's.
+_TABLES = """
+SELECT relid, has_schema_privilege($1::oid, relnamespace, 'USAGE') AS may_use,
+       pg_has_role($1::oid, relowner, 'USAGE') AS is_owned
+FROM pglake.tables JOIN pg_class c ON c.oid = relid WHERE starts_with(definition ->> 'uuid', $2)
+UNION ALL
+SELECT NULL, is_owned, is_owned
+FROM pglake.dropped_tables, pg_has_role($1::oid, owner, 'USAGE') is_owned
+WHERE starts_with(uuid::text, $2)
+"""
 
 
 @contextmanager
@@ -33,18 +45,55 @@ def require_role(role: str, action: str, *, grant: str = "") -> None:
         )
 
 
+def _is_superuser() -> bool:
+    return bool(postgres.value("SELECT rolsuper FROM pg_roles WHERE oid = $1::oid", call.user))
+
+
 def require_superuser(action: str) -> None:
-    if not postgres.value("SELECT rolsuper FROM pg_roles WHERE oid = $1::oid", call.user):
+    if not _is_superuser():
         raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, f"must be superuser to {action}")
 
 
-def require_access(url: str, *, write: bool = False) -> None:
-    """For a URL, pattern or server path that the caller named, directly or inside a file."""
+def require_access(url: str, *, write: bool = False, is_attached: bool = False) -> None:
+    """For a URL, pattern or server path that the caller named, or an attached table's catalog."""
+    replicated_credentials.follow()
+    if not _is_superuser():
+        require_storage(url, write)
+        sidecar.request("check_table_folders", url=url, write=write, is_attached=is_attached)
+
+
+@question
+def require_storage(url: str, write: bool = False, role: int | None = None) -> None:
+    """The right to this kind of storage, whatever tables are in it."""
     verb = "write" if write else "read"
-    if re.match(r"(?!file:)\w+://", url, re.IGNORECASE):
-        require_role(f"lake_{verb}", f"{verb} a URL")
-    else:
-        require_role(f"pg_{verb}_server_files", f"{verb} a server file")
+    with acting_as(role or call.user):
+        if re.match(r"(?!file:)\w+://", url, re.IGNORECASE):
+            require_role(f"lake_{verb}", f"{verb} a URL")
+        else:
+            require_role(f"pg_{verb}_server_files", f"{verb} a server file")
+
+
+@question
+def may_reach_table(
+    role: int | None, database: str, uuid: str, needs: str, is_written_here: bool
+) -> bool:
+    """By the URLs of its files. It `needs` "select" on all of the table, "owner" or "superuser"."""
+    with acting_as(role or call.user):
+        if _is_superuser():
+            return True
+        # Another database's grants cannot be seen from here.
+        if needs == "superuser" or not postgres.value(_IS_THIS_DATABASE, database):
+            return False
+        tables = postgres.read_latest(lambda: postgres.rows(_TABLES, call.user, uuid))
+        if not tables:
+            # Its transaction is open or has failed. What it found there was not its own.
+            return not is_written_here
+        return all(
+            table["may_use"] and (not table["relid"] or sees_every_row(table["relid"]))
+            if needs == "select"
+            else table["is_owned"]
+            for table in tables
+        )
 
 
 def _owns(relid: int) -> bool:

@@ -1,6 +1,7 @@
 """How a bucket on S3, Google Cloud Storage or Azure is named and reached."""
 
 import os
+import posixpath
 import re
 from contextlib import suppress
 from datetime import timedelta
@@ -12,7 +13,7 @@ from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 from pglake.errors import LakeError, SqlState
 from pglake.storage import addresses, aws, guard
 from pglake.storage.credentials import Credentials
-from pglake.storage.urls import split_url
+from pglake.storage.urls import local_path, split_url
 from pglake.storage.web import Web, parse
 
 # A store that is down fails a statement in seconds, and a slow transfer is left to finish.
@@ -50,6 +51,19 @@ def _match(url: str) -> re.Match[str] | None:
 def bucket_url(url: str) -> str | None:
     found = _match(url)
     return found[0] if found else None
+
+
+def place_of(url: str) -> str:
+    """One text for all the URLs that may be the same file: its bucket and key, or its path."""
+    if found := _match(url):
+        bucket = found.groupdict().get("container") or split_url(url)[1].lower()
+        # Azure takes a backslash for a slash.
+        path = url[found.end() :].replace("\\", "/")
+    elif (local := local_path(url)) is not None:
+        bucket, path = "", local
+    else:
+        return url
+    return bucket + posixpath.normpath(f"/{path.lstrip('/')}").rstrip("/")
 
 
 def _pick(options: dict[str, str], *same: str, **renamed: str) -> dict[str, Any]:

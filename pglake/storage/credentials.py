@@ -1,9 +1,5 @@
-"""What a superuser has set for URL prefixes, and what catalogs have lent for their tables.
+"""What a superuser has set for URL prefixes, and what catalogs have lent for their tables."""
 
-The former is in one private file, so it serves every database and is in no dump.
-"""
-
-import json
 import os
 import re
 import threading
@@ -11,14 +7,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pglake.errors import LakeError, SqlState
-from pglake.storage.local import LocalStore
+from pglake.errors import LakeError, SqlState, invalid
+from pglake.storage.saved_settings import SavedSettings
 from pglake.storage.urls import is_within, redact, split_url
-
-#: In the data directory.
-FILE_NAME = "pglake_credentials.json"
 
 _EVERYWHERE = "endpoint anonymous"
 _AZURE = f"account_name account_key sas_token tenant_id client_id client_secret {_EVERYWHERE}"
@@ -73,26 +66,22 @@ class Loan(NamedTuple):
     renew: Callable[[], object]
 
 
-def _invalid(message: str, hint: str = "") -> LakeError:
-    return LakeError(SqlState.INVALID_PARAMETER_VALUE, message, hint=hint)
-
-
 def check_options(prefix: str, options: dict[str, str]) -> None:
     """No message repeats a value."""
     scheme = split_url(prefix)[0]
     if scheme not in OPTIONS or "://" not in prefix or redact(prefix) != prefix:
         hint = f"It begins with one of: {', '.join(f'{name}://' for name in OPTIONS)}."
-        raise _invalid(f'"{redact(prefix)}" is not a URL prefix', hint)
+        raise invalid(f'"{redact(prefix)}" is not a URL prefix', hint=hint)
     if scheme.startswith("http") and not split_url(prefix)[1]:
-        raise _invalid(f'"{prefix}" names no host')
+        raise invalid(f'"{prefix}" names no host')
     for name, value in options.items():
         if name not in OPTIONS[scheme].split():
             hint = f"Valid options are: {OPTIONS[scheme].replace(' ', ', ')}."
-            raise _invalid(f'option "{name}" does not apply to {scheme}://', hint)
+            raise invalid(f'option "{name}" does not apply to {scheme}://', hint=hint)
         if not re.fullmatch(_FORMS.get(name, "[!-~]([ -~]*[!-~])?"), value, re.ASCII):
-            raise _invalid(f'invalid value for option "{name}"')
+            raise invalid(f'invalid value for option "{name}"')
         if name in _NEEDS and _NEEDS[name] not in options:
-            raise _invalid(f'option "{name}" needs option "{_NEEDS[name]}"')
+            raise invalid(f'option "{name}" needs option "{_NEEDS[name]}"')
 
 
 def _folders(url: str) -> list[str]:
@@ -104,12 +93,17 @@ def _folders(url: str) -> list[str]:
 
 class CredentialStore:
     def __init__(self, file: Path | None = None) -> None:
-        self._file = file and file.absolute()
+        self.saved = SavedSettings(file)
         self._lock = threading.Lock()
         self._loans: dict[str, Loan] = {}
-        saved = json.loads(file.read_bytes()) if file and file.exists() else {}
-        self.by_prefix: dict[str, dict[str, str]] = saved.get("credentials", {})
-        self.allowed: list[str] = saved.get("allowed", [])
+
+    @property
+    def by_prefix(self) -> dict[str, dict[str, str]]:
+        return self.saved.by_kind["credentials"]
+
+    @property
+    def allowed(self) -> list[str]:
+        return list(self.saved.by_kind["allowed"])
 
     def find(self, url: str) -> Credentials:
         """Those with the longest prefix."""
@@ -124,6 +118,13 @@ class CredentialStore:
         usual = own.get("endpoint") or os.environ.get("AWS_ENDPOINT_URL", "")
         elsewhere = options.get("endpoint", usual).rstrip("/") != usual.rstrip("/")
         return Credentials(lent, place | options, guarded=elsewhere)
+
+    def is_lent(self, url: str) -> bool:
+        """Whether `find` would give a loan."""
+        for folder in _folders(url) if self._loans else ():
+            if folder in self.by_prefix or folder in self._loans:
+                return folder not in self.by_prefix
+        return False
 
     def _renewed(self, prefix: str, loan: Loan) -> Loan:
         """A loan that cannot be renewed serves this once more."""
@@ -151,25 +152,15 @@ class CredentialStore:
         """None removes them."""
         check_options(prefix, options or {})
         prefix = _folders(prefix)[0]
-        with self._lock:
-            if options is None and prefix not in self.by_prefix:
-                raise LakeError(SqlState.UNDEFINED_OBJECT, f'no credentials are set for "{prefix}"')
-            changed = {**self.by_prefix, prefix: options}
-            self._save(credentials={p: its for p, its in changed.items() if its is not None})
+        if options is None and prefix not in self.by_prefix:
+            raise LakeError(SqlState.UNDEFINED_OBJECT, f'no credentials are set for "{prefix}"')
+        self.saved.set("credentials", prefix, options)
 
     def allow(self, prefix: str, allowed: bool) -> None:
         if not prefix.startswith(("http://", "https://")):
-            raise _invalid(f'"{redact(prefix)}" does not begin with http:// or https://')
+            raise invalid(f'"{redact(prefix)}" does not begin with http:// or https://')
         check_options(prefix, {})
         prefix = _folders(prefix)[0]
-        with self._lock:
-            if not allowed and prefix not in self.allowed:
-                raise LakeError(SqlState.UNDEFINED_OBJECT, f'"{prefix}" is not an allowed prefix')
-            others = [other for other in self.allowed if other != prefix]
-            self._save(allowed=others + [prefix] * allowed)
-
-    def _save(self, **changed: Any) -> None:
-        saved: dict[str, Any] = {"credentials": self.by_prefix, "allowed": self.allowed} | changed
-        if self._file:
-            LocalStore().put(str(self._file), json.dumps(saved, indent=1).encode(), private=True)
-        self.by_prefix, self.allowed = saved["credentials"], saved["allowed"]
+        if not allowed and prefix not in self.allowed:
+            raise LakeError(SqlState.UNDEFINED_OBJECT, f'"{prefix}" is not an allowed prefix')
+        self.saved.set("allowed", prefix, {} if allowed else None)

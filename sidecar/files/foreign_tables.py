@@ -48,7 +48,8 @@ class FileTable(TableState):
     def __init__(self, definition: Definition, talk: Conversation) -> None:
         self._talk, self._options = talk, definition["options"]
         self._declared = {field["attnum"]: field for field in definition["fields"]}
-        self._listed = listing.files_at(definition["location"], self._options, talk)
+        url, reader = definition["location"], definition["reader"]
+        self._listed = listing.files_at(url, self._options, talk, reader)
         has_lists = all(file.format == "parquet" for file in self._listed)
         fields = [f if is_storable(f, has_lists) else _as_text(f) for f in definition["fields"]]
         token = f"{definition['token']}-{has_lists}"

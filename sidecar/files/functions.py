@@ -6,6 +6,7 @@ from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.file_cache import versioned
 from pglake_sidecar.files.listing import matching, version_of
 from pglake_sidecar.server import handler
+from pglake_sidecar.table_folders import TableFolders
 
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Request
@@ -62,5 +63,7 @@ def remove(request: Request, talk: Conversation) -> bool:
 
 @handler("cache_list")
 def list_cache(request: Request, talk: Conversation) -> list[tuple[str, int, str]]:
-    copies = talk.services.cache.contents()
-    return sorted((url, size, _moment(last_used)) for url, size, last_used in copies if url)
+    folders, copies = TableFolders(talk), talk.services.cache.contents()
+    return sorted(
+        (url, size, _moment(used)) for url, size, used in copies if url and folders.permits(url)
+    )

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.file_cache import versioned
 from pglake_sidecar.remote_files import remote_path
+from pglake_sidecar.table_folders import TableFolders
 
 from pglake.errors import LakeError, SqlState
 from pglake.file_formats import FILENAME, Options, compression_of, format_of
@@ -59,8 +60,11 @@ def _expression(pattern: str) -> re.Pattern[str]:
     return re.compile("".join(parts) + part(name))
 
 
-def matching(url: str, talk: Conversation) -> list[Entry]:
-    """In the order of their URLs. A folder stands for all that is under it."""
+def matching(url: str, talk: Conversation, reader: int | None = None) -> list[Entry]:
+    """In the order of their URLs. A folder stands for all that is under it.
+
+    The backend has checked `url` itself, for the caller or for the role `reader`.
+    """
     if not _is_pattern(url):
         return [talk.services.storage.stat(url)]
     pattern = f"{url}**" if url.endswith("/") else url
@@ -70,6 +74,7 @@ def matching(url: str, talk: Conversation) -> list[Entry]:
         talk.check_cancelled()
         if expression.fullmatch(entry.url, len(folder) + 1):
             found.append(entry)
+    TableFolders(talk, reader).check((entry.url for entry in found), url)
     return sorted(found)
 
 
@@ -86,8 +91,10 @@ def describe(entry: Entry, pattern: str, options: Options) -> File:
     return File(url, entry.size, version_of(entry), file_format, compression, title, constants)
 
 
-def files_at(url: str, options: Options, talk: Conversation) -> list[File]:
-    entries = matching(url, talk)
+def files_at(
+    url: str, options: Options, talk: Conversation, reader: int | None = None
+) -> list[File]:
+    entries = matching(url, talk, reader)
     # Stores mark folders with empty objects.
     return [describe(e, url, options) for e in entries if e.size or not _is_pattern(url)]
 

@@ -28,6 +28,7 @@ from pglake_sidecar.maintenance.stamps import RENEWAL_SECONDS, Stamps
 
 from pglake.protocol import Definition, Request
 from pglake.storage import Storage
+from pglake.storage.clouds import place_of
 
 _HOLD = re.compile(STEM)
 
@@ -56,6 +57,19 @@ class Ledger:
         self._written: dict[tuple[str, str], int] = {}
         self._swept: dict[tuple[str, str], int] = {}
         self._stamped_at: dict[tuple[str, str], float] = {}
+        #: The entries by the place of their location, and then by owner and uuid.
+        self._places: dict[str, dict[tuple[str, str], Entry]] = {}
+        for entry in self.entries():
+            self._index(entry)
+
+    def _index(self, entry: Entry) -> Entry:
+        with self._lock:
+            self._places.setdefault(place_of(entry.location), {})[entry.owner, entry.uuid] = entry
+        return entry
+
+    def at(self, place: str) -> list[Entry]:
+        with self._lock:
+            return list(self._places.get(place, {}).values())
 
     def names(self, request: Request, definition: Definition) -> FileNames:
         """For a transaction that is about to write files."""
@@ -93,13 +107,14 @@ class Ledger:
         self._storage.put(
             str(self._path(entry.owner, entry.uuid)), json.dumps(entry._asdict()).encode()
         )
-        return entry
+        return self._index(entry)
 
     def remove(self, entry: Entry) -> None:
         self._path(entry.owner, entry.uuid).unlink(missing_ok=True)
         with self._lock:
             for noted in (self._written, self._swept, self._stamped_at):
                 noted.pop((entry.owner, entry.uuid), None)
+            self._places.get(place_of(entry.location), {}).pop((entry.owner, entry.uuid), None)
 
     def entries(self, owner: str = "*") -> Iterator[Entry]:
         for path in sorted(self._folder.glob(f"{owner}.*.json")):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pglake_sidecar.file_names import DROPPED, FAILED, owner_of, version_number
 from pglake_sidecar.outside.outside_tables import read_metadata
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.table_folders import TableFolders
 
 from pglake.errors import LakeError
 from pglake.iceberg.labels import label_of
@@ -114,5 +115,6 @@ def find_tables(request: Request, talk: Conversation) -> list[Found]:
     for location, url in versions:
         if url not in failed:
             folders[location].append(url)
+    TableFolders(talk).check((urls[0] for urls in folders.values()), request["prefix"])
     tables = _tables(folders, dropped, request["preferred"], talk)
     return [found for _, found in sorted(tables, key=lambda table: -table[0])]

@@ -13,6 +13,7 @@ from pglake_sidecar.outside import outside_files
 from pglake_sidecar.outside.outside_tables import read_metadata
 from pglake_sidecar.permits import Permit
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.table_folders import TableFolders
 from pglake_sidecar.writing.publishing import number_rows, outcome
 from pglake_sidecar.writing.uploads import Uploads
 
@@ -140,6 +141,8 @@ def outline(request: Request, talk: Conversation) -> Outline:
 def examine_commit(request: Request, talk: Conversation) -> dict[str, Any]:
     """Needs no lock. "location" is the table's."""
     permit, base = Permit(request["location"], talk), _base(request, talk)
+    if base is None:
+        TableFolders(talk, write=True).check([request["location"]])
     with outside_files.distrusted("the commit"):
         permit.check([request["url"]] if "url" in request else [])
         metadata = _proposed(request, talk)

@@ -10,6 +10,7 @@ from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.outside.attached_tables import files_of, load, metadata_of
 from pglake_sidecar.outside.catalogs import answers_of, catalog_of
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.table_folders import TableFolders
 from pglake_sidecar.writing.sealing import concurrent_change
 from pglake_sidecar.writing.snapshot_writer import SnapshotWriter
 from pglake_sidecar.writing.uploads import Uploads
@@ -137,6 +138,11 @@ class Commit:
         request, definition = self._request, self._definition
         settings = WriteSettings(request, definition)
         names = self._talk.services.ledger.names(request, definition)
+        if head := current_snapshot(metadata):
+            # What its manifests hold may be copied into the new ones.
+            manifests = self._talk.services.metadata.manifests(head)
+            named = [head["manifest-list"], *(each["manifest_path"] for each in manifests)]
+            TableFolders(self._talk, is_attached=True).check(named)
         # The files were laid out as the pinned version has it.
         layout = ("default-spec-id", "default-sort-order-id")
         metadata = metadata | {key: self._base[key] for key in layout}

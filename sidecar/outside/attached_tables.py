@@ -8,6 +8,7 @@ from pglake_sidecar.outside import listings, outside_tables
 from pglake_sidecar.outside.catalogs import answers_of, catalog_of
 from pglake_sidecar.outside.outside_files import distrusted
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.table_folders import TableFolders
 from pglake_sidecar.tables import Tables, TableState
 
 from pglake.errors import LakeError
@@ -48,8 +49,11 @@ def metadata_of(pin: Pin, talk: Conversation) -> Json:
     return kept[0] if kept else outside_tables.read_metadata(pin["version"], talk)
 
 
-def files_of(pin: Pin, talk: Conversation) -> FileSet:
-    return outside_tables.files_of(pin["version"], metadata_of(pin, talk), pin["key"], talk)
+def files_of(pin: Pin, talk: Conversation, own: str = "") -> FileSet:
+    """`own` is the location of our table that it mirrors."""
+    metadata = metadata_of(pin, talk)
+    folders = TableFolders(talk, pin.get("reader"), own=own, is_attached=True)
+    return outside_tables.files_of(pin["version"], metadata, pin["key"], folders, talk)
 
 
 @handler("pin")

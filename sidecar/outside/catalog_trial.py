@@ -9,6 +9,7 @@ from pglake_sidecar.outside import attached_tables
 from pglake_sidecar.outside.attached_commits import Commit
 from pglake_sidecar.outside.catalogs import answers_of, catalog_create, catalog_of
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.table_folders import TableFolders
 from pglake_sidecar.writing.table_writer import TableWriter
 from pglake_sidecar.writing.uploads import Uploads
 
@@ -36,7 +37,9 @@ class _Trial:
 
     def write(self) -> None:
         definition = self._request["definition"]
-        self._talk.ask("require_writable", definition["location"])
+        for write in (False, True):
+            self._talk.ask("require_storage", definition["location"], write)
+        TableFolders(self._talk, write=True, is_attached=True).check([definition["location"]])
         with Uploads() as uploads:
             writer = TableWriter(self._request, definition, uploads, self._talk)
             writer.add_rows([pa.record_batch([_ROWS], batches.arrow_schema(definition["fields"]))])
@@ -64,6 +67,7 @@ class _Trial:
             raise LakeError(SqlState.DATA_CORRUPTED, "other rows were read than were written")
 
     def clear(self) -> None:
+        TableFolders(self._talk, write=True, is_attached=True).check(self._written)
         self._talk.services.storage.delete(self._written)
         self._talk.services.forget(self._written)
 

@@ -10,6 +10,7 @@ from pglake_sidecar.maintenance.reachability import Reach
 from pglake_sidecar.metadata_store import MetadataStore
 from pglake_sidecar.outside.outside_files import GuardedStorage, distrusted
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.table_folders import TableFolders
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import values
@@ -24,11 +25,12 @@ Rows = Iterator[tuple[Any, ...]]
 _CONTENTS = ("DATA", "POSITION_DELETES", "EQUALITY_DELETES")
 
 
-def _confine(url: str, named: str) -> None:
+def _confine(url: str, folders: TableFolders, named: str) -> None:
     """The right to read a URL is none to read the server files that it names, nor the reverse."""
     if (local_path(named) is None) != (local_path(url) is None):
         message = f'metadata refers to "{named}", in another kind of storage'
         raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
+    folders.check([named])
 
 
 def _metadata(url: str, store: MetadataStore, _: Conversation) -> Rows:
@@ -99,6 +101,7 @@ def inspect(request: Request, talk: Conversation) -> list[str]:
     url = request["url"]
     if request["view"] not in _VIEWS:
         raise LakeError(SqlState.INVALID_PARAMETER_VALUE, f'unknown view "{request["view"]}"')
-    store = MetadataStore(GuardedStorage(talk.services.storage, partial(_confine, url)))
+    folders = TableFolders(talk, own=url.rpartition("/metadata/")[0])
+    store = MetadataStore(GuardedStorage(talk.services.storage, partial(_confine, url, folders)))
     with distrusted(f'"{url}"'):
         return [str(value) for row in _VIEWS[request["view"]](url, store, talk) for value in row]

@@ -24,7 +24,7 @@ def version_of(source: Json, talk: Conversation) -> str:
     for version, name, namespace in _entries(source["listing"], talk):
         if (namespace, name) == (source["namespace"], source["name"]):
             if local_path(version) is not None:
-                talk.ask("require_readable", version)
+                talk.ask("require_storage", version)
             return version
     raise LakeError(
         SqlState.UNDEFINED_OBJECT,

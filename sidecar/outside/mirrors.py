@@ -6,7 +6,7 @@ follows the last mark is the other side's work. That is replayed here before any
 
 from pglake_sidecar.file_names import Origin
 from pglake_sidecar.file_sets import FileSet
-from pglake_sidecar.outside import attached_tables, outside_tables
+from pglake_sidecar.outside import attached_tables
 from pglake_sidecar.outside.attached_commits import changed_files, unchanged
 from pglake_sidecar.outside.catalogs import answers_of, catalog_of, creation
 from pglake_sidecar.server import Conversation, handler
@@ -50,14 +50,16 @@ class _Mirror:
         return self._catalog.load(*self._names)
 
     def _files_at(self, snapshot_id: int) -> FileSet:
-        metadata = self._theirs | {"current-snapshot-id": snapshot_id}
+        return self._files_of(self._theirs | {"current-snapshot-id": snapshot_id})
+
+    def _files_of(self, metadata: Json) -> FileSet:
         pin = attached_tables.pin_of(self._request["source"], self.version, metadata)
-        return attached_tables.files_of(pin, self._talk)
+        return attached_tables.files_of(pin, self._talk, self._ours["location"])
 
     def _their_changes(self, base: int) -> Changes:
         before, after = self._files_at(base), self._files_at(self._theirs["current-snapshot-id"])
         if touched := changed_files(before, after):
-            current = outside_tables.files_of(self.version, self._ours, "", self._talk)
+            current = self._files_of(self._ours)
             if touched & changed_files(before, current):
                 raise conflict("Both have deleted or moved rows of the same file.")
         old, new = _by_path(before), _by_path(after)

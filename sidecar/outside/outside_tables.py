@@ -10,6 +10,7 @@ from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata_store import MetadataStore
 from pglake_sidecar.outside.outside_files import GuardedStorage, distrusted, read_whole
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.table_folders import TableFolders, samples
 from pglake_sidecar.tables import TableState
 
 from pglake.errors import LakeError, SqlState
@@ -24,8 +25,8 @@ from pglake.storage.urls import redact
 class _Version(NamedTuple):
     metadata: Json
     files: FileSet
-    #: A server file that metadata at a URL names, or the reverse.
-    crossing: str | None
+    #: Whoever may read these may read all the files that it names.
+    named: list[str]
 
 
 _versions: Lru[tuple[str, str], _Version] = Lru(200_000, lambda v: 200 + len(v.files.data))
@@ -36,34 +37,45 @@ def read_metadata(url: str, talk: Conversation) -> Json:
         return table_metadata.parse(read_whole(talk.services.storage, url), redact(url))
 
 
-def _load(url: str, metadata: Json, talk: Conversation) -> _Version:
+def _load(metadata: Json, check: Callable[[str], None], talk: Conversation) -> _Version:
+    named: list[str] = []
+
+    def note(url: str) -> None:
+        check(url)
+        named.append(url)
+
+    store = MetadataStore(GuardedStorage(talk.services.storage, note))
+    snapshot = table_metadata.current_snapshot(metadata)
+    files = store.files(metadata, snapshot, talk.check_cancelled)
+    for file in files:
+        note(file["path"])
+    return _Version(metadata, FileSet(files), samples(named))
+
+
+def _version(
+    url: str, key: str, read: Callable[[], Json], folders: TableFolders, talk: Conversation
+) -> _Version:
     crossings: list[str] = []
 
     def check(named: str) -> None:
         if not crossings and (local_path(named) is None) != (local_path(url) is None):
-            talk.ask("require_readable", named)
+            talk.ask("require_storage", named, False, folders.role)
             crossings.append(named)
+        folders.check([named])
 
-    store = MetadataStore(GuardedStorage(talk.services.storage, check))
-    snapshot = table_metadata.current_snapshot(metadata)
-    files = store.files(metadata, snapshot, talk.check_cancelled)
-    for file in files:
-        check(file["path"])
-    return _Version(metadata, FileSet(files), next(iter(crossings), None))
-
-
-def _version(url: str, key: str, read: Callable[[], Json], talk: Conversation) -> _Version:
     if version := _versions.get((url, key)):
-        if version.crossing:
-            talk.ask("require_readable", version.crossing)
+        for named in version.named:
+            check(named)
         return version
-    return _versions.put((url, key), _load(url, read(), talk))
+    return _versions.put((url, key), _load(read(), check, talk))
 
 
-def files_of(url: str, metadata: Json, key: str, talk: Conversation) -> FileSet:
+def files_of(
+    url: str, metadata: Json, key: str, folders: TableFolders, talk: Conversation
+) -> FileSet:
     """Of the current snapshot of metadata that came from elsewhere. `key` tells versions apart."""
     with distrusted(f'"{redact(url)}"'):
-        return _version(url, key, lambda: table_metadata.completed(metadata), talk).files
+        return _version(url, key, lambda: table_metadata.completed(metadata), folders, talk).files
 
 
 def matched(declared: list[Field], stored: list[Field], url: str, within: str = "") -> list[Field]:
@@ -99,7 +111,8 @@ def state_of(url: str, definition: Definition, talk: Conversation) -> TableState
     """The current snapshot, with the definition's columns. The caller has checked `url`."""
     with distrusted(f'"{redact(url)}"'):
         etag = talk.services.storage.stat(url).etag
-        version = _version(url, etag, lambda: read_metadata(url, talk), talk)
+        folders = TableFolders(talk, definition["reader"])
+        version = _version(url, etag, lambda: read_metadata(url, talk), folders, talk)
         schema = outlines.current_schema(version.metadata)
         names = {field["name"].lower() for field in definition["fields"]}
         used = {

@@ -21,7 +21,9 @@ writer_name(void)
 	uint64		history[] = {GetSystemIdentifier(), GetWALInsertionTimeLine()};
 	uint64		instance = hash_bytes_extended((unsigned char *) history, sizeof(history), place);
 
-	return psprintf("%012llx-%u-" UINT64_FORMAT, (unsigned long long) (instance >> 16), MyDatabaseId, xid);
+	/* By the first four digits a standby knows the files of its primary. */
+	return psprintf("%04x%08x-%u-" UINT64_FORMAT, (uint16) GetSystemIdentifier(), (uint32) instance,
+					MyDatabaseId, xid);
 }
 
 void

@@ -1,0 +1,137 @@
+"""A URL is no way around the privileges on a table."""
+
+import json
+import uuid
+
+import pytest
+from psycopg import errors
+from support.files import column
+from support.readers import metadata_location
+
+from pglake.storage.clouds import place_of
+
+pytestmark = pytest.mark.no_pyiceberg_check
+
+
+class Scene:
+    """The table `secret`, and a role that may use any URL but has no grant on it."""
+
+    def __init__(self, db, connect, minio):
+        self.db, self.minio, self.prefix = db, minio, minio.location()
+        self.role = f"user_{uuid.uuid4().hex}"
+        db.execute(f"""
+            CREATE ROLE {self.role} IN ROLE lake_read_write;
+            GRANT CREATE ON SCHEMA public TO {self.role};
+            CREATE TABLE secret USING iceberg WITH (location = '{self.prefix}/secret')
+            AS SELECT 1 AS a, 2 AS b""")
+        self.user = connect(self.role)
+        (self.file,) = column(db, "SELECT file_path FROM lake_iceberg.files('secret')")
+        self.version = metadata_location(db, "secret")
+
+    def copied_metadata(self):
+        """Elsewhere, but it names the table's manifests."""
+        (metadata,) = column(self.db, "SELECT lake_iceberg.metadata('secret')")
+        metadata |= {"location": f"{self.prefix}/own", "table-uuid": str(uuid.uuid4())}
+        url = f"{self.prefix}/own/metadata/v1.metadata.json"
+        key = url.split("/", 3)[3]
+        self.minio.client.put_object(Bucket="lake", Key=key, Body=json.dumps(metadata))
+        return url
+
+    def reads(self):
+        files = [self.file, f"{self.prefix}/**/*.parquet"]
+        on_files = [
+            "CREATE TABLE t (a int, b int); COPY t FROM '{}'",
+            "CREATE TABLE t () WITH (load_from = '{}')",
+            "CREATE FOREIGN TABLE t (a int) SERVER pg_lake OPTIONS (path '{}'); TABLE t",
+            "SELECT lake_file.preview('{}')",
+            "SELECT lake_file.list('{}')",
+            "SELECT lake_file.exists('{}')",
+        ]
+        on_metadata = [
+            "CREATE FOREIGN TABLE t (a int) SERVER pg_lake OPTIONS (path '{}'); TABLE t",
+            "SELECT lake_iceberg.data_file_stats('{}')",
+        ]
+        versions = [self.version, self.copied_metadata()]
+        return [
+            *(statement.format(url) for statement in on_files for url in files),
+            *(statement.format(url) for statement in on_metadata for url in versions),
+            f"SELECT lake_file.size('{self.file.replace('s3://lake/', 's3a://lake//')}')",
+            f"SELECT lake_file_cache.add('{self.file}')",
+            f"SELECT lake_file.list('{self.prefix}/')",
+            f"SELECT lake_iceberg.find_tables('{self.prefix}')",
+        ]
+
+
+@pytest.fixture
+def scene(db, connect, minio):
+    return Scene(db, connect, minio)
+
+
+def assert_refused(user, statements):
+    for statement in statements:
+        with pytest.raises(errors.InsufficientPrivilege, match="folder of an Iceberg table"):
+            user.execute(statement)
+
+
+def assert_allowed(user, statements):
+    for statement in statements:
+        with user.transaction(force_rollback=True):
+            user.execute(statement)
+
+
+def test_reading_takes_all_of_the_table(db, scene):
+    reads, cached = scene.reads(), "SELECT path FROM lake_file_cache.list()"
+    db.execute(f"GRANT SELECT ON secret TO {scene.role}")
+    assert_allowed(scene.user, reads)
+    assert scene.file in column(scene.user, cached)
+    db.execute("ALTER TABLE secret ENABLE ROW LEVEL SECURITY")
+    assert_refused(scene.user, reads)
+    db.execute(f"""ALTER TABLE secret DISABLE ROW LEVEL SECURITY;
+                   REVOKE ALL ON secret FROM {scene.role};
+                   GRANT SELECT (a) ON secret TO {scene.role}""")
+    assert_refused(scene.user, reads)
+    assert scene.file not in column(scene.user, cached)
+    db.execute("DROP TABLE secret")
+    assert_refused(scene.user, reads)
+
+
+def test_from_another_database(open_database, scene):
+    connect = open_database()
+    connect().execute(f"GRANT CREATE ON SCHEMA public TO {scene.role}")
+    assert_refused(connect(scene.role), scene.reads())
+    assert_allowed(connect(), scene.reads())
+    versions = (scene.version, scene.copied_metadata())
+    registrations = [f"SELECT lake_iceberg.register_table('public', 't', '{v}')" for v in versions]
+    add = f"""CREATE TABLE t (a int, b int) USING iceberg;
+              SELECT lake_iceberg.add_files('t', '{scene.prefix}/**/*.parquet')"""
+    assert_refused(connect(scene.role), [*registrations, add])
+
+
+def test_a_foreign_table_has_the_rights_of_its_owner(db, scene):
+    for path in (f"{scene.prefix}/**/*.parquet", scene.version):
+        db.execute(f"""DROP FOREIGN TABLE IF EXISTS t;
+                       CREATE FOREIGN TABLE t (a int) SERVER pg_lake OPTIONS (path '{path}');
+                       GRANT SELECT ON t TO {scene.role}""")
+        assert column(scene.user, "TABLE t") == [1]
+        db.execute(f"ALTER FOREIGN TABLE t OWNER TO {scene.role}")
+        assert_refused(db, ["TABLE t"])
+
+
+def test_not_even_the_owner_overwrites_a_file(db, scene):
+    db.execute(f"ALTER TABLE secret OWNER TO {scene.role}")
+    targets = [scene.file, scene.version, f"{scene.prefix}/secret/holds/x"]
+    assert_refused(scene.user, [f"COPY (SELECT 3) TO '{url}' (format csv)" for url in targets])
+    assert column(db, "SELECT a FROM secret") == [1]
+
+
+def test_other_files_stay_within_reach(scene):
+    for name in ("data/x.csv", "secret/x.csv", "secret2/data/x.csv"):
+        scene.user.execute(f"COPY (SELECT 3) TO '{scene.prefix}/{name}'")
+    assert len(column(scene.user, f"SELECT path FROM lake_file.list('{scene.prefix}/**.csv')")) == 3
+
+
+def test_the_spellings_of_one_file():
+    account = "account.dfs.core.windows.net"
+    urls = ["s3n://BUCKET//a/b", f"abfs://bucket@{account}/a\\b", f"az://{account}/bucket/a/b"]
+    assert set(map(place_of, urls)) == {place_of("s3://bucket/a/b")}
+    assert {place_of(url) for url in ("file:////a/./b", "file:/a/c/../b")} == {place_of("/a/b")}
