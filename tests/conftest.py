@@ -68,8 +68,8 @@ def open_database(request, cluster, new_database):
     store = request.getfixturevalue("minio") if "minio" in request.fixturenames else None
     with ExitStack() as cleanup:
 
-        def open_database(locale="c"):
-            name = cleanup.enter_context(new_database(locale, check=check))
+        def open_database():
+            name = cleanup.enter_context(new_database(check=check))
 
             def connect(role="postgres", **options):
                 connection = cluster.connect(name, role, **options)
@@ -92,11 +92,6 @@ def connect(open_database):
 @pytest.fixture
 def db(connect):
     return connect()
-
-
-@pytest.fixture
-def icu_db(open_database):
-    return open_database("icu")()
 
 
 @pytest.fixture

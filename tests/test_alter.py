@@ -73,7 +73,6 @@ def test_alter(filled, spark, change):
     filled.same_as_heap("SELECT * FROM t WHERE id = 20 OR small > 28")
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "change",
     [
@@ -92,13 +91,11 @@ def test_old_rows_are_checked(filled, change):
     filled.same_as_heap("TABLE t")
 
 
-@pytest.mark.core
 def test_an_added_serial_numbers_the_old_rows(filled):
     filled.same_as_heap("ALTER TABLE t ADD number serial")
     filled.same_as_heap("SELECT number FROM t")
 
 
-@pytest.mark.core
 def test_set_access_method_both_ways(db, spark):
     db.execute("CREATE TABLE t (a int, gone int, b text) WITH (fillfactor = 50)")
     db.execute("INSERT INTO t VALUES (1, 0, 'x'), (2, 0, 'y'); ALTER TABLE t DROP gone")
@@ -163,7 +160,6 @@ def test_enum_values(db):
         db.execute("ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'")
 
 
-@pytest.mark.core
 def test_materialized_views(filled, spark):
     filled.same_as_heap(
         "CREATE MATERIALIZED VIEW v AS SELECT id % 4 AS k, sum(n) FROM t GROUP BY 1"

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pytest
 from psycopg import errors
 from pyiceberg.types import LongType, StringType
-from support.catalogs import column, their_column, their_table
+from support.catalogs import their_column, their_table
 from support.plans import steps
+from support.queries import column
 from support.rest import rest_server
 from support.seaweed import seaweed
 from support.waiting import wait_until
@@ -289,7 +290,6 @@ def test_a_prepared_statement_follows_a_replaced_table(db, space):
             change.delete_column("x")
 
 
-@pytest.mark.core
 def test_our_own_server_is_a_catalog_too(db, cluster, minio, open_database):
     other = open_database()()
     other.execute(

@@ -29,7 +29,6 @@ def buffered(twins):
     return twins
 
 
-@pytest.mark.core
 def test_small_inserts_show_at_once_and_are_published_later(db, connect):
     db.execute(CREATE)
     before = metadata_location(db, "t")

@@ -69,7 +69,6 @@ def test_change(filled, spark, change):
     assert_readers_agree(filled.lake, "t")
 
 
-@pytest.mark.core
 def test_errors_leave_the_table_as_it_was(filled):
     filled.same_as_heap("ALTER TABLE t ADD CHECK (id < 1000), ALTER note SET NOT NULL")
     for change in (
@@ -82,7 +81,6 @@ def test_errors_leave_the_table_as_it_was(filled):
     filled.same_as_heap("SELECT * FROM t")
 
 
-@pytest.mark.core
 def test_triggers(filled):
     filled.same_as_heap(
         """CREATE TABLE log (entry text) USING heap;
@@ -145,7 +143,6 @@ def test_rows_fetched_again_in_any_order_from_disk(twins):
     twins.same_as_heap("SELECT count(*), sum(hashtext(pad || v || id)) FROM t")
 
 
-@pytest.mark.core
 def test_row_security(twins, connect):
     twins.lake.execute("CREATE ROLE tenant; GRANT USAGE ON SCHEMA iceberg, heap TO tenant")
     twins.same_as_heap(
@@ -164,7 +161,6 @@ def test_row_security(twins, connect):
     assert len(twins.same_as_heap("RESET ROLE; SELECT * FROM t").rows) == 10
 
 
-@pytest.mark.core
 def test_heap_and_iceberg_partitions_of_one_table(twins):
     twins.same_as_heap(
         """CREATE TABLE t (day int, v text) PARTITION BY RANGE (day);

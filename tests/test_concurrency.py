@@ -41,7 +41,6 @@ def totals(db):
     return db.execute("SELECT count(*), sum(v) FROM t").fetchone()
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     ("first", "second", "expected"),
     [
@@ -124,7 +123,6 @@ def test_a_waiter_goes_on_when_the_other_rolls_back(db, pair, blocked):
     assert totals(db) == (100, 100)
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("write", ["INSERT INTO {} VALUES (0, 1)", "UPDATE {} SET v = 1"])
 @pytest.mark.parametrize("other", ["iceberg", "heap"])
 def test_serializable_refuses_write_skew(db, pair, write, other):

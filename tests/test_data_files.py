@@ -5,7 +5,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
-from support.files import column, location, row_counts, stored
+from support.files import location, row_counts, stored
+from support.queries import column
 from support.readers import assert_readers_agree, open_with_pyiceberg
 from support.waiting import wait_until
 
@@ -73,7 +74,6 @@ def test_a_string_too_long_for_the_footer_is_still_found(db):
     assert column(db, "SELECT count(*) FROM t WHERE s > 'b'") == [1]
 
 
-@pytest.mark.core
 def test_deletes_take_the_cheapest_form(db):
     db.execute("CREATE TABLE t (a int) USING iceberg")
     for start in (0, 100):

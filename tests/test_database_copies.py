@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 from support.cluster import SETTINGS, ClusterUnderTest, cluster_folder, running_cluster
-from support.files import NO_RETENTION, column, location, referenced, row_counts, stored
+from support.files import NO_RETENTION, location, referenced, row_counts, stored
+from support.queries import column
 from support.waiting import wait_until
 
 from pglake.cli.ports import free_port

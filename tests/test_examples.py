@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from support.catalogs import passing_on
 from support.duckdb_peer import duckdb_peer
-from support.files import column
 from support.manual import DOCS, PAGES, code_blocks
+from support.queries import column
 from support.readers import metadata_location
 from support.seaweed import WAREHOUSE, seaweed
 

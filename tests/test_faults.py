@@ -16,8 +16,8 @@ from pglake_sidecar.statements import Statements
 from pglake_sidecar.writing.direct_writes import append_announced
 from pglake_sidecar.writing.streams import IdStream
 from support.faults import FAULTS, FaultyStore, limit_file_size
-from support.files import column
 from support.lake_files import LakeFiles, field, state
+from support.queries import column
 from support.readers import assert_readers_agree
 from support.twins import outcome
 from support.waiting import wait_until

@@ -5,8 +5,9 @@ import os
 import psycopg
 import pytest
 from psycopg import errors
-from support.file_folder import FileFolder, column_types, rows, texts
+from support.file_folder import FileFolder
 from support.plans import steps
+from support.queries import column_types, rows, texts
 from support.readers import metadata_location
 from support.web import web_server
 
@@ -22,7 +23,6 @@ def create(db, url, columns="", options=""):
     )
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "json"])
 def test_queries_answer_as_on_a_heap_table(db, folder, suffix):
     columns = (

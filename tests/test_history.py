@@ -5,7 +5,8 @@ import re
 
 import pytest
 from psycopg import errors
-from support.files import NO_RETENTION, column, location, referenced, snapshot_ids, stored
+from support.files import NO_RETENTION, location, referenced, snapshot_ids, stored
+from support.queries import column
 from support.readers import assert_readers_agree, metadata_location, open_with_pyiceberg
 
 
@@ -66,7 +67,6 @@ def test_history_needs_privileges(db, connect, versions):
         user.execute("SELECT lake_iceberg.restore_table('t')")
 
 
-@pytest.mark.core
 def test_rollback_is_transactional_and_can_be_undone(db, versions):
     with db.transaction(force_rollback=True):
         db.execute("SELECT lake_iceberg.rollback_to_snapshot('t', %s)", versions[:1])

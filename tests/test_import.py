@@ -1,7 +1,7 @@
 """`pglake import`."""
 
 import pytest
-from support.file_folder import rows, texts
+from support.queries import rows, texts
 from typer.testing import CliRunner
 
 from pglake.cli.main import app

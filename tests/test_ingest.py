@@ -29,7 +29,6 @@ def snapshots(db):
     return [snapshot.snapshot_id for snapshot in open_with_pyiceberg(db, "t").snapshots()]
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("options", ["sort_by = 'id'", "flush_interval = '1h'"])
 def test_a_replay_returns_the_receipt_and_publishes_nothing(target, options):
     target.execute(f"ALTER TABLE t SET ({options})")

@@ -10,7 +10,7 @@ from pathlib import Path
 import psycopg
 import pytest
 from support.cluster import ClusterUnderTest, cluster_folder
-from support.files import column
+from support.queries import column
 from support.waiting import wait_until
 
 from pglake import __version__

@@ -4,7 +4,8 @@ from functools import partial
 
 import pytest
 from psycopg import errors
-from support.files import NO_RETENTION, column
+from support.files import NO_RETENTION
+from support.queries import column
 from support.readers import assert_readers_agree
 
 # pyiceberg cannot read equality deletes.

@@ -1,5 +1,5 @@
 from support.cluster import running_cluster
-from support.pipelines import column
+from support.queries import sorted_column
 from support.waiting import wait_until
 
 SETUP = "CREATE TABLE events (id serial); CREATE TABLE target (id int)"
@@ -18,13 +18,13 @@ def test_a_slow_job_holds_up_neither_others_nor_commands_on_its_database(cluster
             db.execute(f"{SETUP}; INSERT INTO events DEFAULT VALUES")
             start(db, "slow", "SELECT pg_sleep(600)")
             start(db, "quick", COPY)
-            wait_until(lambda: column(db, STUCK.format(name)) == [1])
+            wait_until(lambda: sorted_column(db, STUCK.format(name)) == [1])
             db.execute("INSERT INTO events DEFAULT VALUES")
-            wait_until(lambda: column(db, "TABLE target") == [1, 2])
+            wait_until(lambda: sorted_column(db, "TABLE target") == [1, 2])
         outside.execute(f"CREATE DATABASE job_copy TEMPLATE {name}")
-        wait_until(lambda: column(outside, STUCK.format("job_copy")) == [1])
+        wait_until(lambda: sorted_column(outside, STUCK.format("job_copy")) == [1])
         outside.execute("ALTER DATABASE job_copy RENAME TO job_renamed")
-        wait_until(lambda: column(outside, STUCK.format("job_renamed")) == [1])
+        wait_until(lambda: sorted_column(outside, STUCK.format("job_renamed")) == [1])
         outside.execute("DROP DATABASE job_renamed")
 
 
@@ -35,8 +35,8 @@ def test_a_crash_in_mid_run_loses_and_repeats_nothing():
             db.execute("ALTER TABLE target SET ACCESS METHOD iceberg")
             db.execute("CREATE TABLE pause AS SELECT 600 seconds")
             start(db, "p", COPY, "SELECT pg_sleep(seconds) FROM pause")
-            wait_until(lambda: column(db, STUCK.format("postgres")) == [1])
+            wait_until(lambda: sorted_column(db, STUCK.format("postgres")) == [1])
             db.execute("DELETE FROM pause; INSERT INTO events DEFAULT VALUES")
         cluster.restart("immediate")
         with cluster.connect() as db:
-            assert wait_until(lambda: column(db, "TABLE target")) == [1, 2]
+            assert wait_until(lambda: sorted_column(db, "TABLE target")) == [1, 2]

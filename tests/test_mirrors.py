@@ -3,7 +3,8 @@
 import pyarrow as pa
 import pytest
 from pyiceberg.types import StringType
-from support.catalogs import column, is_commit, passing_on, their_column, their_table
+from support.catalogs import is_commit, passing_on, their_column, their_table
+from support.queries import column
 from support.seaweed import seaweed
 from support.waiting import wait_until
 

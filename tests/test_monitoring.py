@@ -9,7 +9,7 @@ import pytest
 from psycopg.rows import dict_row
 from support.cluster import cluster_folder, running_cluster
 from support.commands import pglake
-from support.files import column
+from support.queries import column
 from support.readers import metadata_location
 from support.waiting import wait_until
 
@@ -21,7 +21,6 @@ def records(db, query):
     return db.cursor(row_factory=dict_row).execute(query).fetchall()
 
 
-@pytest.mark.core
 def test_health_follows_the_table(db, connect):
     db.execute("CREATE TABLE t USING iceberg AS SELECT generate_series(1, 100) a")
     db.execute("INSERT INTO t VALUES (0)")

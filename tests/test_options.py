@@ -44,7 +44,6 @@ def test_a_bad_option_says_what_is_valid(db, option, said):
     assert "Traceback" not in str(error.value)
 
 
-@pytest.mark.core
 def test_changing_options(db):
     db.execute("CREATE TABLE t (a int) USING iceberg WITH (Out_Of_Range_Values = 'CLAMP')")
     db.execute("ALTER TABLE t SET (max_snapshot_age = 5, autovacuum_enabled = off), ADD b int")

@@ -13,7 +13,7 @@ import pytest
 from pglake_sidecar.file_sets import FileSet
 from psycopg import errors, sql
 from pyiceberg.catalog.sql import SqlCatalog
-from support.files import column
+from support.queries import column
 from support.readers import S3_PROPERTIES, as_postgres_rows
 
 from pglake.iceberg import vectors

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 from pglake_sidecar import batches
 from psycopg.sql import Identifier, quote
-from support.files import column
 from support.plans import PUSHDOWN, steps
+from support.queries import column
 from support.twins import outcome
 
 from pglake.protocol import Frame

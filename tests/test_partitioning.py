@@ -4,7 +4,8 @@ import re
 
 import pytest
 from psycopg import errors
-from support.files import column, row_counts
+from support.files import row_counts
+from support.queries import column
 from support.readers import assert_readers_agree, open_with_pyiceberg
 
 #: Type: awkward values, and transforms.

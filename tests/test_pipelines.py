@@ -1,6 +1,7 @@
 import psycopg
 import pytest
-from support.pipelines import assert_rollup_equals, column, paused_pipeline
+from support.pipelines import assert_rollup_equals, paused_pipeline
+from support.queries import sorted_column
 from support.waiting import wait_until
 
 COPY = "INSERT INTO target SELECT a FROM new_rows"
@@ -14,7 +15,7 @@ def target(db):
 
 def run(db):
     db.execute("SELECT lake.run_pipeline('p')")
-    return column(db, "TABLE target")
+    return sorted_column(db, "TABLE target")
 
 
 def state(db):
@@ -52,10 +53,10 @@ def test_targets_rollup_and_watermark_move_together(db):
     db.execute("SELECT lake.resume_pipeline('p')")
     wait_until(lambda: state(db)[0] == "failing")
     assert '"small"' in state(db)[1]
-    assert (column(db, "TABLE target"), db.execute("TABLE r").fetchall()) == ([1], [(1, 1)])
+    assert (sorted_column(db, "TABLE target"), db.execute("TABLE r").fetchall()) == ([1], [(1, 1)])
     db.execute("ALTER TABLE other DROP CONSTRAINT small")
     wait_until(lambda: state(db) == ("active", None))
-    assert column(db, "TABLE target") == column(db, "TABLE other") == [1, 1, 7]
+    assert sorted_column(db, "TABLE target") == sorted_column(db, "TABLE other") == [1, 1, 7]
     assert_rollup_equals(db, "r", query)
     with pytest.raises(psycopg.errors.DependentObjectsStillExist):
         db.execute("SELECT lake.drop_pipeline('p')")
@@ -71,7 +72,7 @@ def test_an_iceberg_source_keeps_the_snapshots_that_are_needed(db):
         db.execute(change)
     assert run(db) == [2, 3]
     db.execute("VACUUM t")
-    assert column(db, "SELECT count(*) FROM lake_iceberg.snapshots('t'::regclass)") == [1]
+    assert sorted_column(db, "SELECT count(*) FROM lake_iceberg.snapshots('t'::regclass)") == [1]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,7 @@ def test_each_file_is_loaded_once(db, cluster):
     (folder / "a'.csv").write_text("3\n")
     (folder / "b.csv").write_text("not read again\n")
     assert run(db) == [1, 2, 3]
-    assert column(db, "TABLE r") == [6]
+    assert sorted_column(db, "TABLE r") == [6]
 
 
 def test_commands_run_as_the_owner_and_stay_so(db, connect):
@@ -131,7 +132,7 @@ def test_commands_run_as_the_owner_and_stay_so(db, connect):
     plumber.execute("SELECT lake.drop_pipeline('p')")
     named = "INSERT INTO target SELECT length(current_user) FROM new_rows"
     plumber.execute(f"SELECT lake.create_pipeline('p', 'events', '{named}', 'id', every => '1s')")
-    wait_until(lambda: column(db, "TABLE target") == [len("plumber")])
+    wait_until(lambda: sorted_column(db, "TABLE target") == [len("plumber")])
 
 
 def test_bad_definitions_are_refused(db):
@@ -156,14 +157,14 @@ def test_a_restored_pipeline_waits_to_be_told_where_to_start(db, cluster, open_d
     db.execute("SELECT lake.create_rollup('r', %s, every => '1s')", [query])
     copy = open_database()()
     cluster.psql(copy, script=cluster.pg_dump(db))
-    assert column(copy, "SELECT state FROM lake.pipelines") == ["restored", "restored"]
+    assert sorted_column(copy, "SELECT state FROM lake.pipelines") == ["restored", "restored"]
     copy.execute("SELECT lake.reset_pipeline('p', backfill => false)")
     copy.execute("SELECT lake.resume_pipeline(name) FROM lake.pipelines")
     copy.execute("INSERT INTO events (a) VALUES (2)")
     assert run(copy) == [1, 2]
-    wait_until(lambda: column(copy, "SELECT count FROM r") == [1, 1])
+    wait_until(lambda: sorted_column(copy, "SELECT count FROM r") == [1, 1])
     copy.execute("DROP TABLE r")
-    assert column(copy, "SELECT to_regclass('r_state')") == [None]
+    assert sorted_column(copy, "SELECT to_regclass('r_state')") == [None]
 
 
 def test_a_dump_needs_no_superuser(db, cluster):

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import psycopg
 import pytest
 from psycopg import sql
-from support.files import column
-
-pytestmark = pytest.mark.core
+from support.queries import column
 
 INTRUDERS = ["guard_stranger", "guard_columns", "guard_policed"]
 SETUP = """

@@ -1,7 +1,8 @@
 """Everything works in a database that publishes all its tables."""
 
-from support.files import NO_RETENTION, column
+from support.files import NO_RETENTION
 from support.pipelines import assert_rollup_equals, paused_pipeline, paused_rollup
+from support.queries import column
 from support.waiting import wait_until
 
 

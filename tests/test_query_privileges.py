@@ -5,8 +5,6 @@ from uuid import uuid4
 import pytest
 from support.plans import PUSHDOWN, steps
 
-pytestmark = pytest.mark.core
-
 TABLES = """
 CREATE TABLE t (id int, owner text, secret text);
 INSERT INTO t VALUES (1, '{role}', '10'), (2, 'other', 'hidden'), (3, '{role}', '30');

@@ -39,7 +39,6 @@ def shop(cluster, new_database):
         twins.heap.close()
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "query",
     [
@@ -67,7 +66,6 @@ def test_runs_wholly_in_the_sidecar(shop, query):
     assert steps(shop.lake, query) == [PUSHDOWN]
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "query",
     [
@@ -94,7 +92,6 @@ def test_joins_and_groups_in_the_sidecar(shop, query):
     assert not {SCAN, "Declined", *JOINS} & set(plan)
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "query",
     [
@@ -160,7 +157,6 @@ def test_keeps_the_order(shop, query):
     shop.same_as_heap(query, ordered=True)
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "query",
     [
@@ -178,7 +174,6 @@ def test_gives_heaps_error(shop, query):
     assert "sidecar" not in shop.same_error(query).message
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "statement",
     [

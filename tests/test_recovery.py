@@ -6,7 +6,8 @@ from pathlib import Path
 import psycopg
 import pytest
 from psycopg.rows import namedtuple_row
-from support.files import NO_RETENTION, column, location, referenced, stored
+from support.files import NO_RETENTION, location, referenced, stored
+from support.queries import column
 from support.readers import metadata_location
 from support.waiting import wait_until
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import psycopg
 import pytest
 from support.cluster import running_cluster
-from support.files import NO_RETENTION, column, location, referenced, stored
+from support.files import NO_RETENTION, location, referenced, stored
+from support.queries import column
 from support.readers import assert_pyiceberg_reads_every_table, metadata_location
 from support.replicas import base_backup, catch_up, recover
 from support.waiting import wait_until
@@ -50,7 +51,6 @@ def files(db):
     return {url for url in stored(location(db, "t")) if "/holds/" not in url}
 
 
-@pytest.mark.core
 def test_a_standby_answers_queries_and_takes_over(primary):
     with new_database(primary, "replicated") as db, base_backup(primary) as copy:
         recover(copy, "standby", primary_conninfo=primary.url())

@@ -9,7 +9,7 @@ import boto3
 import httpx
 import pytest
 from botocore.exceptions import ClientError
-from support.files import column
+from support.queries import column
 from support.rest import VENDED, rest_server
 from support.waiting import wait_until
 

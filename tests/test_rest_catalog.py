@@ -85,7 +85,6 @@ def test_namespaces(client, db):
         assert client.error("DELETE", f"/namespaces/{name}") == NO_NAMESPACE
 
 
-@pytest.mark.core
 def test_life_of_a_table(client, db):
     created = client.ok("POST", TABLES, creation("t"))
     assert created["metadata-location"] == metadata_location(db, "t")

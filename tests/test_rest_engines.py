@@ -10,7 +10,7 @@ import pytest
 from pyiceberg.exceptions import CommitFailedException, ForbiddenError
 from pyiceberg.types import StringType
 from support.duckdb_peer import DuckDbError, duckdb_peer
-from support.files import column
+from support.queries import column
 from support.readers import assert_readers_agree
 from support.sql_catalog import append
 

@@ -1,6 +1,5 @@
 """pg_dump into the lake, and out of it."""
 
-import pytest
 from support.readers import open_with_pyiceberg
 
 SHOP = """
@@ -27,7 +26,6 @@ def rows(db, table):
     return sorted(db.execute(f"SELECT t::text FROM {table} t").fetchall())
 
 
-@pytest.mark.core
 def test_restore_into_the_lake(cluster, open_database):
     source, connect = open_database()(), open_database()
     source.execute(SHOP)
@@ -49,7 +47,6 @@ def test_restore_into_the_lake(cluster, open_database):
     )
 
 
-@pytest.mark.core
 def test_a_dump_restores_beside_the_originals(cluster, open_database):
     source, target = open_database()(), open_database()()
     source.execute(

@@ -2,7 +2,8 @@ import random
 
 import psycopg
 import pytest
-from support.pipelines import assert_rollup_equals, column, paused_rollup
+from support.pipelines import assert_rollup_equals, paused_rollup
+from support.queries import sorted_column
 from support.waiting import wait_until
 
 COLUMNS = "id int, g int, h text, n numeric, d numeric(6, 2), f float4, i interval, at timestamptz"
@@ -42,7 +43,6 @@ def random_change(chance):
     )
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(("seed", "options"), [(1, ""), (2, "WITH (flush_interval = '1h')")])
 def test_rollups_equal_their_queries_through_a_random_history(db, seed, options):
     chance = random.Random(seed)
@@ -72,12 +72,12 @@ def test_a_rollup_follows_its_source_until_either_is_dropped(db):
         ("ALTER TABLE t RENAME a TO b; ALTER TABLE t ADD c int DEFAULT 1; UPDATE t SET b = 5", 5),
     ]:
         db.execute(change)
-        wait_until(lambda total=total: column(db, "TABLE r") == [total])
+        wait_until(lambda total=total: sorted_column(db, "TABLE r") == [total])
     with pytest.raises(psycopg.errors.DependentObjectsStillExist):
         db.execute("DROP TABLE t")
     db.execute("DROP TABLE r; DROP TABLE t")
-    assert column(db, "SELECT name FROM lake.pipelines") == []
-    wait_until(lambda: column(db, "SELECT task FROM pglake.jobs") == [])
+    assert sorted_column(db, "SELECT name FROM lake.pipelines") == []
+    wait_until(lambda: sorted_column(db, "SELECT task FROM pglake.jobs") == [])
 
 
 def test_what_cannot_be_maintained_is_refused_with_the_reason(db):

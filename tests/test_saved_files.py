@@ -5,7 +5,8 @@ from datetime import date, timedelta
 
 import psycopg
 import pytest
-from support.file_folder import FileFolder, column_types, messages, texts
+from support.file_folder import FileFolder
+from support.queries import column_types, messages, texts
 
 COLUMNS = "code text, price numeric(9, 2), day date, qty int"
 CLEAN = "code,price,day,qty\n007,1234.5,2024-01-31,1\nb é,-0.25,2024-02-01,\n"

@@ -105,7 +105,6 @@ def test_a_table_larger_than_the_cache(db, cluster, minio):
             db.execute("SELECT max(s || i) FROM t").fetchall()
 
 
-@pytest.mark.core
 def test_a_native_copy_follows_the_table(twins):
     twins.same_as_heap("""
         CREATE TABLE t (i int, f float8, n numeric(9, 2), s text, a int[], v interval, u uuid);

@@ -7,8 +7,7 @@ import pytest
 from psycopg import errors
 from support.clouds import MINIO_KEYS
 from support.cluster import running_cluster
-from support.file_folder import messages
-from support.files import column
+from support.queries import column, messages
 from support.replicas import base_backup, catch_up, recover
 
 FILE = "pglake_credentials.json"

@@ -5,10 +5,8 @@ from uuid import uuid4
 
 import psycopg
 import pytest
-from support.files import column
+from support.queries import column
 from support.waiting import wait_until
-
-pytestmark = pytest.mark.core
 
 TRAPS = """
 CREATE FUNCTION trap(anyelement) RETURNS boolean LANGUAGE plpgsql IMMUTABLE AS $$ BEGIN

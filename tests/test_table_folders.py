@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 from psycopg import errors
-from support.files import column
+from support.queries import column
 from support.readers import metadata_location
 
 from pglake.storage.clouds import place_of

@@ -10,7 +10,6 @@ def access_method(db, table):
     return db.execute(query, [table]).fetchone()[0]
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("method", ["iceberg", "pg_lake_iceberg"])
 def test_create_insert_select_drop(db, method):
     db.execute(f"CREATE TABLE t (id int, name text) USING {method}")
@@ -22,7 +21,6 @@ def test_create_insert_select_drop(db, method):
     assert db.execute("SELECT * FROM iceberg_tables").fetchall() == []
 
 
-@pytest.mark.core
 def test_defaults_sequences_and_generated_columns(twins):
     twins.same_as_heap(
         """CREATE TABLE t (
@@ -68,7 +66,6 @@ def test_options_reach_a_table_made_inside_another_statement(db):
         assert [field.name for field in open_with_pyiceberg(db, table).spec().fields] == ["a"]
 
 
-@pytest.mark.core
 def test_fill_from_a_query_that_could_run_in_parallel(db):
     db.execute("CREATE TABLE source AS SELECT i FROM generate_series(1, 700000) i")
     db.execute("SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0")
@@ -94,7 +91,6 @@ def test_a_bad_line_loads_nothing(db):
     assert db.execute("SELECT count(*) FROM t").fetchone() == (0,)
 
 
-@pytest.mark.core
 def test_size_functions_give_the_size_of_the_data(cluster, db):
     db.execute(
         "CREATE TABLE t USING iceberg AS SELECT md5(i::text) FROM generate_series(1, 9000) i"
@@ -113,7 +109,6 @@ def test_size_functions_give_the_size_of_the_data(cluster, db):
         db.execute("SELECT lake_iceberg.table_size('h')")
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "statement",
     [
@@ -172,7 +167,6 @@ def test_the_pointer_moves_once_a_transaction(db):
     assert [task.file.record_count for task in table.scan().plan_files()] == [1000]
 
 
-@pytest.mark.core
 def test_analyze_and_row_estimates(db):
     db.execute(
         "CREATE TABLE t USING iceberg AS SELECT i, i % 3 AS k FROM generate_series(1, 90000) i"

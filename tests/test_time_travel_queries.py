@@ -7,8 +7,6 @@ import pytest
 from support.plans import PUSHDOWN, steps
 from support.readers import open_with_pyiceberg
 
-pytestmark = pytest.mark.core
-
 
 @pytest.fixture
 def first(db):

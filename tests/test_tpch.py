@@ -21,7 +21,6 @@ def tpch(cluster, new_database):
         yield data.queries, lake, heap
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("number", range(1, 23))
 def test_query(tpch, number):
     queries, lake, heap = tpch

@@ -18,7 +18,6 @@ def run_script(twins, script):
         twins.same_outcome(statement)
 
 
-@pytest.mark.core
 def test_rollback_and_savepoints(twins):
     run_script(
         twins,
@@ -100,7 +99,6 @@ def test_others_see_a_commit_whole_and_by_their_snapshot(connect):
     assert old_reader.execute(counts).fetchone() == (0, 0)
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
 def test_appenders_never_fail_on_each_other(connect, level):
     db = connect()

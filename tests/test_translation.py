@@ -18,7 +18,6 @@ from pglake.translate.environment import Unpushable
 from pglake.translate.functions.strings import PLAIN_CASE
 from pglake.translate.sql import quote
 
-pytestmark = pytest.mark.core
 #: For a longer run: RANDOM_QUERIES=20000 pytest tests/test_translation.py -k random --timeout 0
 RANDOM_QUERIES = int(os.environ.get("RANDOM_QUERIES", "300"))
 

@@ -83,7 +83,6 @@ def shared(cluster, new_database):
             yield twins
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(("pg_type", "iceberg_type", "values"), TYPES, ids=[t[0] for t in TYPES])
 def test_round_trip(shared, pg_type, iceberg_type, values):
     shared.same_as_heap(f"DROP TABLE IF EXISTS t; CREATE TABLE t (n serial, v {pg_type})")

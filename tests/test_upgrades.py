@@ -5,7 +5,8 @@ import pytest
 from support.cluster import SETTINGS, ClusterUnderTest, cluster_folder
 from support.commands import pglake
 from support.environments import program
-from support.files import NO_RETENTION, column, location, referenced, stored
+from support.files import NO_RETENTION, location, referenced, stored
+from support.queries import column
 from support.readers import assert_pyiceberg_reads_every_table
 from support.waiting import wait_until
 

@@ -6,6 +6,7 @@ import pytest
 
 from support.clouds import MINIO_KEYS
 from support.minio import Minio
+from support.queries import column  # noqa: F401
 from support.seaweed import WAREHOUSE, seaweed
 from support.web import web_server
 
@@ -16,10 +17,6 @@ def passing_on(exchange):
 
 def is_commit(exchange):
     return exchange.command == "POST" and "/tables/" in exchange.path
-
-
-def column(db, query, *parameters):
-    return [row[0] for row in db.execute(query, parameters or None)]
 
 
 @pytest.fixture

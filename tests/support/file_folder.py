@@ -3,6 +3,8 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from support.queries import column_types, messages, rows, texts  # noqa: F401
+
 
 class FileFolder:
     def __init__(self, cluster):
@@ -20,25 +22,3 @@ class FileFolder:
         else:
             pq.write_table(pa.table(content), path)
         return self.url(name)
-
-
-def rows(db, query):
-    return db.execute(query).fetchall()
-
-
-def texts(db, table):
-    """Each row as Postgres prints it, which tells 1.5 from 1.50."""
-    return sorted(row for (row,) in db.execute(f"SELECT whole::text FROM {table} whole"))
-
-
-def column_types(db, table):
-    sql = """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
-             WHERE attrelid = %s::regclass AND attnum > 0 ORDER BY attnum"""
-    return dict(db.execute(sql, [table]))
-
-
-def messages(db):
-    """A list that gathers the connection's notices."""
-    gathered = []
-    db.add_notice_handler(lambda notice: gathered.append(notice.message_primary))
-    return gathered

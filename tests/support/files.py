@@ -2,14 +2,11 @@
 
 from pathlib import Path
 
+from support.queries import column
 from support.readers import metadata_location
 
 NO_RETENTION = """SET pg_lake_engine.orphaned_file_retention_period = 0;
                   SET pg_lake_iceberg.max_snapshot_age = 0"""
-
-
-def column(db, query, *params):
-    return [row[0] for row in db.execute(query, params or None)]
 
 
 def location(db, table):

@@ -17,10 +17,6 @@ def paused_rollup(db, name, query):
         db.execute("SELECT lake.pause_pipeline(%s)", [f"public.{name}"])
 
 
-def column(db, query):
-    return sorted(value for (value,) in db.execute(query))
-
-
 def assert_rollup_equals(db, name, query):
     kept, plain = outcome(db, f"TABLE {name}"), outcome(db, query)
     assert (kept.sqlstate, kept.columns, kept.rows) == (None, plain.columns, plain.rows)

@@ -4,7 +4,8 @@ import re
 from collections import Counter
 
 from pglake_sidecar.file_names import is_ours
-from support.files import NO_RETENTION, column, location, referenced
+from support.files import NO_RETENTION, location, referenced
+from support.queries import column
 from support.readers import read_with_pyiceberg
 from support.waiting import wait_until
 
