@@ -93,3 +93,11 @@ def test_they_roll_back_and_mix_with_other_writes(twins):
     twins.same_as_heap("INSERT INTO t SELECT id, 'again' FROM t WHERE id < 9")
     twins.same_as_heap("DELETE FROM t WHERE id = 3; INSERT INTO t VALUES (8); COMMIT")
     twins.same_as_heap("SELECT note, count(*), sum(id) FROM t GROUP BY 1")
+
+
+def test_a_number_that_overflows_when_it_is_scaled(twins):
+    twins.same_as_heap("CREATE TABLE source AS SELECT 355::numeric(20, 0) AS a, 355 AS b")
+    twins.same_as_heap("CREATE TABLE t (n numeric(38, 36))")
+    for name in "ab":
+        twins.same_error(f"INSERT INTO t SELECT {name} FROM source")
+    twins.same_as_heap("TABLE t")

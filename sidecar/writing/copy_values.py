@@ -1,11 +1,12 @@
 """The spellings of a value that Arrow and Postgres are known to read alike, under any setting."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pglake_sidecar.batches import arrow_field
 
 from pglake.protocol import Field
-from pglake.types import KINDS
+from pglake.types import KINDS, MAX_DECIMAL_PRECISION, decimal_digits
 
 _INT2, _INT8 = 21, 20
 _FIRST_DAY = -719_162  # Arrow has a year 0
@@ -34,7 +35,7 @@ def parsed_type(field: Field) -> pa.DataType:
     if kind in ("bool", "int", "date") or field["pg_type"] == _INT8:
         return arrow_field(field).type
     if kind == "decimal" and has_typmod:
-        return arrow_field(field).type
+        return pa.binary()
     raise Unsure
 
 
@@ -43,13 +44,11 @@ def stored_values(values: pa.ChunkedArray, field: Field) -> pa.ChunkedArray:
     if field["required"] and values.null_count:
         raise Unsure
     if kind in _PATTERNS:
-        matches = pc.match_substring_regex(values, f"^({_PATTERNS[kind]})$")
-        if not pc.all(matches, min_count=0).as_py():
-            raise Unsure
+        _require_match(values, _PATTERNS[kind])
     elif kind in ("text", "bpchar") and field["typmod"] >= 0:
         values = _fitted(values, field["typmod"] - 4, padded=kind == "bpchar")
     elif kind == "decimal":
-        values.validate(full=True)  # the parser counts digits before it scales them
+        _require_plain_decimals(values, decimal_digits(field["type"])[1])
     values = values.cast(arrow_field(field).type)
     if limits := KINDS[kind].limits:
         found = pc.min_max(values.cast(pa.int32() if kind == "date" else pa.int64())).as_py()
@@ -57,6 +56,23 @@ def stored_values(values: pa.ChunkedArray, field: Field) -> pa.ChunkedArray:
         if found["min"] is not None and not least <= found["min"] <= found["max"] <= limits[1]:
             raise Unsure
     return values
+
+
+def _require_plain_decimals(texts: pa.ChunkedArray, scale: int) -> None:
+    """Arrow wraps around or crashes on one with an exponent, or with too many digits."""
+    most = MAX_DECIMAL_PRECISION - scale
+    # Much quicker than a pattern, and nearly always enough. Letters come after the digits.
+    if (pc.max(pc.binary_length(texts)).as_py() or 0) <= most and all(
+        np.frombuffer(chunk.buffers()[2], np.uint8).max(initial=0) <= ord("9")
+        for chunk in texts.chunks
+    ):
+        return
+    _require_match(texts, rf"-?0?\d{{0,{most}}}(\.\d{{0,{scale}}})?")
+
+
+def _require_match(texts: pa.ChunkedArray, pattern: str) -> None:
+    if not pc.all(pc.match_substring_regex(texts, f"^({pattern})$"), min_count=0).as_py():
+        raise Unsure
 
 
 def _fitted(values: pa.ChunkedArray, width: int, *, padded: bool) -> pa.ChunkedArray:

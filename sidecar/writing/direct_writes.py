@@ -89,6 +89,14 @@ def _is_exact_number(arrow_type: pa.DataType) -> bool:
     return bool(pa.types.is_integer(arrow_type) or pa.types.is_decimal(arrow_type))
 
 
+def _may_wrap(values: pa.Array, wanted: pa.Decimal128Type) -> bool:
+    """Arrow does not always notice an overflow when it adds digits after the point."""
+    if values.type == wanted:
+        return False
+    limit = 10 ** (wanted.precision - wanted.scale)
+    return not all(-limit < (end or 0) < limit for end in pc.min_max(values).as_py().values())
+
+
 def _storage(arrow_type: pa.DataType) -> pa.DataType:
     return getattr(arrow_type, "storage_type", arrow_type)
 
@@ -102,6 +110,8 @@ def _stored(values: pa.Array, field: Field, *, may_convert: bool = True) -> pa.A
         values = _uuid_bytes(values)
     is_number = _is_exact_number(wanted) or kind == "numeric_text"
     if may_convert and is_number and _is_exact_number(values.type):
+        if pa.types.is_decimal(wanted) and _may_wrap(values, wanted):
+            raise Decline("a number that does not fit its column")
         try:
             values = values.cast(wanted)
         except pa.ArrowInvalid:
