@@ -3,6 +3,7 @@
 from datetime import date, datetime
 from decimal import Decimal
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -135,3 +136,12 @@ def test_only_files_that_are_free_and_readable(db, connect, folder):
     db.execute("ALTER TABLE t OWNER TO adds_files")
     with pytest.raises(errors.InsufficientPrivilege, match="server file"):
         add(connect("adds_files"), path)
+
+
+def test_a_row_group_without_bounds_is_not_pruned(db, folder):
+    """DuckDB and Spark leave them out where there is a NaN."""
+    rows = "SELECT CASE n WHEN 3000 THEN 'nan'::double ELSE n END AS x FROM range(4096) t (n)"
+    duckdb.sql(f"COPY ({rows}) TO '{folder}/a.parquet' (ROW_GROUP_SIZE 2048)")
+    db.execute("CREATE TABLE t (x float8) USING iceberg")
+    add(db, folder / "a.parquet")
+    assert column(db, "SELECT x FROM t WHERE x = 4000") == [4000]

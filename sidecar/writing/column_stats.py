@@ -67,7 +67,8 @@ class StatsCollector:
         for index, field in enumerate(_leaves(self._fields)):
             if field is None:
                 continue
-            stats = combine(field["type"], [group.column(index).statistics for group in groups])
+            chunks = [group.column(index).statistics for group in groups]
+            stats = combine(field["type"], chunks, is_ours=True)
             if field["id"] in self._nans:
                 stats["nans"] = self._nans[field["id"]]
             if digits := self._digits.get(field["id"]):
@@ -76,22 +77,29 @@ class StatsCollector:
         return columns
 
 
-def combine(iceberg_type: str, chunks: list[pq.Statistics | None]) -> ColumnStats:
+def combine(
+    iceberg_type: str, chunks: list[pq.Statistics | None], *, is_ours: bool = False
+) -> ColumnStats:
     known = [chunk for chunk in chunks if chunk is not None and chunk.has_null_count]
     if len(known) < len(chunks):
         return {}
     stats = ColumnStats(nulls=sum(chunk.null_count for chunk in known))
-    bounded = [chunk for chunk in known if chunk.has_min_max]
-    # Floats lack bounds where all are NaN, and strings where one is too long for the footer.
     is_float = iceberg_type in ("float", "double")
-    if not bounded or (not is_float and any(c.num_values and not c.has_min_max for c in known)):
+    # Our floats lack bounds only where all are NaN. Other writers drop them for a single NaN.
+    counting = [c for c in known if (c.has_min_max if is_float and is_ours else c.num_values)]
+    if not counting or not all(chunk.has_min_max for chunk in counting):
         return stats
-    lower = min(_bound(iceberg_type, chunk.min_raw) for chunk in bounded)
-    upper = max(_bound(iceberg_type, chunk.max_raw) for chunk in bounded)
-    if not is_float or math.isfinite(lower):
-        stats["lower"] = lower
-    if not is_float or math.isfinite(upper):
-        stats["upper"] = upper
+    try:
+        lows = [_bound(iceberg_type, chunk.min_raw) for chunk in counting]
+        highs = [_bound(iceberg_type, chunk.max_raw) for chunk in counting]
+    except UnicodeDecodeError:
+        return stats  # cut in the middle of a character
+    if is_float and any(map(math.isnan, lows + highs)):
+        return stats
+    if not is_float or math.isfinite(min(lows)):
+        stats["lower"] = min(lows)
+    if not is_float or math.isfinite(max(highs)):
+        stats["upper"] = max(highs)
     return stats
 
 
