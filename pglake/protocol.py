@@ -76,20 +76,24 @@ class Label(TypedDict):
     columns: dict[str, dict[str, Any]]
 
 
-class Definition(TypedDict):
-    """All that DDL decides about a table. The answer to `["definition", relid]`."""
-
-    #: Changes whenever anything else here does.
-    token: str
+class _Shape(TypedDict):
     uuid: str
-    #: A URL with a scheme and no final slash.
     location: str
     fields: list[Field]
     last_field_id: int
     partition: list[PartitionField]
     sort: list[SortField]
-    #: The table's options as the user gave them, checked.
     options: dict[str, str]
+
+
+class Definition(_Shape):
+    """All that DDL decides about a table. The answer to `["definition", relid]`.
+
+    Its location is a URL with a scheme and no final slash. Its options are the user's, checked.
+    """
+
+    #: Changes whenever anything else here does.
+    token: str
     label: NotRequired[Label]
     #: The location, field ids and layout are those of a table that another catalog keeps.
     is_attached: NotRequired[bool]
@@ -97,19 +101,13 @@ class Definition(TypedDict):
     reader: NotRequired[int]
 
 
-class Outline(TypedDict):
-    """What Iceberg metadata from outside asks of a Postgres table."""
+class Outline(_Shape):
+    """What Iceberg metadata from outside asks of a Postgres table.
 
-    uuid: str
-    #: As the metadata spells it.
-    location: str
-    #: Composites and arrays have no `pg_type`.
-    fields: list[Field]
-    last_field_id: int
-    partition: list[PartitionField]
-    sort: list[SortField]
-    #: The table options that its properties stand for, unchecked.
-    options: dict[str, str]
+    Its location is as the metadata spells it, its composites and arrays have no `pg_type`, and its
+    options are those that the properties stand for, unchecked.
+    """
+
     #: What it says of having been in Postgres. By field id, a type's OID and modifier.
     postgres_types: dict[str, list[int]]
     label: Label | None

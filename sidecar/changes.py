@@ -15,6 +15,7 @@ from pglake_sidecar.tables import PendingChanges, TableState
 from pglake.errors import LakeError
 from pglake.iceberg.metadata import current_snapshot
 from pglake.iceberg.schemas import Json
+from pglake.iceberg.snapshots import lineage
 from pglake.protocol import DataFile, Definition, Field, Request, TableRef
 
 _CACHED_BYTES = 64 << 20
@@ -71,15 +72,13 @@ def _spans(metadata: Json, old: Json | None, new: Json | None) -> list[list[Json
 
     After a rollback, or where the way has expired, that is the one pair.
     """
-    snapshots = {snapshot["snapshot-id"]: snapshot for snapshot in metadata["snapshots"]}
-    way = [new]
-    while (step := way[-1]) is not None and step != old:
-        way.append(snapshots.get(step.get("parent-snapshot-id")))
-    if old is None or way[-1] is None:
+    ancestors = list(lineage(metadata["snapshots"], new["snapshot-id"])) if old and new else []
+    if old is None or old not in ancestors:
         return [[old, new]]
+    way = ancestors[: ancestors.index(old) + 1]
     spans: list[list[Json | None]] = []
     for earlier, later in pairwise(reversed(way)):
-        if later and later.get("summary", {}).get("operation") == "replace":
+        if later.get("summary", {}).get("operation") == "replace":
             continue
         if spans and spans[-1][1] is earlier:
             spans[-1][1] = later

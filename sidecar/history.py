@@ -12,7 +12,7 @@ from pglake_sidecar.tables import TableState
 from pglake_sidecar.writing.publishing import NextVersion
 from pglake_sidecar.writing.uploads import Uploads
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, unsupported
 from pglake.iceberg import evolution, snapshots
 from pglake.iceberg.metadata import MAIN, by_id, current_snapshot, empty
 from pglake.iceberg.schemas import Json
@@ -46,8 +46,7 @@ def _check_columns(metadata: Json, snapshot: Json, definition: Definition) -> No
 
 def metadata_of(table: TableRef, talk: Conversation) -> Json:
     if "attached" in table:
-        message = "earlier snapshots of a table in another catalog cannot be queried"
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+        raise unsupported("earlier snapshots of a table in another catalog cannot be queried")
     return talk.services.metadata.metadata(table["version"]) if table["version"] else empty()
 
 

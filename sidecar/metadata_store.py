@@ -8,7 +8,7 @@ from pglake_sidecar.lru import Lru
 from pglake_sidecar.outside import outside_files
 from pglake_sidecar.writing.uploads import Uploads
 
-from pglake.iceberg import avro, manifests
+from pglake.iceberg import avro, manifests, sizes
 from pglake.iceberg import metadata as table_metadata
 from pglake.iceberg.manifests import ManifestFormat, Status
 from pglake.iceberg.schemas import Json
@@ -34,6 +34,9 @@ class MetadataStore:
         self._storage = storage
         self._recent: Lru[tuple[str, str], tuple[Any, int]] = Lru(_MEMORY, lambda item: item[1])
 
+    def _read(self, url: str) -> bytes:
+        return outside_files.read_whole(self._storage, url)
+
     def _remember(self, kind: str, url: str, value: object, weight: int) -> None:
         self._recent.put((kind, url), (value, weight))
 
@@ -42,7 +45,7 @@ class MetadataStore:
 
     def metadata(self, url: str) -> Json:
         def load() -> tuple[Json, int]:
-            data = self._storage.get(url)
+            data = self._read(url)
             return table_metadata.parse(data, url), len(data) * _JSON_WEIGHT
 
         return self._recall("metadata", url, load)
@@ -56,13 +59,13 @@ class MetadataStore:
         url = snapshot["manifest-list"]
 
         def load() -> tuple[list[Json], int]:
-            records = manifests.read_list(self._storage.get(url))
+            records = manifests.read_list(self._read(url))
             return records, (len(records) + 1) * _MANIFEST_WEIGHT
 
         return self._recall("list", url, load)
 
     def _bytes(self, url: str) -> bytes:
-        return self._recall("bytes", url, lambda: (data := self._storage.get(url), len(data)))
+        return self._recall("bytes", url, lambda: (data := self._read(url), len(data)))
 
     def live_entries(self, metadata: Json, manifest: Json) -> Iterator[Json]:
         layout = ManifestFormat(metadata, manifest["partition_spec_id"])
@@ -118,6 +121,7 @@ class MetadataStore:
         self, url: str, metadata: Json, base_url: str | None, uploads: Uploads
     ) -> None:
         data = table_metadata.serialize(metadata)
+        sizes.check(len(data), "the table's metadata")  # it could not be read again
         uploads.start(self._storage.put, url, data)
         self._recent.discard(("metadata", base_url or ""))
         self._remember("metadata", url, metadata, len(data) * _JSON_WEIGHT)

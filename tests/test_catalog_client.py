@@ -77,6 +77,28 @@ def test_a_commit_of_unknown_fate_can_be_repeated_safely(db, space, front, table
     assert (their_column(space), column(db, "TABLE loads")) == ([*range(1, 22)], [21])
 
 
+def test_a_commit_that_has_expired_unanswered_is_not_sent_again(db, space, front, table):
+    def carry_out_and_expire(exchange):
+        exchange.forward(seaweed().catalog_url)
+        ours = their_table(space).current_snapshot().snapshot_id
+        their_table(space).append(pa.table({"n": pa.array([99], pa.int32())}))
+        their_table(space).maintenance.expire_snapshots().by_id(ours).commit()
+        exchange.hang_up()
+
+    once_for_a_commit(front, carry_out_and_expire)
+    with pytest.raises(errors.TransactionResolutionUnknown):
+        db.execute("INSERT INTO t VALUES (21)")
+    assert their_column(space) == [*range(1, 22), 99]
+
+
+def test_a_commit_id_owes_nothing_to_the_transaction_id(db, space, table):
+    """After a crash Postgres gives that again, and the next commit would pass for a repetition."""
+    with db.transaction():
+        db.execute("INSERT INTO t VALUES (21)")
+        (xid,) = column(db, "SELECT pg_current_xact_id()::text")
+    assert not their_table(space).current_snapshot().summary["pglake.commit-id"].endswith(f"-{xid}")
+
+
 def test_a_refused_commit_undoes_the_transaction(db, space, front, table):
     db.execute("CREATE TABLE own (n int) USING iceberg")
     once_for_a_commit(front, lambda exchange: exchange.reply(403))

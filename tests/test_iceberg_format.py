@@ -149,6 +149,8 @@ def test_updates_reuse_ids_and_leave_the_base_alone(created):
         ([], [{"type": "assert-nothing"}], "22023"),
         ([{"action": "explode"}], [], "22023"),
         ([{"action": "add-snapshot"}], [], "22023"),
+        ([{"action": "set-statistics", "statistics": {"snapshot-id": 1}}], [], "22023"),
+        ([{"action": "set-properties", "updates": {"a": 1}}], [], "22023"),
         ([{"action": "set-current-schema", "schema-id": 7}], [], "42704"),
         ([{"action": "remove-schemas", "schema-ids": [0]}], [], "22023"),
         ([{"action": "upgrade-format-version", "format-version": 3}], [], "0A000"),
@@ -177,3 +179,30 @@ def test_the_metadata_log_is_bounded(created):
     assert [entry["metadata-file"] for entry in created["metadata-log"]] == list(
         map(str, range(5, 105))
     )
+
+
+@pytest.mark.parametrize(
+    ("rules", "properties", "gone"),
+    [
+        ({}, {}, [1, 2, 3]),
+        ({"min-snapshots-to-keep": 3}, {}, [1]),
+        ({"max-snapshot-age-ms": 1 << 60}, {}, []),
+        ({}, {"history.expire.min-snapshots-to-keep": "2"}, [1, 2]),
+    ],
+)
+def test_a_branch_retains_what_it_asks_for(created, rules, properties, gone):
+    table = commit(commit(commit(commit(created, 1), 2), 3), 4)
+    updates = [snapshots.move_main(table, 4) | rules]
+    table = apply_updates(table, [*updates, {"action": "set-properties", "updates": properties}])
+    assert [s["snapshot-id"] for s in snapshots.expired(table, 9000)] == gone
+
+
+def test_the_log_stays_in_order_whatever_a_writers_clock_says(created):
+    table = commit(commit(commit(created, 5), 2), 10**12)
+    times = [entry["timestamp-ms"] for entry in table["snapshot-log"]]
+    assert times == [5000, 5000, table["last-updated-ms"]]
+
+
+def test_a_snapshot_that_is_its_own_parent_ends_its_lineage():
+    loop = [{"snapshot-id": 1, "parent-snapshot-id": 1}]
+    assert list(snapshots.lineage(loop, 1)) == loop

@@ -214,3 +214,39 @@ def test_a_data_file_that_was_named_as_statistics_is_kept(db):
     db.execute("VACUUM t")
     assert path in stored(location(db, "t"))
     assert not column(db, "SELECT path FROM lake_engine.deletion_queue")
+
+
+def register_edited(db, edit):
+    """Drops t, and registers it again with changed metadata."""
+    path = Path(metadata_location(db, "t").removeprefix("file://"))
+    edit(metadata := json.loads(path.read_text()))
+    (edited := path.with_name("00099-edited.metadata.json")).write_text(json.dumps(metadata))
+    db.execute("DROP TABLE t")
+    db.execute("SELECT lake_iceberg.register_table('public', 't', %s)", [str(edited)])
+
+
+def test_snapshots_without_what_writers_may_leave_out(db):
+    def leave_out(metadata):
+        del metadata["snapshots"][0]["sequence-number"]
+        for snapshot in metadata["snapshots"]:
+            del snapshot["schema-id"]
+            snapshot["summary"] = {"operation": "append"}
+
+    fill(db, commits=2)
+    register_edited(db, leave_out)
+    db.execute("SELECT lake_iceberg.rollback_to_snapshot('t', %s)", snapshot_ids(db, "t")[1:])
+    db.execute("INSERT INTO t VALUES (1)")
+    assert open_with_pyiceberg(db, "t").current_snapshot().summary["total-records"] == "201"
+    db.execute(NO_RETENTION)
+    db.execute("VACUUM t")
+    assert len(snapshot_ids(db, "t")) == 1
+
+
+@pytest.mark.parametrize("age_ms", [86_400_001, 2**63 - 1])
+def test_any_snapshot_age_of_another_engine_is_honoured(db, age_ms):
+    fill(db, commits=2)
+    age = {"history.expire.max-snapshot-age-ms": str(age_ms)}
+    register_edited(db, lambda metadata: metadata["properties"].update(age))
+    db.execute(NO_RETENTION)
+    db.execute("VACUUM t")
+    assert len(snapshot_ids(db, "t")) == 2

@@ -11,7 +11,7 @@ from typing import Any, cast
 import fastavro
 import pyarrow as pa
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, unsupported
 from pglake.iceberg import sizes
 from pglake.iceberg.schemas import Json, family
 from pglake.types import decimal_digits
@@ -136,6 +136,9 @@ MANIFEST_LIST_SCHEMA = fastavro.parse_schema(
 )
 
 _WHAT = "a manifest"
+_RECORDS = ("record", "error")
+#: Far more than the specification's schemas have.
+_LONGEST_SCHEMA, _MOST_TYPES, _MOST_LEVELS = 1 << 20, 10_000, 10
 _BLOCK = fastavro.parse_schema(
     _record(
         "block",
@@ -160,6 +163,8 @@ def read(data: bytes) -> Iterator[Json]:
     """Logical types are left as stored: Python's dates end at year 1."""
     file = io.BytesIO(data)
     described = fastavro.block_reader(file).metadata
+    if len(described["avro.schema"]) > _LONGEST_SCHEMA:
+        raise _odd_schema()
     schema, size = _physical_schema(described["avro.schema"]), 0
     while file.tell() < len(data):
         block = cast(Json, fastavro.schemaless_reader(file, _BLOCK))
@@ -185,8 +190,7 @@ def _decompressed(data: bytes, codec: str) -> bytes:
             size = sum((byte & 0x7F) << 7 * n for n, byte in enumerate(data[:width]))
             sizes.check(size, _WHAT)
             return bytes(pa.decompress(data[:-4], size, "snappy", asbytes=True))
-    message = f'manifests compressed with "{codec}" are not supported'
-    raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+    raise unsupported(f'manifests compressed with "{codec}" are not supported')
 
 
 @lru_cache(maxsize=256)
@@ -194,4 +198,42 @@ def _physical_schema(text: str) -> Any:
     def physical(node: Json) -> Json:
         return {key: value for key, value in node.items() if key != "logicalType"}
 
-    return fastavro.parse_schema(json.loads(text, object_hook=physical))
+    named: Json = {}
+    schema = fastavro.parse_schema(json.loads(text, object_hook=physical), named)
+    _check_bounded(schema, named)
+    return schema
+
+
+def _odd_schema() -> LakeError:
+    detail = "It is too large or too deep, or has values that take no room."
+    return LakeError(SqlState.DATA_CORRUPTED, f"{_WHAT} has an invalid Avro schema", detail=detail)
+
+
+def _check_bounded(schema: Any, named: Json) -> None:
+    """Refuse a schema under which a few bytes can stand for any number of values."""
+
+    def resolved(type_: Any) -> Any:
+        return named.get(type_, {"type": type_}) if isinstance(type_, str) else type_
+
+    waiting = [(resolved(schema), 0)]
+    for type_, level in waiting:
+        if _takes_no_room(type_) or level > _MOST_LEVELS or len(waiting) > _MOST_TYPES:
+            raise _odd_schema()
+        if isinstance(type_, list):  # a union, whose choice takes a byte
+            inner = [each for each in map(resolved, type_) if not _takes_no_room(each)]
+        elif type_["type"] in _RECORDS:
+            inner = [resolved(field["type"]) for field in type_["fields"]]
+            # One may: the partition, in a table that has none.
+            if len(inner) > 1 and (empty := list(filter(_takes_no_room, inner))):
+                inner.remove(empty[0])
+        else:
+            inner = [resolved(type_[key]) for key in ("items", "values") if key in type_]
+        waiting += [(member, level + 1) for member in inner]
+
+
+def _takes_no_room(type_: Any) -> bool:
+    if isinstance(type_, list):
+        return False
+    if type_["type"] in _RECORDS:
+        return not type_["fields"]
+    return bool(type_["type"] == "null" or (type_["type"] == "fixed" and type_["size"] < 1))

@@ -1,10 +1,11 @@
 """The updates that bring a table's metadata in line with its definition."""
 
 import re
+from typing import Any
 
 from pglake.iceberg import avro, labels, transforms
-from pglake.iceberg.metadata import by_id, empty
-from pglake.iceberg.outlines import PROPERTIES, current_schema, sort_of
+from pglake.iceberg.metadata import by_id, current_schema, empty
+from pglake.iceberg.outlines import METRICS, SNAPSHOT_AGE, sort_of
 from pglake.iceberg.schemas import Json, can_read_as, schema_fields, walk
 from pglake.protocol import Definition
 
@@ -14,7 +15,6 @@ _REWRITTEN = "pglake.rewritten-fields"
 
 def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
     """Schemas, specs and sort orders that the table has had before keep their ids."""
-    options = definition["options"]
     return [
         {"action": "assign-uuid", "uuid": definition["uuid"]},
         {"action": "set-location", "location": definition["location"]},
@@ -28,17 +28,18 @@ def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
         {"action": "set-default-spec", "spec-id": -1},
         {"action": "add-sort-order", "sort-order": {"fields": _sort_fields(base, definition)}},
         {"action": "set-default-sort-order", "sort-order-id": -1},
-        {"action": "set-properties", "updates": labels.properties(definition)},
-        {"action": "remove-properties", "removals": [name for name, _ in PROPERTIES.values()]},
-        {
-            "action": "set-properties",
-            "updates": {
-                name: options[option] + suffix
-                for option, (name, suffix) in PROPERTIES.items()
-                if option in options
-            },
-        },
+        {"action": "remove-properties", "removals": [METRICS, SNAPSHOT_AGE]},
+        {"action": "set-properties", "updates": _properties(definition)},
     ]
+
+
+def _properties(definition: Definition) -> dict[str, str]:
+    properties, options = labels.properties(definition), definition["options"]
+    if "column_stats_mode" in options:
+        properties[METRICS] = options["column_stats_mode"]
+    if "max_snapshot_age" in options:
+        properties[SNAPSHOT_AGE] = str(1000 * int(options["max_snapshot_age"]))
+    return properties
 
 
 def _schema(base: Json | None, definition: Definition) -> Json:
@@ -155,7 +156,8 @@ def unfit_column(metadata: Json, snapshot: Json, definition: Definition) -> str 
     """A column of the definition that would misrepresent the snapshot's rows, if there is one."""
     if snapshot.get("summary", {}).get("total-data-files") == "0":
         return None
-    then = dict(walk(by_id(metadata["schemas"], "schema-id", snapshot["schema-id"])))
+    schema_id: Any = snapshot.get("schema-id", metadata["current-schema-id"])
+    then = dict(walk(by_id(metadata["schemas"], "schema-id", schema_id)))
     rewritten = _rewritten(metadata)
     for column in schema_fields(definition["fields"]):
         if column["required"] and column["id"] not in then:

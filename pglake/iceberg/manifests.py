@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import unsupported
 from pglake.iceberg import avro, transforms, values
-from pglake.iceberg.metadata import by_id
+from pglake.iceberg.metadata import by_id, current_schema
 from pglake.iceberg.schemas import Json, family, primitive_types
 from pglake.protocol import Bound, ColumnStats, DataFile
 
@@ -33,12 +33,11 @@ class ManifestFormat:
     def __init__(self, metadata: Json, spec_id: int) -> None:
         self.spec_id = spec_id
         self.fields = by_id(metadata["partition-specs"], "spec-id", spec_id)["fields"]
-        current = by_id(metadata["schemas"], "schema-id", metadata["current-schema-id"])
-        # An old spec may name a column that has been dropped since.
+        current = current_schema(metadata)
         if any("source-id" not in field for field in self.fields):
-            message = "partition transforms of several columns are not supported"
-            raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+            raise unsupported("partition transforms of several columns are not supported")
         sources = {field["source-id"] for field in self.fields}
+        # An old spec may name a column that has been dropped since.
         schemas = (current, *reversed(metadata["schemas"]))
         self.schema = next((s for s in schemas if sources <= primitive_types([s]).keys()), current)
         self.types = primitive_types([self.schema, current])
@@ -196,9 +195,7 @@ def _check_readable(record: Json) -> None:
     if record.get("key_metadata") or not (file_format == "PARQUET" or is_vector):
         what = "encrypted" if record.get("key_metadata") else file_format
         detail = f'The table has one, "{record["file_path"]}".'
-        raise LakeError(
-            SqlState.FEATURE_NOT_SUPPORTED, f"{what} files are not supported", detail=detail
-        )
+        raise unsupported(f"{what} files are not supported", detail=detail)
 
 
 def _usable_bound(iceberg_type: str, data: bytes) -> Bound:

@@ -4,7 +4,7 @@ import time
 
 import orjson
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, unsupported
 from pglake.iceberg import sizes
 from pglake.iceberg.schemas import Json
 
@@ -62,8 +62,7 @@ def parse(data: bytes, location: str) -> Json:
 def completed(stored: Json) -> Json:
     """With every key that a writer, or format version 1, may leave out."""
     if stored["format-version"] not in (1, 2, 3):
-        message = f"Iceberg format version {stored['format-version']} is not supported"
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+        raise unsupported(f"Iceberg format version {stored['format-version']} is not supported")
     metadata = empty() | {key: value for key, value in stored.items() if value is not None}
     if not metadata["schemas"]:
         schema = {"schema-id": 0} | stored["schema"]
@@ -76,6 +75,11 @@ def completed(stored: Json) -> Json:
     if metadata["current-snapshot-id"] != NO_SNAPSHOT and MAIN not in metadata["refs"]:
         main = {"snapshot-id": metadata["current-snapshot-id"], "type": "branch"}
         metadata["refs"] = metadata["refs"] | {MAIN: main}
+    # Those of format 1 have no number, even after an upgrade.
+    metadata["snapshots"] = [
+        snapshot if "sequence-number" in snapshot else snapshot | {"sequence-number": 0}
+        for snapshot in metadata["snapshots"]
+    ]
     return metadata
 
 
@@ -85,6 +89,10 @@ def by_id(items: list[Json], key: str, wanted: int) -> Json:
         if item[key] == wanted:
             return item
     raise LakeError(SqlState.UNDEFINED_OBJECT, f"{key.removesuffix('-id')} {wanted} does not exist")
+
+
+def current_schema(metadata: Json) -> Json:
+    return by_id(metadata["schemas"], "schema-id", metadata["current-schema-id"])
 
 
 def current_snapshot(metadata: Json) -> Json | None:

@@ -5,8 +5,7 @@ from typing import Any
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import snapshots
-from pglake.iceberg.metadata import NO_SNAPSHOT, current_snapshot, now_ms
-from pglake.iceberg.outlines import current_schema
+from pglake.iceberg.metadata import NO_SNAPSHOT, current_schema, current_snapshot, now_ms
 from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
 

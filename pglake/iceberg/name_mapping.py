@@ -4,7 +4,7 @@ import json
 
 import pyarrow as pa
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import unsupported
 from pglake.iceberg.schemas import Json
 from pglake.protocol import Names
 
@@ -48,8 +48,7 @@ def extended(mapping: list[Json], names: Names) -> list[Json]:
     owners = {name: field_id for field_id, entry in entries.items() for name in entry["names"]}
     for key, (name, members) in names.items():
         if owners.get(name, field_id := int(key)) != field_id:
-            raise LakeError(
-                SqlState.FEATURE_NOT_SUPPORTED,
+            raise unsupported(
                 f'the name "{name}" stands for another column in files that were added earlier',
                 hint="Load the file with COPY instead.",
             )

@@ -3,9 +3,9 @@
 from collections.abc import Container
 from uuid import UUID
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, unsupported
 from pglake.iceberg import labels, values
-from pglake.iceberg.metadata import by_id
+from pglake.iceberg.metadata import by_id, current_schema
 from pglake.iceberg.schemas import Json, family, walk
 from pglake.protocol import Field, Outline, PartitionField, SortField
 from pglake.types import KINDS, MAX_DECIMAL_PRECISION, NUMERIC_OID, decimal_digits
@@ -22,17 +22,12 @@ _READ_AS = {
 }
 _SAME_NAME = ("int", "long", "float", "double", "uuid", "date", "time", "timestamp", "timestamptz")
 _INT4 = 23
-#: Table option: the property that tells other engines the same, and the suffix of its value.
-PROPERTIES = {
-    "column_stats_mode": ("write.metadata.metrics.default", ""),
-    "max_snapshot_age": ("history.expire.max-snapshot-age-ms", "000"),
-}
+#: The properties that tell other engines of the options column_stats_mode and max_snapshot_age.
+METRICS, SNAPSHOT_AGE = "write.metadata.metrics.default", "history.expire.max-snapshot-age-ms"
+#: In seconds: the most that the option takes.
+_GREATEST_AGE = 10**10 - 1
 #: Added to a member's id for the composite that wraps it, which Iceberg has no id for.
 _WRAPPER = 1 << 31
-
-
-def current_schema(metadata: Json) -> Json:
-    return by_id(metadata["schemas"], "schema-id", metadata["current-schema-id"])
 
 
 def fields_of(struct: Json, wanted: Container[int] | None = None) -> list[Field]:
@@ -51,8 +46,7 @@ def fields_of(struct: Json, wanted: Container[int] | None = None) -> list[Field]
 
 
 def _refused(name: str, what: str) -> LakeError:
-    message = f'column "{name}" has {what}, which is not supported'
-    return LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+    return unsupported(f'column "{name}" has {what}, which is not supported')
 
 
 def _of_kind(field_id: int, name: str, kind: str, attnum: int, *children: Field) -> Field:
@@ -144,16 +138,19 @@ def sort_of(metadata: Json) -> list[SortField] | None:
 
 
 def _options(properties: dict[str, str]) -> dict[str, str]:
-    return {
-        option: properties[name].removesuffix(suffix)
-        for option, (name, suffix) in PROPERTIES.items()
-        if name in properties and properties[name].endswith(suffix)
-    }
+    options = {"column_stats_mode": properties[METRICS]} if METRICS in properties else {}
+    if (age_ms := properties.get(SNAPSHOT_AGE, "")).isdecimal():
+        options["max_snapshot_age"] = str(min(-(-int(age_ms) // 1000), _GREATEST_AGE))
+    return options
 
 
-def _obstacle(metadata: Json, fields: list[Field], partition: list[PartitionField]) -> str | None:
+def format_obstacle(metadata: Json) -> str | None:
     if metadata["format-version"] != 2:
         return f"It has format version {metadata['format-version']}, and only 2 can be written."
+    return None
+
+
+def _obstacle(fields: list[Field], partition: list[PartitionField]) -> str | None:
     waiting = list(fields)
     for field in waiting:
         if "stored" in field and not field["children"]:
@@ -171,7 +168,7 @@ def outline(metadata: Json) -> Outline:
     ids = [field_id for field_id, _ in walk(current_schema(metadata))]
     if len(set(ids)) < len(ids) or not all(0 <= i <= metadata["last-column-id"] for i in ids):
         raise ValueError("field ids")
-    obstacle = _obstacle(metadata, fields, partition)
+    obstacle = format_obstacle(metadata) or _obstacle(fields, partition)
     return Outline(
         uuid=str(UUID(metadata["table-uuid"])),
         location=metadata["location"].rstrip("/"),

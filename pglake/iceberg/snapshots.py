@@ -1,12 +1,14 @@
 """Snapshots: what a new one says of itself, and which old ones are no longer wanted."""
 
+import math
 import secrets
 from collections import Counter
+from collections.abc import Iterator
 from itertools import pairwise
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.manifests import DATA
-from pglake.iceberg.metadata import MAIN, by_id, current_snapshot, now_ms
+from pglake.iceberg.metadata import MAIN, NO_SNAPSHOT, by_id, current_snapshot, now_ms
 from pglake.iceberg.schemas import Json
 
 #: What a summary counts, and its word for those that go.
@@ -18,6 +20,7 @@ _MEASURES = {
     "position-deletes": "removed",
     "equality-deletes": "removed",
 }
+_FEWEST_SNAPSHOTS = "history.expire.min-snapshots-to-keep"
 
 
 def begin_snapshot(metadata: Json) -> Json:
@@ -42,7 +45,7 @@ def count_file(tally: Counter[str], entry: Json) -> None:
 
 
 def summarize(
-    parent: Json | None, added: Counter[str], removed: Counter[str], same_rows: bool
+    before: Counter[str], added: Counter[str], removed: Counter[str], same_rows: bool
 ) -> dict[str, str]:
     """`same_rows` is for compaction, which readers of changes may skip."""
     if same_rows:
@@ -57,9 +60,7 @@ def summarize(
             summary[f"added-{measure}"] = str(added[measure])
         if removed[measure]:
             summary[f"{gone}-{measure}"] = str(removed[measure])
-        summary[f"total-{measure}"] = str(
-            total(parent, measure) + added[measure] - removed[measure]
-        )
+        summary[f"total-{measure}"] = str(before[measure] + added[measure] - removed[measure])
     return summary
 
 
@@ -67,18 +68,48 @@ def total(snapshot: Json | None, measure: str) -> int:
     return int(snapshot.get("summary", {}).get(f"total-{measure}", 0)) if snapshot else 0
 
 
+def totals(snapshot: Json | None) -> Counter[str] | None:
+    """None if its summary leaves one out."""
+    if snapshot and any(f"total-{name}" not in snapshot.get("summary", {}) for name in _MEASURES):
+        return None
+    return Counter({measure: total(snapshot, measure) for measure in _MEASURES})
+
+
+def lineage(snapshots: list[Json], snapshot_id: int) -> Iterator[Json]:
+    """A snapshot and its ancestors, as far as they are kept. Each once, whatever others wrote."""
+    unseen = {snapshot["snapshot-id"]: snapshot for snapshot in snapshots}
+    while snapshot := unseen.pop(snapshot_id, None):
+        yield snapshot
+        snapshot_id = snapshot.get("parent-snapshot-id", NO_SNAPSHOT)
+
+
+def _retained(metadata: Json) -> Iterator[int]:
+    """The snapshots of branches and tags, and the ancestors that other engines have asked for."""
+    stated = str(metadata["properties"].get(_FEWEST_SNAPSHOTS))
+    for ref in metadata["refs"].values():
+        yield ref["snapshot-id"]
+        fewest = ref.get("min-snapshots-to-keep") or (int(stated) if stated.isdecimal() else 1)
+        age = ref.get("max-snapshot-age-ms")
+        since_ms = metadata["last-updated-ms"] - age if age else math.inf
+        if ref["type"] == "branch":
+            for position, snapshot in enumerate(lineage(metadata["snapshots"], ref["snapshot-id"])):
+                if position >= fewest and snapshot["timestamp-ms"] < since_ms:
+                    break
+                yield snapshot["snapshot-id"]
+
+
 def expired(metadata: Json, before_ms: int) -> list[Json]:
-    """Snapshots without a branch or tag that were last current no later than `before_ms`.
+    """Snapshots that no branch or tag retains and that were last current by `before_ms`.
 
     Age counts from when a snapshot was replaced, so that every moment since can be queried.
     """
     log = metadata["snapshot-log"]
     ended = {old["snapshot-id"]: new["timestamp-ms"] for old, new in pairwise(log)}
-    named = {ref["snapshot-id"] for ref in metadata["refs"].values()}
+    kept = {metadata["current-snapshot-id"], *_retained(metadata)}
     return [
         snapshot
         for snapshot in metadata["snapshots"]
-        if snapshot["snapshot-id"] not in named | {metadata["current-snapshot-id"]}
+        if snapshot["snapshot-id"] not in kept
         and ended.get(snapshot["snapshot-id"], snapshot["timestamp-ms"]) <= before_ms
     ]
 

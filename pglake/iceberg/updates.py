@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid, unsupported
 from pglake.iceberg.metadata import MAIN, NO_SNAPSHOT, by_id, empty, now_ms
 from pglake.iceberg.schemas import Json, walk
 
@@ -19,6 +19,16 @@ _ASSERTIONS = {
     "assert-last-assigned-partition-id": ("last-assigned-partition-id", "last-partition-id"),
     "assert-default-spec-id": ("default-spec-id", "default-spec-id"),
     "assert-default-sort-order-id": ("default-sort-order-id", "default-sort-order-id"),
+}
+
+#: What is stored as it comes must have these members and types, or no engine could load the table.
+_SNAPSHOT = {"snapshot-id": int, "sequence-number": int, "timestamp-ms": int, "manifest-list": str}
+_SNAPSHOT_OPTIONAL: dict[str, type] = {"parent-snapshot-id": int, "schema-id": int}
+_RETENTION = dict.fromkeys(["min-snapshots-to-keep", "max-snapshot-age-ms", "max-ref-age-ms"], int)
+_FILE = {"snapshot-id": int, "statistics-path": str, "file-size-in-bytes": int}
+_STATISTICS = {
+    "statistics": _FILE | {"file-footer-size-in-bytes": int, "blob-metadata": list},
+    "partition-statistics": _FILE,
 }
 
 
@@ -52,14 +62,14 @@ def apply_updates(
             _check(base, requirement)
         for update in updates:
             if update["action"] not in _ACTIONS:
-                raise _invalid(f'unknown table update "{update["action"]}"')
+                raise invalid(f'unknown table update "{update["action"]}"')
             _ACTIONS[update["action"]](draft, update)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise _invalid(f"malformed table update or requirement: {error}") from error
+        raise invalid(f"malformed table update or requirement: {error}") from error
     metadata = draft.metadata
     for key in ("table-uuid", "location", _SCHEMAS.current, _SPECS.current, _ORDERS.current):
         if metadata[key] in (None, -1):
-            raise _invalid(f'table metadata needs "{key}"')
+            raise invalid(f'table metadata needs "{key}"')
     if base and base_location:
         kept = str(metadata["properties"].get(_PREVIOUS_VERSIONS))
         entry = {"timestamp-ms": base["last-updated-ms"], "metadata-file": base_location}
@@ -68,12 +78,19 @@ def apply_updates(
     return metadata
 
 
-def _invalid(message: str) -> LakeError:
-    return LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
-
-
 def _conflict(detail: str) -> LakeError:
     return LakeError(SqlState.SERIALIZATION_FAILURE, "the table has changed", detail=detail)
+
+
+def _check_members(item: Json, what: str, required: Json, optional: Json) -> None:
+    given = {key: type_ for key, type_ in optional.items() if item.get(key) is not None}
+    for key, type_ in (required | given).items():
+        if type(item.get(key)) is not type_:
+            raise invalid(f'"{key}" of {what} is missing or has the wrong type')
+
+
+def _check_strings(item: Json, what: str) -> None:
+    _check_members(item, what, dict.fromkeys(item.keys(), str), {})
 
 
 def _check(base: Json | None, requirement: Json) -> None:
@@ -90,7 +107,7 @@ def _check(base: Json | None, requirement: Json) -> None:
         key, subject = _ASSERTIONS[kind]
         wanted, found = requirement[key], metadata[subject]
     else:
-        raise _invalid(f'unknown table requirement "{kind}"')
+        raise invalid(f'unknown table requirement "{kind}"')
     if found != wanted:
         raise _conflict(f"{subject} is {found}, not {wanted}.")
 
@@ -130,17 +147,17 @@ class _Draft:
     def remove(self, update: Json, kind: _Versioned) -> None:
         ids = set(update[f"{kind.id}s"])
         if self.metadata[kind.current] in ids:
-            raise _invalid(f"cannot remove {kind.id} {self.metadata[kind.current]}: it is in use")
+            raise invalid(f"cannot remove {kind.id} {self.metadata[kind.current]}: it is in use")
         self.discard(kind.items, kind.id, ids)
 
     def assign_uuid(self, update: Json) -> None:
         if self.metadata["table-uuid"] not in (None, update["uuid"]):
-            raise _invalid("cannot change the uuid of a table")
+            raise invalid("cannot change the uuid of a table")
         self.metadata["table-uuid"] = update["uuid"]
 
     def upgrade_format_version(self, update: Json) -> None:
         if update["format-version"] != self.metadata["format-version"]:
-            raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, "only format version 2 can be written")
+            raise unsupported("only format version 2 can be written")
 
     def set_location(self, update: Json) -> None:
         self.metadata["location"] = update["location"].rstrip("/")
@@ -164,10 +181,10 @@ class _Draft:
 
     def add_snapshot(self, update: Json) -> None:
         snapshot, snapshots = update["snapshot"], self.metadata["snapshots"]
-        if missing := {"timestamp-ms", "manifest-list"} - snapshot.keys():
-            raise _invalid(f'a snapshot needs "{min(missing)}"')
+        _check_members(snapshot, "a snapshot", _SNAPSHOT, _SNAPSHOT_OPTIONAL)
+        _check_strings(snapshot.get("summary") or {}, "a summary")
         if snapshot["snapshot-id"] in [old["snapshot-id"] for old in snapshots]:
-            raise _invalid(f"snapshot {snapshot['snapshot-id']} already exists")
+            raise invalid(f"snapshot {snapshot['snapshot-id']} already exists")
         if snapshot["sequence-number"] <= self.metadata["last-sequence-number"]:
             raise _conflict(f"Sequence number {snapshot['sequence-number']} is taken.")
         self.metadata["snapshots"] = [*snapshots, snapshot]
@@ -178,14 +195,18 @@ class _Draft:
         name, snapshot_id = update["ref-name"], update["snapshot-id"]
         snapshot = by_id(self.metadata["snapshots"], "snapshot-id", snapshot_id)
         if update["type"] != "branch" and (name == MAIN or update["type"] != "tag"):
-            raise _invalid(f'"{name}" cannot be a {update["type"]}')
+            raise invalid(f'"{name}" cannot be a {update["type"]}')
+        _check_members(update, "a reference", {}, _RETENTION)
         ref = {k: v for k, v in update.items() if k not in ("action", "ref-name") and v is not None}
         self.metadata["refs"] = self.metadata["refs"] | {name: ref}
         if name == MAIN and snapshot_id != self.metadata["current-snapshot-id"]:
-            is_new = snapshot_id == self.last_added.get("snapshot-id")
-            since = snapshot["timestamp-ms"] if is_new else self.metadata["last-updated-ms"]
+            log, since = self.metadata["snapshot-log"], self.metadata["last-updated-ms"]
+            if snapshot_id == self.last_added.get("snapshot-id"):
+                # Whatever the writer's clock says: engines refuse a log that is out of order.
+                earliest = log[-1]["timestamp-ms"] if log else 0
+                since = max(min(snapshot["timestamp-ms"], since), earliest)
             entry = {"timestamp-ms": since, "snapshot-id": snapshot_id}
-            self.metadata["snapshot-log"] = [*self.metadata["snapshot-log"], entry]
+            self.metadata["snapshot-log"] = [*log, entry]
             self.metadata["current-snapshot-id"] = snapshot_id
 
     def remove_snapshot_ref(self, update: Json) -> None:
@@ -207,6 +228,7 @@ class _Draft:
         self.metadata["snapshot-log"] = log[gap + 1 :]
 
     def set_properties(self, update: Json) -> None:
+        _check_strings(update["updates"], "properties")
         self.metadata["properties"] = self.metadata["properties"] | update["updates"]
 
     def remove_properties(self, update: Json) -> None:
@@ -214,6 +236,7 @@ class _Draft:
         self.metadata["properties"] = {k: v for k, v in properties if k not in update["removals"]}
 
     def set_statistics(self, update: Json, key: str) -> None:
+        _check_members(update[key], key, _STATISTICS[key], {})
         self.remove_statistics(update[key], key)
         self.metadata[key] = [*self.metadata[key], update[key]]
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from pglake.iceberg import transforms
-from pglake.iceberg.outlines import current_schema, partition_of
+from pglake.iceberg.metadata import current_schema
+from pglake.iceberg.outlines import format_obstacle, partition_of
 from pglake.iceberg.schemas import Json, schema_fields, walk
 from pglake.protocol import Definition, Field
 
@@ -32,8 +33,8 @@ def _needs_members(column: Json) -> bool:
 
 def obstacles(metadata: Json, definition: Definition) -> Iterator[str]:
     """Why rows of this definition, which has the table's field ids, are not rows of the table."""
-    if metadata["format-version"] != 2:
-        yield f"It has format version {metadata['format-version']}, and only 2 can be written."
+    if obstacle := format_obstacle(metadata):
+        yield obstacle
     fields = {field["id"]: field for field in definition["fields"]}
     for column in current_schema(metadata)["fields"]:
         name, field = column["name"], fields.get(column["id"])

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from pglake_sidecar.file_rows import rows_of
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.tables import TableState, listed_files
@@ -13,7 +12,7 @@ from pglake_sidecar.writing.table_writer import TableWriter
 from pglake_sidecar.writing.uploads import Uploads
 
 from pglake.iceberg.manifests import live_count
-from pglake.iceberg.metadata import by_id, current_snapshot
+from pglake.iceberg.metadata import current_schema, current_snapshot
 from pglake.iceberg.schemas import Json, primitive_types
 from pglake.protocol import Changes, DataFile, Request
 
@@ -101,20 +100,14 @@ def compact(request: Request, talk: Conversation) -> Changes:
             return Changes(added=writer.added, removed=replaced)
         target_size = writer.settings.file_size
         chosen = _one_round(_candidates(state, target_size, request), target_size)
-        deletes = [files.own_deletes(file) for file in chosen]
-        writer.add_rows(
-            batch
-            for file in chosen
-            for batch in rows_of(file, talk.services.deletes.positions(files, file, talk), talk)
-        )
-    removed = [file["path"] for group in (chosen, *deletes) for file in group]
+        writer.add_live_rows(files, chosen)
+    removed = [file["path"] for data in chosen for file in (data, *files.own_deletes(data))]
     return Changes(added=writer.added, removed=removed)
 
 
 def _outdated_specs(metadata: Json) -> set[int]:
     """Those of a dropped column. Older engines cannot load a table that has one."""
-    schema = by_id(metadata["schemas"], "schema-id", metadata["current-schema-id"])
-    columns = primitive_types([schema])
+    columns = primitive_types([current_schema(metadata)])
     return {
         spec["spec-id"]
         for spec in metadata["partition-specs"]

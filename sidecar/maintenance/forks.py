@@ -1,6 +1,5 @@
 """Writes a table's rows to a new location, so that it needs no file of its original."""
 
-from pglake_sidecar.file_rows import rows_of
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.tables import listed_files
@@ -58,18 +57,9 @@ def fork(request: Request, talk: Conversation) -> Published:
         version = NextVersion(request | {"table": table | {"version": None}}, uploads, talk, blank)
         if head:
             files, writer = FileSet(listed), TableWriter(request, version.definition, uploads, talk)
-            positions = talk.services.deletes.positions
-            writer.add_rows(
-                batch
-                for file in files.data
-                for batch in rows_of(file, positions(files, file, talk), talk)
-            )
-            snapshot = version.new_snapshot()
-            snapshot.snapshot["snapshot-id"] = head["snapshot-id"]
-            for file in writer.added:
-                file["spec_id"] = version.metadata["default-spec-id"]
-                file["sequence"] = head["sequence-number"]
-                snapshot.add(file)
+            writer.add_live_rows(files, files.data)
+            snapshot = version.new_snapshot(head["snapshot-id"])
+            snapshot.change({"added": writer.added, "removed": []}, replace=False)
             version.apply(snapshot.finish(same_rows=False))
             version.record(writer.added, [])
             version.metadata |= {key: old[key] for key in ("refs", "last-sequence-number")}

@@ -17,7 +17,7 @@ from pglake_sidecar.table_folders import TableFolders
 from pglake_sidecar.writing.publishing import number_rows, outcome
 from pglake_sidecar.writing.uploads import Uploads
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, invalid, unsupported
 from pglake.iceberg import outlines
 from pglake.iceberg.metadata import current_snapshot, empty
 from pglake.iceberg.schemas import Json
@@ -42,7 +42,7 @@ _ROW_KEYS = (
 
 
 def _invalid(detail: str) -> LakeError:
-    return LakeError(SqlState.INVALID_PARAMETER_VALUE, "invalid table commit", detail=detail)
+    return invalid("invalid table commit", detail=detail)
 
 
 def _base(request: Request, talk: Conversation) -> Json | None:
@@ -60,8 +60,7 @@ def _check_lineage(base: Json, metadata: Json, url: str | None) -> None:
     if metadata["table-uuid"] != base["table-uuid"]:
         raise _invalid("The metadata is that of another table.")
     if canonical(metadata["location"]).rstrip("/") != canonical(base["location"]).rstrip("/"):
-        message = "the location of an Iceberg table cannot be changed"
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+        raise unsupported("the location of an Iceberg table cannot be changed")
     counters = ("last-sequence-number", "last-column-id")
     is_earlier = any(entry["metadata-file"] == url for entry in base["metadata-log"])
     if is_earlier or any(metadata[key] < base[key] for key in counters):

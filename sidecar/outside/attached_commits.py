@@ -5,6 +5,7 @@ attempts at most one can ever succeed, however late it arrives.
 """
 
 from collections.abc import Iterable
+from uuid import uuid4
 
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.outside.attached_tables import files_of, load, metadata_of
@@ -54,8 +55,10 @@ def unchanged(metadata: Json) -> list[Json]:
     ]
 
 
-def _is_refusal(error: LakeError) -> bool:
-    return isinstance(error, CatalogError) and 400 <= error.status < 500 and error.status != 408
+def _refusal(error: LakeError) -> int | None:
+    """The status of an answer which says that the commit was not taken."""
+    status = error.status if isinstance(error, CatalogError) else 0
+    return status if 400 <= status < 500 and status != 408 else None
 
 
 class Commit:
@@ -65,7 +68,8 @@ class Commit:
         self._base = metadata_of(self._pin, talk)
         self._definition: Definition = request["definition"]
         self._changes: Changes = request["changes"]
-        self._id: str = request["commit_id"] or request["writer"]
+        # Not the transaction's id, which the next one gets again after a crash.
+        self._id: str = request["commit_id"] or str(uuid4())
         #: The snapshots that were sent, and how many of them got no clear answer.
         self.sent: dict[int, Json] = {}
         self._doubts = 0
@@ -97,6 +101,7 @@ class Commit:
             if any(self._has_our_id(snapshot) for snapshot in metadata["snapshots"]):
                 return False
             if metadata["current-snapshot-id"] != head:
+                self._require_trace(metadata)
                 # What was sent before can no longer succeed.
                 head, self._doubts = metadata["current-snapshot-id"], 0
             self._check_conflicts(latest, metadata)
@@ -107,12 +112,20 @@ class Commit:
                 catalog_of(source, talk).commit(*names, unchanged(metadata), updates)
                 return True
             except LakeError as error:
-                self._doubts += not _is_refusal(error)
-                is_final = _is_refusal(error) and vars(error)["status"] not in (409, 429)
-                if is_final or self._doubts > _MOST_DOUBTS:
+                refusal = _refusal(error)
+                self._doubts += refusal is None
+                if refusal not in (None, 409, 429) or self._doubts > _MOST_DOUBTS:
                     raise
             web.pause(min(attempt, 4))
         raise self._conflict("Other writers kept getting ahead of this one.")
+
+    def _require_trace(self, metadata: Json) -> None:
+        """A snapshot in doubt has failed only if the one with its number can still be seen."""
+        kept = {snapshot["sequence-number"] for snapshot in metadata["snapshots"]}
+        for sent in list(self.sent.values())[-1:] if self._doubts else ():
+            number = sent["sequence-number"]
+            if number <= metadata["last-sequence-number"] and number not in kept:
+                raise self._conflict("The snapshot that would tell has expired.")
 
     def _has_our_id(self, snapshot: Json) -> bool:
         return bool(snapshot.get("summary", {}).get(COMMIT_ID) == self._id)
@@ -147,8 +160,8 @@ class Commit:
         layout = ("default-spec-id", "default-sort-order-id")
         metadata = metadata | {key: self._base[key] for key in layout}
         with Uploads() as uploads:
-            writer = SnapshotWriter(metadata, names, settings.manifest_size, uploads, self._talk)
-            writer.change(self._changes, request["replace"], settings)
+            writer = SnapshotWriter(metadata, names, settings, uploads, self._talk)
+            writer.change(self._changes, request["replace"])
             updates = writer.finish(same_rows=False)
         writer.snapshot["summary"][COMMIT_ID] = self._id
         return updates

@@ -13,7 +13,7 @@ from pglake_sidecar.tables import Tables, TableState
 
 from pglake.errors import LakeError
 from pglake.iceberg import outlines, snapshots, writability
-from pglake.iceberg.metadata import current_snapshot, serialize
+from pglake.iceberg.metadata import current_schema, current_snapshot, serialize
 from pglake.iceberg.schemas import Json, can_read_as
 from pglake.protocol import Definition, Field, Pin, Request, TableRef
 from pglake.rest.client import tolerating
@@ -63,16 +63,6 @@ def pin(request: Request, talk: Conversation) -> Pin | None:
     return None
 
 
-def _matched(fields: list[Field], pin: Pin, metadata: Json) -> list[Field]:
-    schema, names = outlines.current_schema(metadata), {f["name"].lower() for f in fields}
-    used = {column["id"] for column in schema["fields"] if _short(column["name"]).lower() in names}
-    return outside_tables.matched(fields, outlines.fields_of(schema, used), pin["name"])
-
-
-def _short(name: str) -> str:
-    return name.encode()[:63].decode(errors="ignore")
-
-
 @handler("bind")
 def bind(request: Request, talk: Conversation) -> Json:
     """The Postgres table's "definition" with the pinned table's field ids and layout."""
@@ -80,9 +70,9 @@ def bind(request: Request, talk: Conversation) -> Json:
     pin: Pin = request["pin"]
     with distrusted(f'"{pin["version"]}"'):
         metadata = metadata_of(pin, talk)
-        columns = outlines.current_schema(metadata)["fields"]
+        columns = current_schema(metadata)["fields"]
         required = {column["id"] for column in columns if column["required"]}
-        fields = _matched(own["fields"], pin, metadata)
+        fields = outside_tables.matched(own["fields"], metadata, pin["name"])
         for field, declared in zip(fields, own["fields"], strict=True):
             field["required"] = declared["required"] and field["id"] in required
         bound = own | {
@@ -100,7 +90,7 @@ def _fit(field: Field, column: Field, pin: Pin, metadata: Json) -> str:
     if not field["children"] and field["type"] != column["type"]:
         return "widen" if can_read_as(field["type"], column["type"]) else "replace"
     try:
-        (matched,) = _matched([field], pin, metadata)
+        (matched,) = outside_tables.matched([field], metadata, pin["name"])
     except LakeError:
         return "replace"
     return "keep" if _ids(matched) == _ids(column) else "replace"
@@ -118,10 +108,10 @@ def compare_columns(request: Request, talk: Conversation) -> list[tuple[Field, s
     compared = []
     with distrusted(f'"{pin["version"]}"'):
         metadata = metadata_of(pin, talk)
-        columns = outlines.fields_of(outlines.current_schema(metadata))
+        columns = outlines.fields_of(current_schema(metadata))
         exact = {column["name"] for column in columns}
         for column in columns:
-            name = _short(column["name"])
+            name = outside_tables.short_name(column["name"])
             field = declared.get(name) or (
                 None if name.lower() in exact else declared.get(name.lower())
             )

@@ -12,7 +12,7 @@ from pglake_sidecar.outside.outside_files import GuardedStorage, distrusted
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.table_folders import TableFolders
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 from pglake.iceberg import values
 from pglake.iceberg.manifests import DATA
 from pglake.iceberg.metadata import MAIN, current_snapshot
@@ -40,8 +40,12 @@ def _metadata(url: str, store: MetadataStore, _: Conversation) -> Rows:
 def _snapshots(url: str, store: MetadataStore, _: Conversation) -> Rows:
     for snapshot in store.metadata(url)["snapshots"]:
         moment = str(np.datetime64(snapshot["timestamp-ms"], "ms"))
-        sequence = snapshot.get("sequence-number", 0)
-        yield sequence, snapshot["snapshot-id"], moment, snapshot["manifest-list"]
+        yield (
+            snapshot["sequence-number"],
+            snapshot["snapshot-id"],
+            moment,
+            snapshot["manifest-list"],
+        )
 
 
 def _tags(url: str, store: MetadataStore, _: Conversation) -> Rows:
@@ -100,7 +104,7 @@ def inspect(request: Request, talk: Conversation) -> list[str]:
     """Row after row. Nothing is remembered, as a file that a user names may yet change."""
     url = request["url"]
     if request["view"] not in _VIEWS:
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, f'unknown view "{request["view"]}"')
+        raise invalid(f'unknown view "{request["view"]}"')
     folders = TableFolders(talk, own=url.rpartition("/metadata/")[0])
     store = MetadataStore(GuardedStorage(talk.services.storage, partial(_confine, url, folders)))
     with distrusted(f'"{url}"'):

@@ -2,7 +2,7 @@
 
 import orjson
 from pglake_sidecar.file_names import instance_of
-from pglake_sidecar.outside.outside_files import distrusted
+from pglake_sidecar.outside.outside_files import distrusted, read_whole
 from pglake_sidecar.server import Conversation, handler
 
 from pglake.errors import LakeError, SqlState
@@ -16,7 +16,7 @@ _PUBLISHER = "pglake-instance"
 
 def _entries(url: str, talk: Conversation) -> list[list[str]]:
     with distrusted(f'"{url}"'):
-        tables = orjson.loads(talk.services.storage.get(url))["tables"]
+        tables = orjson.loads(read_whole(talk.services.storage, url))["tables"]
         return [[str(table[key]) for key in _KEYS] for table in tables]
 
 
@@ -40,7 +40,9 @@ def read_listing(request: Request, talk: Conversation) -> list[list[str]]:
 def _publisher(url: str, talk: Conversation) -> str | None:
     try:
         with distrusted(f'"{url}"'):
-            publisher: str | None = orjson.loads(talk.services.storage.get(url)).get(_PUBLISHER)
+            publisher: str | None = orjson.loads(read_whole(talk.services.storage, url)).get(
+                _PUBLISHER
+            )
             return publisher
     except LakeError as error:
         if error.sqlstate != SqlState.UNDEFINED_FILE:

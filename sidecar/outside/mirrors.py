@@ -79,8 +79,8 @@ class _Mirror:
             names = talk.services.ledger.names(request, definition)
             with Uploads() as uploads:
                 metadata = apply_updates(self._ours, updates)
-                writer = SnapshotWriter(metadata, names, settings.manifest_size, uploads, talk)
-                writer.change(changes, False, settings)
+                writer = SnapshotWriter(metadata, names, settings, uploads, talk)
+                writer.change(changes, replace=False)
                 updates += writer.finish(same_rows=False)
         taken = None if head == NO_SNAPSHOT else head
         return {"updates": updates, "taken": taken, "version": self.version} if updates else None

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from pglake_sidecar.footers import read_footers
 from pglake_sidecar.lru import Lru
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, unsupported
 from pglake.iceberg import name_mapping, outlines, sizes
 from pglake.iceberg.manifests import DATA
+from pglake.iceberg.metadata import current_schema
 from pglake.iceberg.schemas import Json, walk
 from pglake.protocol import DataFile, Field
 from pglake.storage import Storage
@@ -33,7 +34,7 @@ _with_ids: Lru[tuple[str, int, int], bool] = Lru(200_000)
 
 
 def read_whole(storage: Storage, url: str) -> bytes:
-    """A metadata file that a user names may be anything, and need not even end."""
+    """A metadata file that others name may be anything, and need not even end."""
     return sizes.joined(storage.chunks(url), f'metadata file "{redact(url)}"')
 
 
@@ -43,9 +44,9 @@ class GuardedStorage(Storage):
     def __init__(self, storage: Storage, check: Callable[[str], None]) -> None:
         self._storage, self._check = storage, check
 
-    def get(self, url: str) -> bytes:
+    def chunks(self, url: str) -> Iterator[bytes]:
         self._check(url)
-        return read_whole(self._storage, url)
+        return self._storage.chunks(url)
 
     def get_range(self, url: str, start: int, end: int) -> bytes:
         self._check(url)
@@ -64,7 +65,7 @@ def distrusted(what: str) -> Iterator[None]:
 
 def _key_fields(metadata: Json, ids: frozenset[int]) -> list[Field]:
     """The columns of an equality delete count even after they are dropped."""
-    for schema in (outlines.current_schema(metadata), *reversed(metadata["schemas"])):
+    for schema in (current_schema(metadata), *reversed(metadata["schemas"])):
         types = dict(walk(schema))
         if ids <= types.keys():
             tops = {
@@ -75,7 +76,7 @@ def _key_fields(metadata: Json, ids: frozenset[int]) -> list[Field]:
                 return keys
     message = f"equality deletes on the fields with the ids {sorted(ids)} are not supported"
     detail = "They must be in one schema, and be neither nested types nor nanosecond timestamps."
-    raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message, detail=detail)
+    raise unsupported(message, detail=detail)
 
 
 def add_keys(metadata: Json, files: list[DataFile]) -> None:
@@ -106,8 +107,7 @@ def check_footers(
             _with_ids.put(_identity(file), True)
             continue
         if mapping is None:
-            raise LakeError(
-                SqlState.FEATURE_NOT_SUPPORTED,
+            raise unsupported(
                 f'"{file["path"]}" has no field ids, and its table has no name mapping',
                 hint=f'Set the table property "{name_mapping.PROPERTY}".',
             )

@@ -16,10 +16,12 @@ from pglake_sidecar.tables import TableState
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import metadata as table_metadata
 from pglake.iceberg import outlines
+from pglake.iceberg.metadata import current_schema
 from pglake.iceberg.schemas import Json, can_read_as
 from pglake.protocol import Definition, Field, Request
 from pglake.storage import local_path
 from pglake.storage.urls import redact
+from pglake.types import MAX_NAME_BYTES
 
 
 class _Version(NamedTuple):
@@ -78,11 +80,21 @@ def files_of(
         return _version(url, key, lambda: table_metadata.completed(metadata), folders, talk).files
 
 
-def matched(declared: list[Field], stored: list[Field], url: str, within: str = "") -> list[Field]:
-    """The declared fields with the ids of the stored ones of the same name."""
-    by_name = {field["name"]: field for field in stored}
-    # Postgres cuts names short, and folds those that are not quoted.
-    by_name = {name.encode()[:63].decode(errors="ignore"): f for name, f in by_name.items()}
+def short_name(name: str) -> str:
+    """As Postgres cuts it."""
+    return name.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+
+
+def matched(declared: list[Field], metadata: Json, url: str) -> list[Field]:
+    """The declared fields with the ids of the columns of the same name. The others may be any."""
+    schema, names = current_schema(metadata), {field["name"].lower() for field in declared}
+    used = {each["id"] for each in schema["fields"] if short_name(each["name"]).lower() in names}
+    return _matched(declared, outlines.fields_of(schema, used), url)
+
+
+def _matched(declared: list[Field], stored: list[Field], url: str, within: str = "") -> list[Field]:
+    by_name = {short_name(field["name"]): field for field in stored}
+    # Postgres folds names that are not quoted.
     by_name = {name.lower(): field for name, field in by_name.items()} | by_name
     fields: list[Field] = []
     for field in declared:
@@ -95,7 +107,7 @@ def matched(declared: list[Field], stored: list[Field], url: str, within: str = 
                 f'column "{name}" has type {found["type"]} in "{redact(url)}", not {field["type"]}'
             )
             raise LakeError(SqlState.DATATYPE_MISMATCH, message)
-        members = matched(field["children"], found["children"], url, f"{name}.")
+        members = _matched(field["children"], found["children"], url, f"{name}.")
         if "stored" in found and members and _width(members) != _width(found["children"]):
             message = f'the elements of column "{name}" lack an attribute that "{redact(url)}" has'
             raise LakeError(SqlState.DATATYPE_MISMATCH, message)
@@ -113,14 +125,7 @@ def state_of(url: str, definition: Definition, talk: Conversation) -> TableState
         etag = talk.services.storage.stat(url).etag
         folders = TableFolders(talk, definition["reader"])
         version = _version(url, etag, lambda: read_metadata(url, talk), folders, talk)
-        schema = outlines.current_schema(version.metadata)
-        names = {field["name"].lower() for field in definition["fields"]}
-        used = {
-            member["id"]
-            for member in schema["fields"]
-            if member["name"].encode()[:63].decode(errors="ignore").lower() in names
-        }
-        fields = matched(definition["fields"], outlines.fields_of(schema, used), url)
+        fields = matched(definition["fields"], version.metadata, url)
     token = sha256(json.dumps([definition["token"], fields]).encode()).hexdigest()[:32]
     return TableState(definition | {"token": token, "fields": fields}, version.files)
 
@@ -128,4 +133,4 @@ def state_of(url: str, definition: Definition, talk: Conversation) -> TableState
 @handler("outside_columns")
 def outside_columns(request: Request, talk: Conversation) -> list[Field]:
     with distrusted(f'"{redact(request["url"])}"'):
-        return outlines.fields_of(outlines.current_schema(read_metadata(request["url"], talk)))
+        return outlines.fields_of(current_schema(read_metadata(request["url"], talk)))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pglake_sidecar.batches import arrow_field
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, unsupported
 from pglake.iceberg.columns import plain
 from pglake.iceberg.name_mapping import FIELD_ID
 from pglake.protocol import Field
@@ -44,7 +44,7 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 def _field_id(field: pa.Field) -> bytes:
     if FIELD_ID not in (field.metadata or {}):
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, "cannot rewrite a file without field ids")
+        raise unsupported("cannot rewrite a file without field ids")
     return bytes(field.metadata[FIELD_ID])
 
 

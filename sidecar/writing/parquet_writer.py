@@ -11,7 +11,7 @@ from pglake_sidecar.writing.conforming import as_stored
 from pglake_sidecar.writing.write_settings import WriteSettings
 from pyarrow.fs import LocalFileSystem
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import unsupported
 from pglake.protocol import Field
 
 #: DuckDB's own size. It gives each thread whole row groups.
@@ -79,9 +79,7 @@ class RollingWriter:
     def write(self, table: pa.Table) -> None:
         """As one row group, or several of a like size."""
         if not self._fields:
-            raise LakeError(
-                SqlState.FEATURE_NOT_SUPPORTED, "an Iceberg table without columns cannot hold rows"
-            )
+            raise unsupported("an Iceberg table without columns cannot hold rows")
         stored = as_stored(table, self._fields)
         if self._open is None:
             path, version = self._new_path(), self._settings.page_version

@@ -91,9 +91,13 @@ class NextVersion:
     def apply(self, updates: list[Json]) -> None:
         self.metadata = apply_updates(self.metadata, updates)
 
-    def new_snapshot(self) -> SnapshotWriter:
-        size = self.settings.manifest_size
-        return SnapshotWriter(self.metadata, self._names, size, self._uploads, self._talk)
+    def new_snapshot(self, snapshot_id: int | None = None) -> SnapshotWriter:
+        writer = SnapshotWriter(
+            self.metadata, self._names, self.settings, self._uploads, self._talk
+        )
+        if snapshot_id:
+            writer.snapshot["snapshot-id"] = snapshot_id
+        return writer
 
     def record(self, added: list[DataFile], removed: list[str]) -> None:
         """What changes in the list of live files."""
@@ -108,10 +112,8 @@ class NextVersion:
         had_files = any(map(live_count, listed))
         if not (changes["added"] or changes["removed"] or (replace and had_files)):
             return
-        writer = self.new_snapshot()
-        if self._snapshot_id:
-            writer.snapshot["snapshot-id"] = self._snapshot_id
-        writer.change(changes, replace, self.settings)
+        writer = self.new_snapshot(self._snapshot_id)
+        writer.change(changes, replace)
         self.apply(writer.finish(same_rows))
         self.record(changes["added"], writer.removed)
 

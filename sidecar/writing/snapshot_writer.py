@@ -32,11 +32,12 @@ class SnapshotWriter:
         self,
         metadata: Json,
         names: FileNames,
-        target_size: int,
+        settings: WriteSettings,
         uploads: Uploads,
         talk: Conversation,
     ) -> None:
         self._metadata, self._names, self._uploads, self._talk = metadata, names, uploads, talk
+        self._settings = settings
         self._store = talk.services.metadata
         self._parent = current_snapshot(metadata)
         self.snapshot = snapshots.begin_snapshot(metadata)
@@ -48,38 +49,35 @@ class SnapshotWriter:
         self._formats: dict[int, ManifestFormat] = {}
         self._added: Counter[str] = Counter()
         self._gone: Counter[str] = Counter()
-        entry_size = _ENTRY_SIZE + _COLUMN_SIZE * len(
-            self._format(metadata["default-spec-id"]).types
-        )
-        self._capacity = max(
-            min(min(target_size, _LARGEST_MANIFEST) // entry_size, _MOST_ENTRIES), 8
-        )
+        columns = len(self._format(metadata["default-spec-id"]).types)
+        size = min(settings.manifest_size, _LARGEST_MANIFEST)
+        self._capacity = max(min(size // (_ENTRY_SIZE + _COLUMN_SIZE * columns), _MOST_ENTRIES), 8)
 
     def _format(self, spec_id: int) -> ManifestFormat:
         if spec_id not in self._formats:
             self._formats[spec_id] = ManifestFormat(self._metadata, spec_id)
         return self._formats[spec_id]
 
-    def change(self, changes: Changes, replace: bool, settings: WriteSettings) -> None:
+    def change(self, changes: Changes, replace: bool) -> None:
         if replace:
-            self.remove_all()
+            self._rewrite(self._kept, None)
         else:
-            self.remove(set(changes["removed"]))
+            self._remove(set(changes["removed"]))
         for file in changes["added"]:
             file.setdefault("spec_id", self._metadata["default-spec-id"])
             file["sequence"] = self.snapshot["sequence-number"]
-            self.add(file)
-        if settings.merge_on_write:
-            self.merge(settings.manifests_to_merge)
+            self._add(file)
+        if self._settings.merge_on_write:
+            self.merge(self._settings.manifests_to_merge)
 
-    def add(self, file: DataFile) -> None:
+    def _add(self, file: DataFile) -> None:
         is_sorted = file["content"] == DATA and self._can_sort and is_ours(file["path"])
         order = self._metadata["default-sort-order-id"] if is_sorted else None
         entry = self._format(file["spec_id"]).entry(file, self.snapshot["snapshot-id"], order)
         snapshots.count_file(self._added, entry)
         self._append((file["spec_id"], min(file["content"], DELETES)), entry)
 
-    def remove(self, paths: set[str]) -> None:
+    def _remove(self, paths: set[str]) -> None:
         missing, affected = set(paths), []
         for manifest in self._kept:
             if not missing:
@@ -90,9 +88,6 @@ class SnapshotWriter:
         if missing:
             raise concurrent_change()
         self._rewrite(affected, paths)
-
-    def remove_all(self) -> None:
-        self._rewrite(self._kept, None)
 
     def merge(self, at_least: int) -> int:
         """Join manifests that are under half full, where there are that many, and count them.
@@ -110,13 +105,26 @@ class SnapshotWriter:
         for group in list(self._waiting):
             self._flush(group)
         snapshot = self.snapshot
-        snapshot["summary"] = snapshots.summarize(self._parent, self._added, self._gone, same_rows)
+        snapshot["summary"] = snapshots.summarize(
+            self._totals(), self._added, self._gone, same_rows
+        )
         snapshot["manifest-list"] = self._names.manifest_list()
         self._store.put_list(snapshot, self._written + self._kept, self._uploads)
         return [
             {"action": "add-snapshot", "snapshot": snapshot},
             snapshots.move_main(self._metadata, snapshot["snapshot-id"]),
         ]
+
+    def _totals(self) -> Counter[str]:
+        """The parent's. Other engines trust them, and not every writer states them."""
+        if (stated := snapshots.totals(self._parent)) is not None:
+            return stated
+        counted: Counter[str] = Counter()
+        for manifest in self._store.manifests(self._parent):
+            self._talk.check_cancelled()
+            for entry in self._store.live_entries(self._metadata, manifest):
+                snapshots.count_file(counted, entry)
+        return counted
 
     def _rewrite(self, manifests: list[Json], removing: set[str] | None) -> None:
         """`removing` None is every file."""

@@ -8,7 +8,8 @@ from itertools import chain, groupby
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar import batches
-from pglake_sidecar.file_sets import Ids
+from pglake_sidecar.file_rows import rows_of
+from pglake_sidecar.file_sets import FileSet, Ids
 from pglake_sidecar.server import Conversation
 from pglake_sidecar.writing import column_stats
 from pglake_sidecar.writing.clustering import Clustering, Run
@@ -55,6 +56,13 @@ class TableWriter:
             for _, same_partition in groupby(runs, lambda run: repr(run[0])):
                 self._write_partition(same_partition)
 
+    def add_live_rows(self, files: FileSet, chosen: list[DataFile]) -> None:
+        """Those of some of a version's data files."""
+        talk, positions = self._talk, self._talk.services.deletes.positions
+        self.add_rows(
+            batch for file in chosen for batch in rows_of(file, positions(files, file, talk), talk)
+        )
+
     def _write_partition(self, runs: Iterator[Run]) -> None:
         partition, first = next(runs)
         on_file = partial(self.add_file, partition)
@@ -81,13 +89,18 @@ class TableWriter:
             pa.repeat(pa.scalar(0, pa.int32()), len(positions)), [target["path"]]
         )
         path = self._cache.temp_path()
-        pq.write_table(
-            pa.Table.from_arrays([paths, pa.array(positions)], schema=_DELETES_SCHEMA),
-            path,
-            use_dictionary=["file_path"],
-            data_page_version="1.0",
-            store_schema=False,
-        )
+        table = pa.Table.from_arrays([paths, pa.array(positions)], schema=_DELETES_SCHEMA)
+        try:
+            pq.write_table(
+                table,
+                path,
+                use_dictionary=["file_path"],
+                data_page_version="1.0",
+                store_schema=False,
+            )
+        except OSError:
+            path.unlink(missing_ok=True)
+            raise
         # Equal bounds are how older readers learn that it applies to one file.
         columns: column_stats.Columns = {
             str(FILE_PATH_ID): {"lower": target["path"], "upper": target["path"]},

@@ -1,6 +1,6 @@
 """The settings of the writing backend, and the table options that override them."""
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import invalid
 from pglake.protocol import Definition, Request
 
 _MB = 1 << 20
@@ -19,8 +19,7 @@ class WriteSettings:
         self.row_group_size = min(row_group_size, self.file_size, _LARGEST_ROW_GROUP)
         version = settings["default_parquet_version"].lower()
         if version not in _PAGE_VERSIONS:
-            raise LakeError(
-                SqlState.INVALID_PARAMETER_VALUE,
+            raise invalid(
                 f'invalid value for "pg_lake_table.default_parquet_version": "{version}"',
                 hint=f"Valid values are: {', '.join(_PAGE_VERSIONS)}.",
             )
