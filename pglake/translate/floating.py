@@ -1,20 +1,21 @@
 """Postgres's numeric arithmetic where the scale depends on the values, as it does in a quotient.
 
 A number is m / 10^k, shown with k decimals. Results are SQL for a value of `TYPE`.
-Whatever outgrows a HUGEINT raises an error. DuckDB's time to plan grows steeply with the depth
-of nested lambdas, so the bodies here repeat cheap terms rather than name them.
+Whatever outgrows a HUGEINT raises an error. Every operator, cast and lambda costs DuckDB some
+20 microseconds of planning on each run, so these are written with as few as will do.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from pglake.translate.sql import cast, let, unless
+from pglake.translate.sql import cast, is_literal, let, unless
 
 TYPE = "STRUCT(m HUGEINT, k INTEGER)"
 #: The decimals that a sum is added up with, which leaves room for 10^10 rows.
 _SUM_SCALE = 28
-#: More than two estimates can be off by, for any quotient that fits.
-_SLACK = 10**9
+#: Takes away more than two casts to DOUBLE and a division can add.
+_A_LITTLE_LESS = "0.999999999999998e0"
 
 
 class Parts(NamedTuple):
@@ -43,14 +44,23 @@ def _over(body: Callable[..., str], *numbers: Number) -> str:
     return let(unpacked, *(sql for n in numbers for sql in (n if isinstance(n, Parts) else [n])))
 
 
+def _sum(*terms: str, less: Sequence[str] = ()) -> str:
+    """Of scales and lengths, with those that are known added up here."""
+    signed = [*(("+", term) for term in terms), *(("-", term) for term in less)]
+    known = sum(int(sign + term) for sign, term in signed if term.isdecimal())
+    rest = [f"{sign} {term}" for sign, term in signed if not term.isdecimal()]
+    return " ".join([*rest, f"{known:+}"] if known or not rest else rest).removeprefix("+ ")
+
+
 def power_of_ten(exponent: str) -> str:
     return f"('1e' || ({exponent}))::HUGEINT"
 
 
 def _struct(mantissa: str, scale: str, *operands: Parts) -> str:
     """Null if an operand is."""
-    known = " AND ".join(f"{operand.m} IS NOT NULL" for operand in operands)
-    return f"CASE WHEN {known} THEN struct_pack(m := {mantissa}, k := ({scale})::INTEGER) END"
+    known = " AND ".join(f"{a.m} IS NOT NULL" for a in operands if not is_literal(a.m))
+    struct = f"struct_pack(m := {mantissa}, k := ({scale})::INTEGER)"
+    return f"CASE WHEN {known} THEN {struct} END" if known else struct
 
 
 def pack(number: Number) -> str:
@@ -98,56 +108,47 @@ def _quotient_scale(a: Parts, b: Parts) -> str:
     """select_div_scale: 16 significant digits, judged by the leading digits in base 10,000."""
 
     def exponent(number: Parts) -> str:
-        length = f"strlen({_digits(number)})::INTEGER"
-        return f"CASE WHEN {number.m} = 0 THEN 0 ELSE {length} - {number.k} - 1 END"
+        return _sum(f"strlen({_digits(number)})", less=[number.k, "1"])
 
     def body(e: str, a_digits: str, f: str, b_digits: str) -> str:
-        leading = "rpad({}, ({} & 3) + 1, '0')::INTEGER"
-        smaller = f"({leading.format(a_digits, e)} <= {leading.format(b_digits, f)})::INTEGER"
-        return f"16 - 4 * (({e} >> 2) - ({f} >> 2) - {smaller})"
+        leading = "left({} || '000', ({} & 3) + 1)::INTEGER"
+        larger = f"({leading.format(a_digits, e)} > {leading.format(b_digits, f)})::INTEGER"
+        return f"4 * (({f} >> 2) - ({e} >> 2) - {larger}) + 20"
 
-    return f"greatest({let(body, exponent(a), _digits(a), exponent(b), _digits(b))}, {a.k}, {b.k})"
+    first = f"CASE WHEN {a.m} = 0 THEN 0 ELSE {exponent(a)} END"
+    return f"greatest({let(body, first, _digits(a), exponent(b), _digits(b))}, {a.k}, {b.k})"
 
 
 def _roughly(dividend: str, divisor: str) -> str:
     return f"({dividend}::DOUBLE / {divisor}::DOUBLE)::HUGEINT"
 
 
-def _rounded_quotient(dividend: str, unit: str, divisor: str) -> str:
-    """dividend * unit / divisor, none of them negative, where the product may outgrow a HUGEINT.
+def _rounded_quotient(a: Parts, b: Parts, dividend: str, unit: str = "") -> str:
+    """dividend * unit / b, where the product may outgrow a HUGEINT.
 
-    DuckDB divides HUGEINTs bit by bit. Two estimates in floating point, each with its exact
-    remainder, settle some 30 digits several times faster.
+    DuckDB divides HUGEINTs bit by bit, so an estimate that is never too large goes first.
     """
-
-    def step(q: str, r: str, d: str, factor: str = "") -> str:
-        estimate = _roughly(r, d)
-        rest = f"({r} - {estimate} * {d}){factor}"
-        return f"struct_pack(q := ({q}{estimate}){factor}, r := {rest}, d := {d})"
-
-    def finish(s: str) -> str:
-        near = f"(2 * {s}.r >= {s}.d)::INTEGER - (-2 * {s}.r > {s}.d)::INTEGER"
-        far = f"({s}.r + {s}.d * {_SLACK} + ({s}.d >> 1)) // {s}.d - {_SLACK}"
-        return f"({s}.q + CASE WHEN abs({s}.r) <= {s}.d THEN {near} ELSE {far} END)"
-
-    first = let(
-        lambda n, u, d: step("", n, d, "" if u == "1" else f" * {u}"), dividend, unit, divisor
-    )
-    return let(finish, let(lambda s: step(f"{s}.q + ", f"{s}.r", f"{s}.d"), first))
+    guess = f"trunc({dividend}::DOUBLE / {b.m}::DOUBLE * {_A_LITTLE_LESS})::HUGEINT"
+    times = unit and f" * {unit}"
+    rest = f"({dividend} - {guess} * {b.m}){times} + sign({a.m}) * (abs({b.m}) >> 1)"
+    return f"{guess}{times} + ({rest}) // {b.m}"
 
 
 def divide(left: Number, right: Number, *, short_divisor: bool) -> str:
     """Rounded half away from zero. Only a divisor of over 15 digits needs a longer dividend."""
 
     def at_scale(a: Parts, b: Parts, scale: str) -> str:
-        shift, unit = f"{scale} + {b.k} - {a.k}", "1"
+        shift, unit = _sum(scale, b.k, less=[a.k]), []
         if not short_divisor:
-            sooner = f"least({shift}, greatest(38 - strlen({_digits(a)}), 0))"
-            shift, unit = sooner, power_of_ten(f"{shift} - {sooner}")
-        size = _rounded_quotient(f"abs({a.m}) * {power_of_ten(shift)}", unit, f"abs({b.m})")
-        return _struct(f"{size} * (sign({a.m}) * sign({b.m}))", scale, a, b)
+            room = f"greatest(38 - strlen({_digits(a)}), 0)"
+            shift, unit = (
+                f"least({shift}, {room})",
+                [power_of_ten(f"greatest({shift} - {room}, 0)")],
+            )
+        mantissa = let(partial(_rounded_quotient, a, b), f"{a.m} * {power_of_ten(shift)}", *unit)
+        return _struct(mantissa, scale, a, b)
 
-    return _over(lambda a, b: let(lambda k: at_scale(a, b, k), _quotient_scale(a, b)), left, right)
+    return _over(lambda a, b: let(partial(at_scale, a, b), _quotient_scale(a, b)), left, right)
 
 
 def square_root(number: Number) -> str:
@@ -235,9 +236,8 @@ def from_sums(wholes: str, fractions: str, scale: str) -> str:
 def to_text(number: Number) -> str:
     def body(a: Parts) -> str:
         padded = f"repeat('0', {a.k} + 1 - strlen({_digits(a)})) || {_digits(a)}"
-        point = f"left({padded}, -{a.k}) || '.' || right({padded}, {a.k})"
-        unsigned = f"CASE WHEN {a.k} = 0 THEN {_digits(a)} ELSE {point} END"
-        return f"(CASE WHEN {a.m} < 0 THEN '-' ELSE '' END || {unsigned})"
+        template = f"rtrim(left({{0}}, strlen({{0}}) - {a.k}) || '.' || right({{0}}, {a.k}), '.')"
+        return let(template.format, f"CASE WHEN {a.m} < 0 THEN '-' ELSE '' END || {padded}")
 
     return _over(body, number)
 

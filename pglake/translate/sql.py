@@ -21,12 +21,17 @@ def is_name(sql: str) -> bool:
     return bool(_NAME.fullmatch(sql))
 
 
+def is_literal(sql: str) -> bool:
+    """A short one that is not null."""
+    return bool(_LITERAL.fullmatch(sql))
+
+
 def let(body: Callable[..., str], *operands: str) -> str:
     """`body` over names for the operands, so that it can repeat them at no cost.
 
     DuckDB allows no subquery, aggregate or window in the body: pass whatever may hold one.
     """
-    varying = [operand for operand in dict.fromkeys(operands) if not _LITERAL.fullmatch(operand)]
+    varying = [operand for operand in dict.fromkeys(operands) if not is_literal(operand)]
     if all(map(is_name, varying)):
         return body(*operands)
     depth = _depth.get()
