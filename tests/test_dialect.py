@@ -71,6 +71,9 @@ string_agg(`'a'::text`, `'B'::text`)
 `timestamp '2023-12-31 21:00'` = `timestamptz '2024-01-01 02:00Z'`
 `timestamptz '2024-01-01 02:00Z'` < now(), `date '2024-01-01'` < current_date
 date_trunc('century', `date '2024-01-01'`)
+date_trunc('quarters', `timestamp '2023-12-31 21:00'`)
+extract(dows from `timestamp '2023-12-31 21:00'`)
+extract(hour from coalesce(`NULL::time`, '24:00'))
 date_trunc('month', `timestamp '2023-12-31 21:00'`)
 date_trunc('day', `timestamptz '2024-01-01 02:00Z'`, 'UTC')
 extract(second from `timestamp '2020-01-01 00:00:12.5'`)

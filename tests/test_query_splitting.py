@@ -13,6 +13,9 @@ FROM generate_series(1, 300) n;
 CREATE TABLE customers (id int, gone int, name text, region int);
 ALTER TABLE customers DROP gone;
 INSERT INTO customers SELECT n, 'name ' || n, nullif(n % 4, 3) FROM generate_series(1, 25) n;
+CREATE TABLE archive AS SELECT 1 AS id;
+CREATE TABLE old_archive () INHERITS (archive);
+INSERT INTO old_archive VALUES (2);
 CREATE VIEW spending AS
 SELECT c.id, to_postgres(c.name) AS name, o.total
 FROM customers c JOIN orders o ON o.customer = c.id;
@@ -132,6 +135,10 @@ def test_joins_in_the_sidecar(shop, query):
         " SELECT to_postgres(customer), (SELECT to_postgres(min(a)) FROM t) FROM t",
         "WITH RECURSIVE r(n) AS (SELECT 1 UNION SELECT to_postgres(id + 1) FROM r, customers"
         " WHERE id = n) SELECT * FROM r",
+        "SELECT * FROM (WITH RECURSIVE r(n) AS (SELECT min(id)::int8 FROM orders"
+        " UNION ALL SELECT n + 1 FROM r) TABLE r) endless LIMIT 3",
+        "SELECT count(*) FROM ONLY archive UNION ALL SELECT id FROM archive",
+        "SELECT id FROM archive",
         "SELECT CASE WHEN id < 0 THEN fails() END FROM orders",
         "SELECT id FROM orders WHERE CASE WHEN id < 0 THEN fails() ELSE 1 END = to_postgres(id)",
         "SELECT id FROM orders WHERE CASE WHEN id = 5 THEN true ELSE 10 / (id - 5) > 2 END",
@@ -151,6 +158,9 @@ def test_gives_heaps_answer(shop, query):
         "SELECT to_postgres(id), to_postgres(lag(id) OVER (ORDER BY day)) FROM orders ORDER BY 1",
         "SELECT DISTINCT ON (customer) to_postgres(id) FROM orders ORDER BY customer, id DESC",
         "SELECT to_postgres(array_agg(id)) FROM (SELECT * FROM orders ORDER BY id DESC) s",
+        "WITH s AS (SELECT * FROM orders ORDER BY id DESC) SELECT array_agg(id) FROM s",
+        "SELECT id, (SELECT name FROM customers c WHERE c.id = customer)"
+        " FROM (SELECT * FROM orders ORDER BY id DESC) s LIMIT 30",
     ],
 )
 def test_keeps_the_order(shop, query):

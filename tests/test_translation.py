@@ -77,8 +77,17 @@ REFUSED = {
     f"SELECT {'nullif(' * 18}i{', j)' * 18} FROM p": "too large",
     "SELECT i FROM p FOR UPDATE": "FOR UPDATE",
     "SELECT array_agg(i) FROM (SELECT i FROM p ORDER BY i) s": "takes its order from a subquery",
+    **{
+        f"WITH s AS (SELECT i, j FROM p ORDER BY i, j) {query}": "takes its order from a subquery"
+        for query in (
+            "SELECT array_agg(j) FROM (SELECT j FROM s WHERE i > 0) filtered",
+            "SELECT row_number() OVER (PARTITION BY i) FROM s ORDER BY 1",
+            "SELECT DISTINCT ON (i) j FROM s ORDER BY i",
+            "SELECT (SELECT max(k) FROM q WHERE q.i = s.i) FROM s LIMIT 3",
+            f"SELECT j FROM s WHERE i = ANY ('{set(range(300))}')",
+        )
+    },
     "SELECT (SELECT sum(p.i) FROM q LIMIT 1) FROM p": "belongs to an outer query",
-    "WITH RECURSIVE w(a) AS (SELECT 1 UNION SELECT a + 1 FROM w) TABLE w LIMIT 3": "below LIMIT",
     "WITH RECURSIVE w(a) AS (SELECT -n FROM p UNION ALL SELECT a * 0.5 FROM w) TABLE w": "scale",
 }
 PRUNING = {
@@ -150,7 +159,7 @@ def test_pushed(translator, query):
     translator.twins.same_as_heap(query, ordered=ordered)
 
 
-@pytest.mark.parametrize("query", REFUSED)
+@pytest.mark.parametrize("query", REFUSED, ids=lambda query: query[:100])
 def test_refused(translator, query):
     with pytest.raises(Unpushable, match=REFUSED[query]):
         translator.translate(query)

@@ -16,7 +16,7 @@ MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 #: Which way to round y onto x's grid so that `x operator y` keeps its answer.
 ROUNDING = {"<": "ceil", ">=": "ceil", "<=": "floor", ">": "floor"}
 #: A longer list is sent as one string, which DuckDB parses much faster.
-_LONGEST_LIST = 200
+LONGEST_LIST = 200
 _EXACT = Precision(prec=100)
 
 
@@ -148,7 +148,7 @@ def compare(context: Context, operator: str, left: Value, right: Value, collatio
 
 def is_in(context: Context, left: Value, items: Sequence[Value], collation: int) -> str:
     """IN, for a list that is not empty."""
-    if len(items) > _LONGEST_LIST and (sql := _is_in_long_list(context, left, items, collation)):
+    if len(items) > LONGEST_LIST and (sql := _is_in_long_list(context, left, items, collation)):
         return sql
     lists: dict[str, list[str]] = {}
     for item in items:

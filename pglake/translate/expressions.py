@@ -1,6 +1,5 @@
 """Expressions, by the kind of node. Other modules add the kinds that hold queries or rows."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -8,19 +7,14 @@ from pglake.translate import comparisons, constants, forms, numerics, oids
 from pglake.translate.catalog import Routine
 from pglake.translate.environment import Unpushable
 from pglake.translate.functions import Call, containers, find_rule, is_allowed
-from pglake.translate.nodes import Node, write
+from pglake.translate.nodes import Node
 from pglake.translate.scope import Scope
+from pglake.translate.trees import EXTERNAL_PARAM, GROUP, JOIN, SUBLINK_PARAM, meaning
 from pglake.translate.values import Form, Value
 
 Handler = Callable[[Scope, Node], Value | str]
 _HANDLERS: dict[str, Handler] = {}
 
-_RTE_JOIN, _RTE_GROUP = 2, 9
-_PARAM_EXTERN, _PARAM_SUBLINK = 0, 2
-#: Fields that do not change what an expression means.
-_INCIDENTAL = re.compile(
-    r" :(location|list_start|list_end|var\w+syn|\w+format|varnullingrels) (\(b[ \d]*\)|-?\d+)"
-)
 #: Some translations repeat an operand, so that nesting them doubles the SQL at every level.
 _MOST_TERMS = 20_000
 #: DuckDB plans an OR in time that grows with the square of its terms.
@@ -46,14 +40,9 @@ def handles(*tags: str) -> Callable[[Handler], Handler]:
     return register
 
 
-def signature(node: Node) -> str:
-    """Equal for expressions that Postgres takes as equal."""
-    return _INCIDENTAL.sub("", write(node))
-
-
 def expression(scope: Scope, node: Node) -> Value:
     groups = scope.groups
-    if groups and node.tag in groups.key_tags and (key := groups.keys.get(signature(node))):
+    if groups and node.tag in groups.key_tags and (key := groups.keys.get(meaning(node))):
         return key
     if node.tag not in _HANDLERS:
         raise Unpushable(_CONSTRUCTS.get(node.tag, f"expression of kind {node.tag}"))
@@ -65,22 +54,12 @@ def expression(scope: Scope, node: Node) -> Value:
     return value
 
 
-def collation_of(node: Node) -> int:
-    """exprCollation."""
-    if node.tag == "SUBLINK" and node.subLinkType == 4:
-        return collation_of(node.subselect.targetList[0].expr)
-    for name, oid in vars(node).items():
-        if name.endswith("collid") and name != "inputcollid":
-            return int(oid)
-    return int(node.get("collOid") or node.get("collation") or 0)
-
-
 def aliased(scope: Scope, var: Node) -> Node | None:
     """The expression behind a Var of this level that names a join's column or a group's key."""
     entry = scope.query.rtable[var.varno - 1]
-    if var.varno in scope.sources or entry.rtekind not in (_RTE_JOIN, _RTE_GROUP):
+    if var.varno in scope.sources or entry.rtekind not in (JOIN, GROUP):
         return None
-    aliases = entry.joinaliasvars if entry.rtekind == _RTE_JOIN else entry.groupexprs
+    aliases = entry.joinaliasvars if entry.rtekind == JOIN else entry.groupexprs
     alias: Node = aliases[var.varattno - 1]
     return alias
 
@@ -111,9 +90,9 @@ def _const(scope: Scope, node: Node) -> Value:
 
 @handles("PARAM")
 def _param(scope: Scope, node: Node) -> Value:
-    if node.paramkind == _PARAM_SUBLINK:
+    if node.paramkind == SUBLINK_PARAM:
         return scope.sublink_columns[int(node.paramid) - 1]
-    if node.paramkind != _PARAM_EXTERN:
+    if node.paramkind != EXTERNAL_PARAM:
         raise Unpushable("value from another part of the plan")
     if const := scope.context.environment.parameter(node):
         return constants.of_node(const, scope.context.catalog)

@@ -6,19 +6,14 @@ from itertools import chain, combinations, product
 
 from pglake.translate import numerics, oids
 from pglake.translate.environment import Unpushable
-from pglake.translate.expressions import (
-    aliased,
-    collation_of,
-    expression,
-    handles,
-    signature,
-)
+from pglake.translate.expressions import aliased, expression, handles
 from pglake.translate.functions import Call, find_rule, is_allowed
 from pglake.translate.nodes import Node, walk
 from pglake.translate.ordering import equality_key, order_by, target_of
 from pglake.translate.quantifiers import condition
 from pglake.translate.scope import Groups, Scope
 from pglake.translate.sql import cast
+from pglake.translate.trees import collation_of, meaning
 from pglake.translate.values import Value
 
 _EMPTY, _SIMPLE, _ROLLUP, _CUBE, _SETS = range(5)
@@ -75,7 +70,7 @@ class Grouping:
             # Grouping sets make the key null, but not the rows that it came from.
             first = self._groups.first(value).sql
             value = value.at(f"CASE WHEN {name} IS NOT NULL THEN {first} END")
-        self._groups.keys[signature(node)] = value
+        self._groups.keys[meaning(node)] = value
         self._groups.key_tags.add(node.tag)
 
     def sql(self, source: str) -> str:
@@ -140,7 +135,7 @@ def _aggregate(scope: Scope, node: Node) -> Value:
 
     def order() -> str:
         clauses = node.aggdistinct or node.aggorder
-        if not clauses and any(n.get("sortClause") for n in walk(scope.query.rtable)):
+        if not clauses and scope.reads_sorted_rows:
             raise Unpushable(f"{routine.name} that takes its order from a subquery")
         return order_by(scope, clauses, targets, lambda target: values[target.resno])
 

@@ -95,7 +95,7 @@ class Inputs:
         self._make = make
         self._check = check
         self._marks = count(FIRST_INPUT)
-        self._most_rows = max(_FEW_ROWS, *catalog.iceberg.values())
+        self._most_rows = max([_FEW_ROWS, *catalog.iceberg.values()])
 
     def added_to(self, query: Node) -> Node:
         """An equivalent query in which the sidecar has less to read. May raise Unpushable."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pglake.translate import common_tables
 from pglake.translate.environment import Unpushable
 from pglake.translate.nodes import Node, walk
+from pglake.translate.oids import INT8, NUMERIC
 from pglake.translate.trees import (
     Maker,
     conjunction,
@@ -20,16 +21,14 @@ from pglake.translate.trees import (
     rewrite,
     rewrite_query,
 )
-from pglake.types import NUMERIC_OID
 
-_BIGINT = 20
 _COUNT, _NUMERIC_DIVIDE, _BIGINT_TO_NUMERIC = 2147, 1727, 1781
 #: For each exact avg(), the sum() that it divides and that sum's type.
 _SUM_OF_AVERAGE = {
-    2100: (2107, NUMERIC_OID),
-    2101: (2108, _BIGINT),
-    2102: (2109, _BIGINT),
-    2103: (2114, NUMERIC_OID),
+    2100: (2107, NUMERIC),
+    2101: (2108, INT8),
+    2102: (2109, INT8),
+    2103: (2114, NUMERIC),
 }
 _ORDERING = ("sortClause", "distinctClause", "hasDistinctOn", "limitCount", "limitOffset")
 _ABOVE_GROUPING = (*_ORDERING, "limitOption", "windowClause", "hasWindowFuncs", "hasTargetSRFs")
@@ -61,16 +60,16 @@ class _Columns:
         return self._make.var(self._index, number, expression, depth)
 
     def aggregate(self, call: Node, depth: int) -> Node:
-        """An exact average is left to Postgres to divide, which alone gets its scale right."""
+        """An exact average is left to Postgres to divide, which is quicker at it."""
         if call.aggfnoid not in _SUM_OF_AVERAGE:
             return self.column(call, depth)
         function, result_type = _SUM_OF_AVERAGE[call.aggfnoid]
         total = self.column(call.replace(aggfnoid=function, aggtype=result_type), depth)
-        rows = self.column(call.replace(aggfnoid=_COUNT, aggtype=_BIGINT), depth)
-        if result_type == _BIGINT:
-            total = self._make.call(_BIGINT_TO_NUMERIC, NUMERIC_OID, total)
-        rows = self._make.call(_BIGINT_TO_NUMERIC, NUMERIC_OID, rows)
-        return self._make.call(_NUMERIC_DIVIDE, NUMERIC_OID, total, rows)
+        rows = self.column(call.replace(aggfnoid=_COUNT, aggtype=INT8), depth)
+        if result_type == INT8:
+            total = self._make.call(_BIGINT_TO_NUMERIC, NUMERIC, total)
+        rows = self._make.call(_BIGINT_TO_NUMERIC, NUMERIC, rows)
+        return self._make.call(_NUMERIC_DIVIDE, NUMERIC, total, rows)
 
 
 def _cut_above_grouping(query: Node, make: Maker, lower: Node, filters: list[Node]) -> Cut:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from pglake.translate import comparisons
 from pglake.translate.environment import Unpushable
-from pglake.translate.expressions import collation_of, comparison_name
+from pglake.translate.expressions import comparison_name
 from pglake.translate.nodes import Node
 from pglake.translate.scope import Scope
+from pglake.translate.trees import collation_of
 from pglake.translate.values import Value
 
 

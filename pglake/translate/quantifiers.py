@@ -6,11 +6,11 @@ from pglake.translate import comparisons, constants, forms, oids
 from pglake.translate.environment import Unpushable
 from pglake.translate.expressions import apply, comparison_name, expression, handles
 from pglake.translate.functions import containers
-from pglake.translate.nodes import Node, walk
+from pglake.translate.nodes import Node
 from pglake.translate.scope import Scope
+from pglake.translate.trees import ALL, ANY, EXISTS, EXTERNAL_PARAM, SCALAR, contains
 from pglake.translate.values import Value
 
-_EXISTS, _ALL, _ANY, _SCALAR = 0, 1, 2, 4
 _MOST_TERMS = 200
 
 
@@ -25,7 +25,7 @@ def listed(scope: Scope, array: Node) -> list[Value] | None:
 
 def _elements(scope: Scope, array: Node) -> list[Value] | None:
     catalog = scope.context.catalog
-    if array.tag == "PARAM" and array.paramkind == 0:
+    if array.tag == "PARAM" and array.paramkind == EXTERNAL_PARAM:
         if not (const := scope.context.environment.parameter(array)):
             return [constants.assumed(catalog.type(array.paramtype).element, catalog)]
         array = const
@@ -80,11 +80,11 @@ def _containment(scope: Scope, node: Node) -> str:
 
 @handles("SUBLINK")
 def _sublink(scope: Scope, node: Node) -> Value | str:
-    if node.subLinkType == _EXISTS:
+    if node.subLinkType == EXISTS:
         return _exists(scope, node.subselect)
-    if node.subLinkType == _SCALAR:
+    if node.subLinkType == SCALAR:
         return _scalar(scope, node.subselect)
-    if node.subLinkType not in (_ALL, _ANY):
+    if node.subLinkType not in (ALL, ANY):
         raise Unpushable("subquery that gives an array or a row")
     return _quantified(scope, node, null_is_false=False)
 
@@ -107,14 +107,14 @@ def _scalar(scope: Scope, query: Node) -> Value:
 def _quantified(scope: Scope, node: Node, *, null_is_false: bool) -> str:
     rows = scope.translate(node.subselect, scope).named(scope.context.name("t"))
     testing, test = replace(scope, sublink_columns=rows.columns), node.testexpr
-    every = node.subLinkType == _ALL
+    every = node.subLinkType == ALL
     if test.tag == "OPEXPR":
         name = comparison_name(scope, test.opno)
         left, right = (expression(testing, argument) for argument in test.args)
         first, second = comparisons.operands(scope.context, name, left, right, test.inputcollid)
         quantified = f"{name} {'ALL' if every else 'ANY'}"
         return f"({first} {quantified} (SELECT {second} FROM {rows.sql}))"
-    if any(part.tag == "WINDOWFUNC" for part in walk(test)):
+    if contains(test, "WINDOWFUNC"):
         raise Unpushable("window function in a row that is compared with a subquery")
     holds = expression(testing, test).sql
     decided = f"EXISTS (SELECT 1 FROM {rows.sql} WHERE {'NOT ' if every else ''}{holds})"
@@ -131,6 +131,6 @@ def condition(scope: Scope, node: Node | list[Node]) -> str:
     if scope.groups is None:
         if node.tag == "BOOLEXPR" and node.boolop == "and":
             return condition(scope, node.args)
-        if node.tag == "SUBLINK" and node.subLinkType == _ANY:
+        if node.tag == "SUBLINK" and node.subLinkType == ANY:
             return _quantified(scope, node, null_is_false=True)
     return expression(scope, node).sql

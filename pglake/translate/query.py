@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from pglake.predicates import all_of
 from pglake.translate import forms, windows
+from pglake.translate.comparisons import LONGEST_LIST
 from pglake.translate.context import Context
 from pglake.translate.environment import Environment, Scan, Translation, Unpushable
 from pglake.translate.expressions import expression
@@ -13,13 +14,15 @@ from pglake.translate.ordering import equality_keys, order_by
 from pglake.translate.pruning import column_origins
 from pglake.translate.quantifiers import condition
 from pglake.translate.scope import Relation, Scope, select_list
-from pglake.translate.set_operations import With, set_operation
+from pglake.translate.set_operations import set_operation
 from pglake.translate.sources import from_where
+from pglake.translate.trees import SELECT, contains
 from pglake.translate.values import Value
+from pglake.translate.with_clause import With
 
+#: `windows` is imported for the handler that it registers.
 __all__ = ["to_sql", "windows"]
 
-_SELECT = 1
 _WITH_TIES = 1
 _REFUSED = {
     "hasTargetSRFs": "set-returning function in the select list",
@@ -49,7 +52,7 @@ def _as_it_is(value: Value) -> Value:
 def _select(scope: Scope, present: Callable[[Value], Value]) -> Relation:
     """`present` puts each column in the form that the reader needs."""
     query = scope.query
-    if query.commandType != _SELECT:
+    if query.commandType != SELECT:
         raise Unpushable("statement that changes data")
     for flag, construct in _REFUSED.items():
         if query.get(flag):
@@ -74,7 +77,8 @@ def _select(scope: Scope, present: Callable[[Value], Value]) -> Relation:
         source = Relation(f"SELECT {select_list(columns)}{rest}", columns, []).named("kept")
         columns, rest = source.columns, f" FROM {source.sql}"
     columns = [present(value) for value in columns]
-    return Relation(f"{ctes.sql()}SELECT {select_list(columns)}{rest}", columns, origins)
+    sql = f"{ctes.sql()}SELECT {select_list(columns)}{rest}"
+    return Relation(sql, columns, origins, bool(order) or rows.is_sorted)
 
 
 def _rows(scope: Scope, present: Callable[[Value], Value]) -> Relation:
@@ -84,12 +88,29 @@ def _rows(scope: Scope, present: Callable[[Value], Value]) -> Relation:
     if not is_grouped(query):
         columns = [present(expression(scope, target)) for target in targets]
         origins = [] if query.windowClause else [column_origins(scope, t)[1] for t in targets]
-        return Relation(f"SELECT {select_list(columns)}{source}", columns, origins)
+        if scope.reads_sorted_rows and (construct := _loses_order(scope)):
+            raise Unpushable(f"{construct} that takes its order from a subquery")
+        sql = f"SELECT {select_list(columns)}{source}"
+        return Relation(sql, columns, origins, scope.reads_sorted_rows)
     grouping = Grouping(scope)
     columns = [present(expression(grouping.scope, target)) for target in targets]
     having = f" WHERE {condition(grouping.scope, query.havingQual)}" if query.havingQual else ""
     sql = f"SELECT {select_list(columns)} FROM ({grouping.sql(source)}){having}"
     return Relation(sql, columns, [])
+
+
+def _loses_order(scope: Scope) -> str | None:
+    """What Postgres does in the order in which the rows come, and DuckDB in any order."""
+    query = scope.query
+    if query.hasDistinctOn and len(query.sortClause or ()) <= len(query.distinctClause):
+        return "DISTINCT ON"
+    if any(not window.orderClause for window in query.windowClause or ()):
+        return "window"
+    # After a join the order is open in Postgres too. DuckDB makes a join of a long list.
+    joins = contains([query.targetList, query.jointree], "SUBLINK") or any(
+        len(items or ()) > LONGEST_LIST for items in scope.lists.values()
+    )
+    return "result" if joins and len(scope.sources) == 1 and not query.sortClause else None
 
 
 def _combined(scope: Scope) -> Relation:

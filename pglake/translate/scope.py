@@ -55,10 +55,12 @@ class Relation(NamedTuple):
     sql: str
     columns: list[Value]
     origins: list[Origins]
+    #: Whether the rows come in the order of an ORDER BY, its own or one further down.
+    is_sorted: bool = False
 
     def named(self, alias: str) -> "Subquery":
         columns = [value.column(f"{alias}.c{n}") for n, value in enumerate(self.columns, 1)]
-        return Subquery(f"({self.sql}) {alias}", columns, self.origins)
+        return Subquery(f"({self.sql}) {alias}", columns, self.origins, self.is_sorted)
 
 
 class Subquery(NamedTuple):
@@ -67,6 +69,7 @@ class Subquery(NamedTuple):
     sql: str
     columns: list[Value]
     column_origins: list[Origins]
+    is_sorted: bool
 
     def column(self, attnum: int) -> Value:
         return self.columns[attnum - 1]
@@ -85,7 +88,7 @@ class Groups:
     """The select list of a GROUP BY. All that follows reads it as a subquery."""
 
     context: Context
-    #: By the text that `expressions.signature` gives for them.
+    #: By the text that `trees.meaning` gives for them.
     keys: dict[str, Value] = field(default_factory=dict)
     key_tags: set[str] = field(default_factory=set)
     #: The names of what is grouped by, by sort group reference.
@@ -124,6 +127,11 @@ class Scope:
     sublink_columns: list[Value] = field(default_factory=list)
     #: The elements of constant arrays, by the node's identity: pruning needs them again.
     lists: dict[int, list[Value] | None] = field(default_factory=dict)
+
+    @property
+    def reads_sorted_rows(self) -> bool:
+        """Postgres keeps a subquery's order wherever it can, and people rely on that."""
+        return any(isinstance(item, Subquery) and item.is_sorted for item in self.sources.values())
 
     def up(self, levels: int) -> "Scope":
         scope = self

@@ -1,26 +1,27 @@
-"""UNION, INTERSECT and EXCEPT, and the CTEs of a WITH clause, which may recur through a UNION."""
+"""UNION, INTERSECT and EXCEPT."""
+
+from collections.abc import Callable
 
 from pglake.translate import forms, numerics
 from pglake.translate.environment import Unpushable
 from pglake.translate.expressions import coerced
-from pglake.translate.nodes import Node, text_of, walk
+from pglake.translate.nodes import Node
 from pglake.translate.ordering import equality_key
 from pglake.translate.scope import Relation, Scope, Subquery, select_list
 from pglake.translate.sources import relation_of
+from pglake.translate.trees import EXCEPT, INTERSECT, UNION
 from pglake.translate.values import Value
 from pglake.types import MAX_DECIMAL_PRECISION
 
-_UNION = 1
-_OPERATORS = {_UNION: "UNION", 2: "INTERSECT", 3: "EXCEPT"}
-_MATERIALIZED = {0: "", 1: "MATERIALIZED ", 2: "NOT MATERIALIZED "}
+_OPERATORS = {UNION: "UNION", INTERSECT: "INTERSECT", EXCEPT: "EXCEPT"}
 
 
 def _arms(node: Node) -> list[Node]:
     """The operands, with those of a chain of UNION ALL side by side, however long it is."""
     arms, left = [node.rarg], node.larg
-    if node.op != _UNION:
+    if node.op != UNION:
         return [left, node.rarg]
-    while (left.get("op"), left.get("all"), left.get("colTypes")) == (_UNION, True, node.colTypes):
+    while (left.get("op"), left.get("all"), left.get("colTypes")) == (UNION, True, node.colTypes):
         arms.append(left.rarg)
         left = left.larg
     return [left, *reversed(arms)]
@@ -41,7 +42,7 @@ def _operand(scope: Scope, node: Node, types: list[int] | None) -> Subquery:
     arm = set_operation(scope, node).named(scope.context.name("t"))
     columns = [coerced(scope, *pair) for pair in zip(arm.columns, types or (), strict=True)]
     origins = [arm.origins(n) * (arm.column(n) is value) for n, value in enumerate(columns, 1)]
-    return Subquery(arm.sql, columns, origins)
+    return arm._replace(columns=columns, column_origins=origins)
 
 
 def _aligned(scope: Scope, node: Node, arms: list[Subquery]) -> list[list[Value]]:
@@ -67,12 +68,12 @@ def set_operation(scope: Scope, node: Node) -> Relation:
     columns = _aligned(scope, node, arms)
     operator = _OPERATORS[node.op]
     origins = [
-        [origin for arm in arms for origin in arm.origins(n)] if node.op == _UNION else []
+        [origin for arm in arms for origin in arm.origins(n)] if node.op == UNION else []
         for n in range(1, len(columns[0]) + 1)
     ]
     if not _keys(scope, node, columns[0]):
         sql = _combined(f"{operator} ALL" if node.all else operator, arms, columns)
-        return Relation(sql, columns[0], origins)
+        return Relation(sql, columns[0], origins, node.all and any(arm.is_sorted for arm in arms))
     if operator != "UNION":
         raise Unpushable(f"{operator} of values that can be equal without being the same")
     rows = Relation(_combined("UNION ALL", arms, columns), columns[0], origins)
@@ -81,55 +82,16 @@ def set_operation(scope: Scope, node: Node) -> Relation:
     return rows._replace(sql=f"SELECT DISTINCT ON ({keys}) * FROM {both.sql}")
 
 
-class With:
-    """The CTEs of one level. Each is translated when it is first referred to."""
-
-    def __init__(self, scope: Scope) -> None:
-        self._scope = scope
-        self._definitions: list[str] = []
-        self._recursive = False
-        self._references: dict[str, Relation] = {}
-        for cte in scope.query.cteList or ():
-            scope.ctes[text_of(cte.ctename)] = lambda cte=cte: self._refer(cte)  # type: ignore[misc]
-
-    def sql(self) -> str:
-        keyword = "WITH RECURSIVE" if self._recursive else "WITH"
-        return f"{keyword} {', '.join(self._definitions)} " if self._definitions else ""
-
-    def _refer(self, cte: Node) -> Relation:
-        key = text_of(cte.ctename)
-        if key in self._references:
-            return self._references[key]
-        name = self._scope.context.name("w")
-        if cte.cterecursive:
-            body = self._recursion(cte, name)
-        else:
-            body = self._scope.translate(cte.ctequery, self._scope)
-        self._definitions.append(f"{name} AS {_MATERIALIZED[cte.ctematerialized]}({body.sql})")
-        uses = sum(
-            node.tag == "RANGETBLENTRY" and node.get("ctename") == cte.ctename
-            for node in walk(self._scope.query)
-        )
-        self._references[key] = Relation(f"FROM {name}", body.columns, body.origins * (uses == 1))
-        return self._references[key]
-
-    def _recursion(self, cte: Node, name: str) -> Relation:
-        query, node = cte.ctequery, cte.ctequery.setOperations
-        if cte.search_clause or cte.cycle_clause or query.cteList:
-            raise Unpushable("recursive query with SEARCH, CYCLE or a WITH of its own")
-        # Postgres stops an endless recursion once it has enough rows.
-        if any(n.get("limitCount") or n.get("subLinkType") == 0 for n in walk(self._scope.query)):
-            raise Unpushable("recursive query below LIMIT or EXISTS")
-        self._recursive = True
-        scope = self._scope.below(query)
-        start = _operand(scope, node.larg, node.colTypes)
-        columns = [scope.context.note(_roomy(value)) for value in start.columns]
-        self._references[text_of(cte.ctename)] = Relation(f"FROM {name}", columns, [])
-        arms = [start._replace(columns=columns), _operand(scope, node.rarg, node.colTypes)]
-        aligned = _aligned(scope, node, arms)
-        if _keys(scope, node, aligned[0]) or [*map(_form, aligned[0])] != [*map(_form, columns)]:
-            raise Unpushable("recursive query whose columns change their scale or form")
-        return Relation(_combined("UNION ALL" if node.all else "UNION", arms, aligned), columns, [])
+def recursive_union(scope: Scope, node: Node, announce: Callable[[list[Value]], None]) -> Relation:
+    """`announce` is told the columns of the first arm, before the second one refers to them."""
+    start = _operand(scope, node.larg, node.colTypes)
+    columns = [scope.context.note(_roomy(value)) for value in start.columns]
+    announce(columns)
+    arms = [start._replace(columns=columns), _operand(scope, node.rarg, node.colTypes)]
+    aligned = _aligned(scope, node, arms)
+    if _keys(scope, node, aligned[0]) or [*map(_form, aligned[0])] != [*map(_form, columns)]:
+        raise Unpushable("recursive query whose columns change their scale or form")
+    return Relation(_combined("UNION ALL" if node.all else "UNION", arms, aligned), columns, [])
 
 
 def _roomy(value: Value) -> Value:

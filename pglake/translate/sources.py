@@ -2,24 +2,23 @@
 
 from typing import NamedTuple
 
-from pglake.translate import forms, oids
+from pglake.translate import forms, oids, trees
 from pglake.translate.environment import HOLE, Unpushable
 from pglake.translate.expressions import expression
 from pglake.translate.functions import containers
-from pglake.translate.nodes import Node, text_of, walk
+from pglake.translate.nodes import Node, text_of
 from pglake.translate.pruning import restrict
 from pglake.translate.quantifiers import condition
 from pglake.translate.scope import Relation, ScanSource, Scope, select_list
 from pglake.translate.sql import cast
 from pglake.translate.values import Value
 
-_SUBQUERY, _FUNCTION, _VALUES, _CTE, _RESULT = 1, 3, 5, 6, 8
-#: By JoinType: the keyword, and whether the left and the right side keep all their rows.
+#: The keyword, and whether the left and the right side keep all their rows.
 _JOINS = {
-    0: ("JOIN", False, False),
-    1: ("LEFT JOIN", True, False),
-    2: ("FULL JOIN", True, True),
-    3: ("RIGHT JOIN", False, True),
+    trees.INNER_JOIN: ("JOIN", False, False),
+    trees.LEFT_JOIN: ("LEFT JOIN", True, False),
+    trees.FULL_JOIN: ("FULL JOIN", True, True),
+    trees.RIGHT_JOIN: ("RIGHT JOIN", False, True),
 }
 _MOST_VALUES = 2000
 
@@ -52,9 +51,8 @@ def _item(scope: Scope, node: Node) -> _Item:
         raise Unpushable("join that the planner has rewritten")
     keyword, keeps_left, keeps_right = _JOINS[node.jointype]
     left, right = _item(scope, node.larg), _item(scope, node.rarg)
-    if any(scope.query.rtable[index - 1].lateral for index in right.nullable) and any(
-        part.tag == "SUBLINK" for part in walk(node.quals)
-    ):
+    is_lateral = any(scope.query.rtable[index - 1].lateral for index in right.nullable)
+    if is_lateral and trees.contains(node.quals, "SUBLINK"):
         raise Unpushable("subquery in the condition of a LATERAL join")
     on = condition(scope, node.quals) if node.quals else "true"
     if node.quals:
@@ -88,17 +86,17 @@ def _entry(scope: Scope, index: int) -> str:
 
 
 def relation_of(scope: Scope, entry: Node) -> Relation:
-    if entry.rtekind == _SUBQUERY:
+    if entry.rtekind == trees.SUBQUERY:
         if entry.security_barrier:
             raise Unpushable("security barrier view")
         return scope.translate(entry.subquery, scope)
-    if entry.rtekind == _CTE:
+    if entry.rtekind == trees.CTE:
         return scope.up(entry.ctelevelsup).ctes[text_of(entry.ctename)]()
-    if entry.rtekind == _VALUES:
+    if entry.rtekind == trees.VALUES:
         return _values(scope, entry.values_lists)
-    if entry.rtekind == _FUNCTION:
+    if entry.rtekind == trees.FUNCTION:
         return _function(scope, entry)
-    if entry.rtekind == _RESULT:
+    if entry.rtekind == trees.RESULT:
         return Relation(f"SELECT {select_list([])}", [], [])
     raise Unpushable(f'"{text_of(entry.eref.aliasname)}", which is not an Iceberg table')
 
@@ -123,14 +121,11 @@ def _function(scope: Scope, entry: Node) -> Relation:
     routine = scope.context.catalog.function(call.funcid)
     if str(routine) == "unnest(anyarray)":
         array = expression(scope, call.args[0])
-        value, items = containers.unnested(array, "item"), array.sql
+        value, source = containers.unnested(array, "item"), f"(SELECT unnest({array.sql}) AS item)"
     elif routine.name == "generate_series" and routine.arguments in (["int4"] * 2, ["int8"] * 2):
         bounds = ", ".join(expression(scope, argument).sql for argument in call.args)
         value = Value(cast("item", oids.DUCKDB_TYPES[call.funcresulttype]), call.funcresulttype)
-        return Relation(
-            f"SELECT {value.sql} AS c1 FROM generate_series({bounds}) s(item)", [value], []
-        )
+        source = f"generate_series({bounds}) s(item)"
     else:
         raise Unpushable(f"function {routine} in FROM")
-    sql = f"SELECT {select_list([value])} FROM (SELECT unnest({items}) AS item)"
-    return Relation(sql, [value], [])
+    return Relation(f"SELECT {select_list([value])} FROM {source}", [value], [])

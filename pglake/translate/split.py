@@ -9,12 +9,13 @@ from pglake.translate import common_tables, layers
 from pglake.translate.environment import Environment, Translation, Unpushable
 from pglake.translate.inputs import Catalog, Inputs
 from pglake.translate.layers import Cut
-from pglake.translate.nodes import Node, transform
+from pglake.translate.nodes import Node, transform, walk
 from pglake.translate.query import to_sql
 from pglake.translate.row_security import as_plain_query
 from pglake.translate.scope import ROW_ID
 from pglake.translate.trees import (
     DELETE,
+    EXISTS,
     FRAGMENT,
     INNER_JOIN,
     SELECT,
@@ -36,12 +37,15 @@ class Splitter:
         self._catalog = catalog
         self._make = make
         self._inputs = Inputs(catalog, make, self._translate)
-        self._found = False
+        self._found = self._may_stop_early = False
         #: What keeps parts of the statement in Postgres.
         self.reasons: dict[str, None] = {}
 
     def split(self, statement: Node) -> Node | None:
         """The statement with its fragments marked, or None if it has none."""
+        self._may_stop_early = any(
+            node.get("limitCount") or node.get("subLinkType") == EXISTS for node in walk(statement)
+        )
         result = self._split(statement, is_top=True)
         return result if self._found else None
 
@@ -152,6 +156,9 @@ class Splitter:
         return groups
 
     def _translate(self, query: Node) -> Translation:
+        # Postgres ends an endless recursion once it has enough rows.
+        if self._may_stop_early and any(node.get("hasRecursive") for node in walk(query)):
+            raise Unpushable("recursive query beside LIMIT or EXISTS")
         translation = to_sql(as_plain_query(query), self._environment)
         if any(ROW_ID in scan.attnums for scan in translation.scans):
             raise Unpushable("ctid")

@@ -1,5 +1,6 @@
 """Reading and rearranging queries, whose nodes refer to enclosing queries by level."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,15 +13,23 @@ from pglake.translate.nodes import Node, Numbers, children, transform, walk, wri
 FRAGMENT, FIRST_INPUT = 100, 101
 
 SELECT, UPDATE, INSERT, DELETE = 1, 2, 3, 4
-RELATION, SUBQUERY, JOIN, CTE = 0, 1, 2, 6
+#: The kinds of range table entries.
+RELATION, SUBQUERY, JOIN, FUNCTION, VALUES, CTE, RESULT, GROUP = 0, 1, 2, 3, 5, 6, 8, 9
 INNER_JOIN, LEFT_JOIN, FULL_JOIN, RIGHT_JOIN = range(4)
-UNION = 1
+UNION, INTERSECT, EXCEPT = 1, 2, 3
+#: The kinds of sublinks, and of Params.
+EXISTS, ALL, ANY, SCALAR = 0, 1, 2, 4
+EXTERNAL_PARAM, SUBLINK_PARAM = 0, 2
 
 _TESTS = {"BOOLEXPR", "BOOLEANTEST", "NULLTEST", "SCALARARRAYOPEXPR"}
 _TYPE_FIELDS = (
     *("aggtype", "array_typeid", "casetype", "coalescetype", "consttype", "funcresulttype"),
     *("minmaxtype", "opresulttype", "paramtype", "refrestype", "resulttype", "vartype"),
     "wintype",
+)
+#: Fields that do not change what an expression means.
+_INCIDENTAL = re.compile(
+    r" :(location|list_start|list_end|var\w+syn|\w+format|varnullingrels) (\(b[ \d]*\)|-?\d+)"
 )
 _LEVEL_FIELDS = {
     "VAR": "varlevelsup",
@@ -156,12 +165,19 @@ def type_of(expression: Node) -> int:
     raise Unpushable("a subquery's column of a kind that cannot be sent to the sidecar")
 
 
+def collation_of(expression: Node) -> int:
+    """exprCollation."""
+    if expression.tag == "SUBLINK" and expression.subLinkType == SCALAR:
+        return collation_of(expression.subselect.targetList[0].expr)
+    for name, oid in vars(expression).items():
+        if name.endswith("collid") and name != "inputcollid":
+            return int(oid)
+    return int(expression.get("collOid") or expression.get("collation") or 0)
+
+
 def meaning(expression: Node) -> str:
     """A text that is the same for expressions that Postgres takes to be equal."""
-    plain = transform(
-        expression, lambda n: n.replace(varnosyn=0, varattnosyn=0) if n.tag == "VAR" else None
-    )
-    return write(plain)
+    return _INCIDENTAL.sub("", write(expression))
 
 
 class Maker:

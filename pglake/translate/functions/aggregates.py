@@ -3,8 +3,8 @@
 from pglake.translate import comparisons, floating, forms, numerics, oids
 from pglake.translate.environment import Unpushable
 from pglake.translate.functions.rules import FLOAT, INTEGER, MOMENT, Call, rule
-from pglake.translate.functions.times import checked_interval
-from pglake.translate.sql import cast, checked, let, unless
+from pglake.translate.functions.times import checked_interval, finite_months
+from pglake.translate.sql import cast, let, unless
 from pglake.translate.values import Digits, Form, Value
 
 #: No table has as many as 10^12 rows.
@@ -121,8 +121,7 @@ def _statistic(call: Call, *values: Value) -> str:
 @rule("sum", "interval", fallible=True)
 def _sum_intervals(call: Call, value: Value) -> str:
     _every_row(call)
-    months = checked(f"({value.sql}).months", lambda count: f"abs({count}) >= {2**31 - 1}")
-    parts = months, f"({value.sql}).days", f"({value.sql}).micros"
+    parts = finite_months(f"({value.sql}).months"), f"({value.sql}).days", f"({value.sql}).micros"
     return checked_interval(*(call.fold("sum", part) for part in parts))
 
 

@@ -10,9 +10,13 @@ from pglake.translate.sql import cast, checked, let, quote, unless
 from pglake.translate.values import Digits, Value
 from pglake.translate.zones import Zone, zone_named
 
+#: From Postgres 17 on, so many months stand for infinity.
+_ENDLESS = f"abs({{0}}) >= {2**31 - 1}"
+_PARTS = ("months", "days", "micros")
 _MICROS = {"microsecond": 1, "millisecond": 1000, "second": 10**6, "minute": 6 * 10**7}
 _MICROS["hour"] = 60 * _MICROS["minute"]
 _CALENDAR_UNITS = ("day", "week", "month", "quarter", "year")
+_PLURALS = {f"{unit}s" for unit in (*_MICROS, *_CALENDAR_UNITS) if unit != "quarter"}
 #: Postgres has no year 0.
 _YEAR = "({0}({{0}}) - CAST({0}({{0}}) <= 0 AS INTEGER))"
 _DATE_FIELDS = {
@@ -44,7 +48,8 @@ def _local(call: Call, value: Value) -> str:
 
 
 def _unit(call: Call) -> str:
-    return str(call.constant(0, "hour" if call.arguments[1].type != oids.DATE else "day")).lower()
+    unit = str(call.constant(0, "hour" if call.arguments[1].type != oids.DATE else "day")).lower()
+    return unit[:-1] if unit in _PLURALS else unit
 
 
 @rule("timestamp", "date")
@@ -115,13 +120,12 @@ def _difference(call: Call, left: Value, right: Value) -> str:
     return let(lambda u: forms.interval("0", f"{u} // {DAY}", f"{u} % {DAY}"), micros)
 
 
+def finite_months(months: str) -> str:
+    return checked(months, _ENDLESS.format)
+
+
 def checked_interval(months: str, days: str, micros: str) -> str:
-    """The largest counts of months stand for infinity from Postgres 17 on."""
-    months = checked(months, lambda count: f"abs({count}) >= {2**31 - 1}")
-    return forms.interval(months, cast(days, "INTEGER"), cast(micros, "BIGINT"))
-
-
-_PARTS = ("months", "days", "micros")
+    return forms.interval(finite_months(months), cast(days, "INTEGER"), cast(micros, "BIGINT"))
 
 
 @rule("+ -", "interval interval", fallible=True)
@@ -159,7 +163,7 @@ def _floor_to(micros: str, unit: int) -> str:
 
 @rule("date_trunc", "text timestamp|timestamptz")
 def _truncate(call: Call, _: Value, value: Value) -> str:
-    unit = _unit(call).removesuffix("s")
+    unit = _unit(call)
     make = "make_timestamptz" if value.type == oids.TIMESTAMPTZ else "make_timestamp"
     if unit in _MICROS:
         return let(
@@ -192,15 +196,16 @@ def _bin(call: Call, _: Value, value: Value, origin: Value) -> str:
 
 def _field(call: Call, value: Value) -> tuple[str, int]:
     """A field as an integer, and how many of its digits come after the point."""
-    unit = _unit(call).removesuffix("s")
+    unit = _unit(call)
     if value.type == oids.INTERVAL:
         years = "{0}.months // 12"
         days = f"({years}) * 1461 * {DAY // 4} + ({{0}}.months % 12 * 30 + {{0}}.days) * {DAY}"
         fields = {"year": years, "month": "{0}.months % 12", "day": "{0}.days"}
         micros, epoch, source = "{0}.micros", f"{days} + {{0}}.micros", value.sql
     else:
-        fields = {} if value.type == oids.TIME else _DATE_FIELDS
-        micros, epoch = _floor_to("epoch_us({0})", DAY), "epoch_us({0})"
+        epoch = "epoch_us({0})"
+        is_time = value.type == oids.TIME  # which may be 24:00
+        fields, micros = ({}, epoch) if is_time else (_DATE_FIELDS, _floor_to(epoch, DAY))
         source = value.sql if unit == "epoch" else _local(call, value)
     if unit in fields:
         template, scale = fields[unit], 0
@@ -214,7 +219,7 @@ def _field(call: Call, value: Value) -> tuple[str, int]:
         template, scale = f"{micros} % {_MICROS['minute']}", len(str(_MICROS[unit])) - 1
     if value.type == oids.INTERVAL:
         call.context.fallible = True
-        template = unless(f"abs({{0}}.months) >= {2**31 - 1}", template)
+        template = unless(_ENDLESS.format("{0}.months"), template)
     return let(f"({template})".format, source), scale
 
 
@@ -239,7 +244,7 @@ def _date_part(call: Call, _: Value, value: Value) -> str:
     if _unit(call) == "epoch":
         seconds = "{0}.micros / 1e6 + 31557600e0 * ({0}.months // 12)"
         seconds += " + 2592000e0 * ({0}.months % 12) + 86400e0 * {0}.days"
-        return let(unless(f"abs({{0}}.months) >= {2**31 - 1}", seconds).format, value.sql)
+        return let(unless(_ENDLESS.format("{0}.months"), seconds).format, value.sql)
     return let(lambda u: f"({u} // 1000000 * 1e{6 - scale} + {u} % 1000000 / 1e{scale})", sql)
 
 
