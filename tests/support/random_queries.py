@@ -78,6 +78,9 @@ PEER_FRAMES = [
     *("", "RANGE BETWEEN 1 PRECEDING AND 2 FOLLOWING", "GROUPS 1 PRECEDING EXCLUDE TIES"),
     "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING EXCLUDE GROUP",
 ]
+#: A function that only Postgres can run, so that a query has to be divided.
+OPAQUE = """CREATE FUNCTION public.opaque(anyelement) RETURNS anyelement
+    LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1; END';"""
 
 
 def tables(seed=0):
@@ -101,8 +104,9 @@ def tables(seed=0):
 class Generator:
     """A scope is a list of (kind, SQL) that an expression may use."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, opacity):
         self.random, self.names, self.ctes = Random(seed), count(), []
+        self.opacity = opacity
         self.pick = self.random.choice
 
     def chance(self, probability):
@@ -123,6 +127,8 @@ class Generator:
         return CANONICAL.get(kind, "{}").format(sql)
 
     def expression(self, kind, scope, depth):
+        if self.opacity and self.chance(self.opacity):
+            return f"opaque({self.expression(kind, scope, depth)})"
         if depth <= 0 or (kind != "bool" and self.chance(0.4)):
             return self.constant(kind) if self.chance(0.15) else self.column(kind, scope)
         if self.chance(0.08):
@@ -258,8 +264,9 @@ class Generator:
         return query
 
 
-def random_query(seed):
-    generator = Generator(seed)
+def random_query(seed, opacity=0):
+    """`opacity` is the share of expressions that are passed through `OPAQUE`."""
+    generator = Generator(seed, opacity)
     query = generator.query(generator.kinds(1, 3), [], generator.pick([1, 1, 2]))
     ctes = ", ".join(f"{name} AS ({body})" for _, name, body in generator.ctes)
     return f"WITH {ctes} SELECT * FROM ({query}) whole" if ctes else query

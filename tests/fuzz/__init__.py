@@ -1,0 +1,1 @@
+"""`make fuzz`: random statements, compared with heap. docs/pushdown.md says what they cover."""

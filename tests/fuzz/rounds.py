@@ -1,0 +1,173 @@
+"""A round: the life of a random table, and then large queries. Its seed fixes every statement."""
+
+import re
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from random import Random
+
+from support.random_queries import OPAQUE, random_query, tables
+from support.readers import assert_pyiceberg_reads_every_table
+from support.twins import Twins, outcome
+
+from fuzz.column_types import TYPES
+from fuzz.tables import LakeOnly, RandomTable
+
+ROUND, LARGE_QUERIES = 200, 50
+#: For a database, before its first round.
+SETUP = f"{TYPES}{OPAQUE}"
+#: The plan of each statement comes as a notice.
+EXPLAINING = """LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0;
+    SET auto_explain.log_analyze = on; SET auto_explain.log_timing = off;
+    SET auto_explain.log_level = notice"""
+BUILD_COPIES = LakeOnly("SELECT FROM lake_engine.cache_status(wait => true)")
+#: What to make of one of the three tables of the large queries.
+VARIANTS = [
+    LakeOnly("ALTER TABLE r SET ACCESS METHOD heap"),
+    LakeOnly("ALTER TABLE q SET (partition_by = 'b')"),
+    "CREATE TABLE q2 () INHERITS (q); INSERT INTO q2 SELECT * FROM r",
+    "ALTER TABLE p RENAME TO p2; CREATE VIEW p WITH (security_barrier) AS TABLE p2",
+    "DELETE FROM p WHERE i = 1; INSERT INTO p SELECT * FROM r",
+]
+#: The extension's own statements name its catalog or Postgres's.
+_USERS_PLAN = re.compile(r"(?!.*\bpg(lake\.|_)).*Query Text", re.DOTALL)
+_WORK_IN_POSTGRES = re.compile(r"Aggregate|WindowAgg|Join  |Nested Loop|Sort  |SetOp|SubPlan")
+
+
+class Difference(AssertionError):
+    """The text says what differed. `script` has the statements that lead up to it."""
+
+    script = ""
+
+
+class Round:
+    def __init__(self, twins, seed):
+        self.twins, self.seed, self.random = twins, seed, Random(f"round {seed}")
+        self.counts, self._script, self._plans = Counter(), [], []
+        twins.lake.add_notice_handler(lambda notice: self._plans.append(notice.message_primary))
+        twins.lake.execute(EXPLAINING)
+
+    def play(self, *, native):
+        pick = self.random.choice
+        self._must(f"SET TimeZone = '{pick(['UTC', 'America/New_York', 'Asia/Kathmandu'])}'")
+        self._must(f"SET plan_cache_mode = {pick(['auto', 'force_generic_plan'])}")
+        if self.random.random() < 0.1:
+            self._must(LakeOnly("SET pglake.small_table_rows = 1000"))
+        self._change_a_table(native)
+        self._run_large_queries(native)
+        assert_pyiceberg_reads_every_table(self.twins.lake)
+
+    def _change_a_table(self, native):
+        table = RandomTable(self.seed)
+        for statement in table.start():
+            self._must(statement)
+        for number in range(ROUND - LARGE_QUERIES):
+            if native and number % 60 == 20:
+                self._must(BUILD_COPIES)
+            if self._count(table.statement()) and (rollback := table.recover()):
+                self._must(rollback)
+        self._must("COMMIT")
+        self._must("SELECT * FROM t")
+
+    def _run_large_queries(self, native):
+        self._must(tables(self.seed))
+        for variant in self.random.sample(VARIANTS, self.random.randrange(3)):
+            self._must(variant)
+        for number in range(LARGE_QUERIES):
+            if native and number == 10:
+                self._must(BUILD_COPIES)
+            query = random_query(f"{self.seed} {number}", opacity=number % 3 * 0.03)
+            if number % 16 == 15:
+                query = f"CREATE TABLE made{number} AS {query}; TABLE made{number}"
+            self._count(query)
+
+    def _must(self, statement):
+        if (result := self._compare(statement)).sqlstate:
+            raise self._difference(statement, result.message)
+
+    def _count(self, statement):
+        """Returns whether the statement failed."""
+        result = self._compare(statement)
+        self.counts["statements"] += 1
+        if result.sqlstate:
+            self.counts["failed"] += 1
+        elif plans := "".join(filter(_USERS_PLAN.match, self._plans)):
+            self.counts["planned"] += 1
+            self.counts["empty"] += (result.tag or "").endswith(" 0")
+            self.counts[_place(plans)] += 1
+        return bool(result.sqlstate)
+
+    def _compare(self, statement):
+        self._plans.clear()
+        actual = outcome(self.twins.lake, statement)
+        if isinstance(statement, LakeOnly):
+            if actual.sqlstate:
+                raise self._difference(statement, actual.message)
+        elif "out_of_range_values" in actual.message and statement.startswith(("UPDATE", "ALTER")):
+            self.counts["refused"] += 1  # a converted value that Iceberg cannot hold
+        else:
+            expected = outcome(self.twins.heap, statement)
+            if expected != actual and not self._is_up_to_the_planner(statement, expected, actual):
+                raise self._difference(statement, _contrast(expected, actual))
+        self._script.append(statement)
+        return actual
+
+    def _is_up_to_the_planner(self, statement, expected, actual):
+        if "FULL JOIN is only supported" in expected.message:
+            return True
+        if replace(actual, columns=expected.columns) != expected:
+            return False
+        # Once it has folded constants, heap may know a type modifier that the query does not state.
+        if statement.startswith("CREATE"):
+            statement = statement.partition(" AS ")[2].rpartition("; TABLE")[0]
+        connection = self.twins.heap.pgconn
+        connection.prepare(b"", statement.encode())
+        stated = connection.describe_prepared(b"")
+        return all(
+            ours in (heaps, (*heaps[:2], stated.fmod(n)))
+            for n, (ours, heaps) in enumerate(zip(actual.columns, expected.columns, strict=True))
+        )
+
+    def _difference(self, statement, text):
+        difference = Difference(f"seed {self.seed}: {statement}\n{text}")
+        difference.script = ";\n".join([SETUP, *self._script, statement])
+        return difference
+
+
+def _place(plans):
+    if "Run in Postgres Because Of" in plans:
+        return "handed back"
+    if "Query Pushdown" in plans:
+        return "in part" if _WORK_IN_POSTGRES.search(plans) else "whole"
+    return "scans" if "Iceberg Scan" in plans else "no scan"
+
+
+def _contrast(expected, actual):
+    def side(name, own, other):
+        rows = list((Counter(own.rows) - Counter(other.rows)).elements())
+        columns = own.columns if own.columns != other.columns else ""
+        return f"{name}: {own.sqlstate or own.tag} {own.message}{columns} rows of its own: {rows}"
+
+    return f"{side('heap', expected, actual)}\n{side('Iceberg', actual, expected)}"
+
+
+@contextmanager
+def _cache_size(cluster, size):
+    cluster.execute(f"ALTER SYSTEM SET pg_lake_engine.max_cache_size = '{size}'")
+    cluster.execute("SELECT pg_reload_conf()")
+    try:
+        yield
+    finally:
+        cluster.execute("ALTER SYSTEM RESET pg_lake_engine.max_cache_size")
+        cluster.execute("SELECT pg_reload_conf()")
+
+
+def play(cluster, database, seed):
+    """Returns counts of what the statements did. Every third round has native copies."""
+    native = seed % 3 == 0
+    with ExitStack() as cleanup:
+        cleanup.enter_context(_cache_size(cluster, "1GB" if native else "0"))
+        cluster.execute("DROP SCHEMA IF EXISTS iceberg, heap CASCADE", database=database)
+        game = Round(Twins(lambda: cleanup.enter_context(cluster.connect(database))), seed)
+        game.play(native=native)
+        return game.counts
