@@ -4,6 +4,7 @@ import re
 
 import pytest
 from support.files import column
+from support.plans import steps
 
 CHANGES = [
     "UPDATE {} t SET v = -1 FROM keys k WHERE t.id = k.id",
@@ -31,3 +32,17 @@ def test_only_matching_rows_leave_the_partitions(db, change):
     db.execute(change.format("oracle"))
     query = "SELECT (id, v)::text FROM {} ORDER BY id"
     assert column(db, query.format("p")) == column(db, query.format("oracle"))
+
+
+def test_a_repeated_join_does_not_scan_with_its_last_keys(twins):
+    twins.same_as_heap("""
+        CREATE TABLE p (id int) PARTITION BY RANGE (id);
+        CREATE TABLE only_member PARTITION OF p DEFAULT;
+        INSERT INTO p SELECT generate_series(1, 20000);
+        CREATE TABLE keys USING heap AS
+        SELECT run, nullif(run, 2) AS id FROM generate_series(1, 20000) run;
+        ANALYZE keys; SET pg_lake_table.enable_full_query_pushdown = off""")
+    query = """SELECT n, (SELECT sum(id) FROM p JOIN keys USING (id) WHERE run IN (n, -n))
+               FROM generate_series(1, 4) n"""
+    assert "Join Keys" in steps(twins.lake, query)
+    twins.same_as_heap(query)

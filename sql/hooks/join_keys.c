@@ -256,6 +256,21 @@ narrowed(PlannerInfo *root, Path *path, RelOptInfo *table, List *filters)
 	return scan;
 }
 
+/*
+ * A Hash Join reads its inner side first only if the outer one is at least as slow to start.
+ * Otherwise a repeated join would scan with the keys of its last run.
+ */
+static void
+start_after(Path *scan, Path *source)
+{
+	scan->startup_cost = source->total_cost;
+	scan->total_cost += source->total_cost + source->rows * cpu_tuple_cost;
+	scan->rows = source->rows;
+	/* The plan will have the only member in place of its Append. */
+	if (IsA(scan, AppendPath) && list_length(((AppendPath *) scan)->subpaths) == 1)
+		start_after(linitial(((AppendPath *) scan)->subpaths), source);
+}
+
 static void
 add_narrowed_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOptInfo *inner,
 				  JoinType type, JoinPathExtraData *extra)
@@ -314,10 +329,7 @@ add_narrowed_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer, RelOpt
 	collector->custom_private = list_make2(keys, ids);
 	collector->methods = &collector_path_methods;
 
-	/* A Hash Join reads its inner side first only if the outer one is at least as slow to start. */
-	scan->total_cost += source->total_cost + source->rows * cpu_tuple_cost;
-	scan->startup_cost = source->total_cost;
-	scan->rows = source->rows;
+	start_after(scan, source);
 	initial_cost_hashjoin(root, &costs, type, clauses, scan, &collector->path, extra, false);
 	costs.startup_cost -= source->total_cost;
 	add_path(join, (Path *) create_hashjoin_path(root, join, type, &costs, extra, scan, &collector->path,
