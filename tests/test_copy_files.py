@@ -123,9 +123,7 @@ def test_simple_loads_and_exports_stay_in_the_sidecar(db, folder):
     db.execute(
         f"COPY (SELECT id FROM t WHERE id > 9 ORDER BY id DESC) TO '{folder.url('t.parquet')}'"
     )
-    assert {f"the sidecar {verb} the rows by itself" for verb in ("loaded", "exported")} <= set(
-        said
-    )
+    assert said.count("the sidecar handled the rows by itself") == 2
     assert pq.read_table(folder.path / "t.parquet")["id"].to_pylist() == list(range(39_999, 9, -1))
 
 
@@ -284,7 +282,8 @@ def test_listing_and_the_cache(db, minio):
 
 
 def test_mistakes_get_clear_errors(db, folder):
-    db.execute("CREATE TABLE t (a int, b int)")
+    db.execute("CREATE TABLE t (a int, b int); CREATE MATERIALIZED VIEW v USING iceberg AS TABLE t")
+    good = folder.write("good.parquet", {"a": [1], "b": [2]})
     broken = {name: folder.write(name, "{nonsense") for name in ("x.parquet", "x.json", "x.csv.gz")}
     for statement, message in {
         f"COPY t FROM '{folder.url('none*.csv')}'": "no file matches",
@@ -293,6 +292,10 @@ def test_mistakes_get_clear_errors(db, folder):
         f"COPY t TO '{folder.url('t.json')}' (header)": "is for format csv",
         f"COPY t FROM '{folder.url('t.csv')}' (colour 'red')": "not recognized",
         f"COPY (SELECT 1, 2) TO '{folder.url('t.parquet')}'": "no two of one name",
+        f"COPY v FROM '{good}'": "cannot copy to materialized view",
+        f"CREATE TABLE u (a int) WITH (definition_from = '{good}')": "empty column list",
+        f"CREATE TABLE u () WITH (load_from = '{good}', definition_from = '{good}')": "only one",
+        "CREATE TABLE u (a int) WITH (load_from = '')": "absolute path",
         "COPY t TO PROGRAM 'true' (format parquet)": "PROGRAM",
         "COPY t TO 'relative' (format 'json')": "absolute path",
         **{f"COPY t FROM '{url}'": f'{name}": it is not valid' for name, url in broken.items()},

@@ -9,10 +9,6 @@ from support.random_queries import tables
 from support.waiting import wait_until
 
 NUMBERS = "CREATE TABLE t AS SELECT n AS id, n % 10 AS k FROM generate_series(1, {}) n"
-PARALLEL = """
-SET parallel_setup_cost = 0; SET parallel_tuple_cost = 0; SET min_parallel_table_scan_size = 0;
-CREATE TABLE plain USING heap AS SELECT n AS id, n % 10 AS k FROM generate_series(1, 50000) n
-"""
 
 
 @pytest.mark.core
@@ -116,45 +112,6 @@ def test_rescans(twins, rows):
         "SELECT to_postgres(max(c)) FROM (SELECT k, count(*) c FROM t GROUP BY k) s WHERE k = g",
     ):
         twins.same_as_heap(f"SELECT g, ({inner}) FROM generate_series(1, 30) g")
-
-
-@pytest.mark.core
-def test_no_parallel_plan_reads_an_iceberg_table(twins):
-    twins.same_as_heap(NUMBERS.format(100) + ";" + PARALLEL)
-    twins.same_as_heap(
-        """CREATE TABLE parent (id int, k int) USING heap; ALTER TABLE t INHERIT parent;
-        CREATE FUNCTION inlined() RETURNS SETOF t STABLE PARALLEL SAFE LANGUAGE sql AS 'TABLE t';
-        CREATE FUNCTION counted(int) RETURNS bigint STABLE PARALLEL SAFE LANGUAGE plpgsql
-        AS 'BEGIN RETURN (SELECT count(*) FROM t WHERE k = $1 + 1); END'"""
-    )
-    assert "Gather" in steps(twins.lake, "SELECT count(*) FROM plain")
-    for source in ("t", "parent", "inlined()"):
-        query = f"WITH c AS MATERIALIZED (SELECT count(*) FROM plain) SELECT * FROM c, {source}"
-        twins.same_as_heap(query)
-        assert "Gather" not in steps(twins.lake, query)
-    twins.same_as_heap("SELECT counted(k) FROM plain WHERE id % 10000 = 1")
-
-
-@pytest.mark.core
-@pytest.mark.parametrize(
-    "create",
-    [
-        "CREATE TABLE t (k int) USING iceberg",
-        "ALTER TABLE other SET ACCESS METHOD iceberg",
-        "CREATE FOREIGN TABLE t (k int) SERVER pg_lake OPTIONS (path '/absent/*.csv')",
-    ],
-)
-def test_functions_keep_their_workers_until_there_is_a_table_to_read(connect, create):
-    db, other = connect(), connect()
-    db.execute(
-        f"""{PARALLEL}; CREATE TABLE other (k int) USING heap;
-        CREATE FUNCTION same(int) RETURNS int STABLE PARALLEL SAFE LANGUAGE plpgsql
-        AS 'BEGIN RETURN $1; END';
-        PREPARE q AS SELECT sum(same(k)) FROM plain"""
-    )
-    assert "Gather" in steps(db, "EXECUTE q")
-    other.execute(create)
-    assert "Gather" not in steps(db, "EXECUTE q")
 
 
 def test_a_recheck_sees_the_same_joined_row(connect):
@@ -286,3 +243,21 @@ def test_postgres_answers_after_a_fault_in_duckdb(twins):
                 WHERE p.e LIKE 'a_') b
             ORDER BY 1 DESC LIMIT 2 OFFSET 1)"""
     )
+
+
+def test_namesakes_of_the_extension_s_functions_are_left_alone(cluster):
+    with cluster.connect("template1") as db, db.transaction(force_rollback=True):
+        db.execute(
+            """CREATE SCHEMA pglake; CREATE SCHEMA lake_iceberg;
+            CREATE FUNCTION pglake.pg_table_size(regclass) RETURNS bigint RETURN -1;
+            CREATE FUNCTION lake_iceberg.at(int, int) RETURNS SETOF int RETURN 1"""
+        )
+        query = "SELECT pg_table_size('pg_class') > 0, * FROM lake_iceberg.at(1, 2)"
+        assert db.execute(query).fetchall() == [(True, 1)]
+
+
+def test_where_current_of_is_refused_even_without_rows(db):
+    db.execute("CREATE TABLE t (id int) USING iceberg")
+    for change in ("UPDATE t SET id = 1", "DELETE FROM t"):
+        with pytest.raises(psycopg.errors.FeatureNotSupported, match="not support WHERE CURRENT"):
+            db.execute(f"DECLARE c CURSOR FOR TABLE t FOR UPDATE; {change} WHERE CURRENT OF c")

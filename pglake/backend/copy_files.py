@@ -1,13 +1,16 @@
-"""What COPY, and CREATE TABLE with load_from, ask before they touch a file."""
+"""Plans COPY with files, and CREATE TABLE with load_from, for sql/hooks/file_statements.c."""
 
 import json
+from collections.abc import Container, Sequence
 from typing import cast
 
-from pglake.backend import catalog, fields, file_options, postgres, sidecar
+import plpy
+
+from pglake.backend import catalog, copy_targets, fields, file_options, postgres, sidecar
 from pglake.backend.columns import writer_spec
 from pglake.backend.hooks import hook
 from pglake.backend.privileges import require_access
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid, unsupported
 from pglake.file_formats import format_of, known_format
 from pglake.protocol import Definition, Field
 
@@ -15,13 +18,15 @@ _TEXT = 25
 #: Postgres's own COPY acts on these.
 _LOAD_OPTIONS = {"freeze", "on_error", "log_verbosity", "reject_limit"}
 _CSV_OUTPUT = {"header", "delimiter", "quote", "escape", "null", "force_quote", "encoding"}
+_SOURCES = {"load_from", "definition_from"}
 
-_RULES = """
-SELECT attnum, attnotnull, atthasdef OR attidentity <> '' AS defaulted,
-       'd' IN (t.typtype, element.typtype) AS has_domain
-FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid
-LEFT JOIN pg_type element ON element.oid = t.typelem
-WHERE attrelid = $1::oid AND attnum > 0
+_SELECT = """
+SELECT format('SELECT %s FROM %s %I.%I',
+              (SELECT string_agg(quote_ident(attname), ', ' ORDER BY place)
+               FROM unnest($2::int2[]) WITH ORDINALITY listed (attnum, place)
+               JOIN pg_attribute USING (attnum) WHERE attrelid = c.oid),
+              CASE WHEN relkind <> 'p' THEN 'ONLY' END, nspname, relname)
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid
 """
 
 
@@ -45,69 +50,78 @@ def columns_of(relid: int) -> list[Field]:
 def check_url(url: str, *, write: bool = False) -> None:
     require_access(url, write=write)
     if not url.startswith("/") and "://" not in url:
-        message = f'"{url}" is neither a URL nor an absolute path'
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+        raise invalid(f'"{url}" is neither a URL nor an absolute path')
 
 
-def _refuse_iceberg(url: str, options: dict[str, str]) -> None:
-    if known_format(url, options) == "iceberg":
-        raise LakeError(
-            SqlState.FEATURE_NOT_SUPPORTED,
+def _checked(url: str | None, given: dict[str, str], *, write: bool = False) -> dict[str, str]:
+    """The options, for a file that the caller may use. `url` is None for the client."""
+    if url is not None:
+        check_url(url, write=write)
+    checked = (file_options.for_writing if write else file_options.for_reading)(url or "", given)
+    if known_format(url or "", checked) == "iceberg":
+        raise unsupported(
             "an Iceberg table cannot be copied by its metadata file",
             hint="Create a foreign table on server pg_lake with that path, and select from it.",
         )
+    return checked
 
 
-def _binary(options: dict[str, str]) -> str | None:
-    """How the client is told to treat the data."""
-    is_text = options.get("format") != "parquet" and options.get("compression", "none") == "none"
-    return None if is_text else "binary"
+def _plan(**members: Sequence[str | None]) -> list[str]:
+    """For `reply_strings` in C. Unescaped, since a SQL_ASCII database cannot read escapes."""
+    present = {key: list(filter(None, texts)) for key, texts in members.items()}
+    return [json.dumps(present, ensure_ascii=False)]
+
+
+class _Copy:
+    """A statement as `plan_copy` in C describes it."""
+
+    def __init__(self, arguments: Sequence[str], native: set[str], *, write: bool) -> None:
+        url, is_program, self.spool, relid, attnums, is_listed, *options = arguments
+        if is_program:
+            raise unsupported("COPY with PROGRAM does not support this format or these options")
+        self.url: str | None = url
+        self.relid, self.attnums = int(relid), copy_targets.numbers_in(attnums)
+        self.is_listed = bool(is_listed)
+        given = file_options.paired(options)
+        #: The options that Postgres's own COPY acts on.
+        self.native = [name for name in given if name in native]
+        own = {name: value for name, value in given.items() if name not in native}
+        self.options = _checked(url, own, write=write)
+
+    def plan(self, request: dict[str, object], **more: Sequence[str | None]) -> list[str]:
+        members = json.dumps({"url": self.url, "options": self.options, **request})[1:-1]
+        is_packed = self.options.get("compression", "none") != "none"
+        binary = ["yes"] if is_packed or self.options.get("format") == "parquet" else []
+        return _plan(members=[members], native=self.native, binary=binary, **more)
 
 
 @hook
-def plan_load(relid: str, attnums: str, url: str | None, *options: str) -> list[str | None]:
-    """The members of a "load" request; "direct" if the sidecar may write the rows by itself;
-    `_binary`; and the options that are left to Postgres. `url` is None for the client."""
-    given = file_options.paired(options)
-    native = [name for name in given if name in _LOAD_OPTIONS]
-    own = {name: value for name, value in given.items() if name not in native}
-    if url is not None:
-        check_url(url)
-    checked = file_options.for_reading(url or "", own)
-    _refuse_iceberg(url or "", checked)
-    columns = {field["attnum"]: field for field in columns_of(int(relid))}
-    rules = postgres.read_latest(lambda: postgres.rows(_RULES, relid))
-    members = {
-        "url": url,
-        "options": checked,
-        "fields": [columns[int(attnum)] for attnum in attnums.split()],
-        "defaulted": [row["attnum"] for row in rules if row["defaulted"]],
-        "not_null": [row["attnum"] for row in rules if row["attnotnull"]],
+def plan_load(*arguments: str) -> list[str]:
+    copy = _Copy(arguments, _LOAD_OPTIONS, write=False)
+    target = copy_targets.target(copy.relid)
+    columns = {field["attnum"]: field for field in columns_of(copy.relid)}
+    request: dict[str, object] = {
+        "fields": [columns[attnum] for attnum in copy.attnums],
+        "listed": copy.is_listed,
+        "defaulted": target.defaulted,
     }
-    is_direct = (
-        catalog.find(int(relid)) and not native and not any(row["has_domain"] for row in rules)
-    )
-    return [json.dumps(members)[1:-1], "direct" if is_direct else None, _binary(checked), *native]
+    if copy.url is None:
+        request["spool"] = copy.spool
+    is_direct = target.is_plain and not copy.native and catalog.find(copy.relid)
+    return copy.plan(request, direct=["yes"] if is_direct else [])
 
 
 @hook
-def plan_export(url: str | None, *options: str) -> list[str | None]:
-    """The format, the requests' members, `_binary`, and the options that are left to Postgres."""
-    given = file_options.paired(options)
-    own = {name: value for name, value in given.items() if name not in _CSV_OUTPUT}
-    if url is not None:
-        check_url(url, write=True)
-    checked = file_options.for_writing(url or "", own)
-    _refuse_iceberg(url or "", checked)
-    file_format, native = format_of(url or "", checked), [name for name in given if name not in own]
-    if native and file_format != "csv":
-        message = f'option "{native[0]}" is for format csv, not {file_format}'
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
-    if url and ("*" in url or url.endswith("/")):
-        message = "COPY TO writes one file, and needs its name"
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
-    members = json.dumps({"url": url, "options": checked})[1:-1]
-    return [file_format, members, _binary(checked), *native]
+def plan_export(*arguments: str) -> list[str]:
+    copy = _Copy(arguments, _CSV_OUTPUT, write=True)
+    file_format = format_of(copy.url or "", copy.options)
+    if copy.native and file_format != "csv":
+        raise unsupported(f'option "{copy.native[0]}" is for format csv, not {file_format}')
+    if copy.url and ("*" in copy.url or copy.url.endswith("/")):
+        raise invalid("COPY TO writes one file, and needs its name")
+    # A table goes as a query, so that privileges, row security and pushdown work as for one.
+    query = postgres.read_latest(lambda: postgres.value(_SELECT, copy.relid, copy.attnums))
+    return copy.plan({"spool": copy.spool}, format=[file_format], query=[query])
 
 
 @hook
@@ -115,8 +129,7 @@ def export_columns(*columns: str) -> list[str]:
     """For each column's name, type and modifier: the fields in JSON, and a writer's spec."""
     names = columns[::3]
     if not names or len(set(names)) < len(names):
-        raise LakeError(
-            SqlState.INVALID_PARAMETER_VALUE,
+        raise invalid(
             "a Parquet file needs columns, and no two of one name",
             hint="Rename columns with AS.",
         )
@@ -131,17 +144,37 @@ def export_columns(*columns: str) -> list[str]:
     return [json.dumps(described), spec]
 
 
-@hook
-def read_options(*names: str) -> list[str]:
-    """Those of a new table's options that describe the file it is loaded from."""
-    return [name for name in names if name in file_options.READ_OPTIONS]
+def infer_columns(url: str, options: dict[str, str]) -> list[tuple[str, str]]:
+    """Each column's name and type."""
+    columns = sidecar.request("infer", url=url, options=_checked(url, options))
+    return [(name, type_name) for name, type_name in columns]
+
+
+def declarations(columns: list[tuple[str, str]]) -> str:
+    return ", ".join(f"{plpy.quote_ident(name)} {type_name}" for name, type_name in columns)
+
+
+def _among(options: Sequence[str], names: Container[str]) -> list[str]:
+    pairs = zip(options[::2], options[1::2], strict=True)
+    return [part for pair in pairs if pair[0] in names for part in pair]
 
 
 @hook
-def infer_columns(url: str, *options: str) -> list[str]:
-    """Each column's name and then its type."""
-    check_url(url)
-    checked = file_options.for_reading(url, file_options.paired(options))
-    _refuse_iceberg(url, checked)
-    columns = sidecar.request("infer", url=url, options=checked)
-    return [part for column in columns for part in column]
+def plan_table(is_new: str, lacks_columns: str, *options: str) -> list[str]:
+    """Tells the options that are about the file from those of the table."""
+    sources = _among(options, _SOURCES)
+    if len(sources) > 2:
+        raise LakeError(SqlState.SYNTAX_ERROR, "only one load_from or definition_from may be given")
+    source, url = sources
+    if source == "definition_from" and not lacks_columns:
+        message = "definition_from needs an empty column list"
+        raise LakeError(SqlState.INVALID_TABLE_DEFINITION, message)
+    reading = file_options.paired(_among(options, file_options.READ_OPTIONS))
+    if is_new:
+        check_url(url)
+    return _plan(
+        taken=[source, *reading],
+        reading=list(reading),
+        columns=[declarations(infer_columns(url, reading))] if is_new and lacks_columns else [],
+        load_from=[url] if is_new and source == "load_from" else [],
+    )

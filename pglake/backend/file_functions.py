@@ -17,8 +17,8 @@ def _about(url: str, op: str, **members: Any) -> Any:
 @sql_function("lake_file.preview")
 def preview(url: str | None, file_format: str | None, compression: str | None) -> list[str]:
     options = {"format": file_format, "compression": compression}
-    given = [(name, value) for name, value in options.items() if value is not None]
-    return [] if url is None else infer_columns(url, *chain(*given))
+    given = {name: value for name, value in options.items() if value is not None}
+    return [] if url is None else list(chain(*infer_columns(url, given)))
 
 
 @sql_function("lake_file.list")

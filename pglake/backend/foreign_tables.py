@@ -2,7 +2,6 @@
 
 import json
 from hashlib import sha256
-from itertools import chain
 
 from pglake.backend import copy_files, file_options, postgres
 from pglake.backend.hooks import call, hook
@@ -65,10 +64,9 @@ def check_foreign_options(*options: str) -> None:
 
 @hook
 def infer_foreign_columns(schema: str, table: str, *options: str) -> list[str]:
-    """Each column's name and then its type."""
     path, checked = _path_and_options(file_options.paired(options))
     if known_format(path, checked) == "iceberg":
         from pglake.backend import outside_columns
 
-        return list(chain(*outside_columns.columns(path, schema, table)))
-    return copy_files.infer_columns(path, *chain(*checked.items()))
+        return [copy_files.declarations(outside_columns.columns(path, schema, table))]
+    return [copy_files.declarations(copy_files.infer_columns(path, checked))]

@@ -2,7 +2,8 @@
 
 import json
 from binascii import unhexlify
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,7 +27,7 @@ _NUMERIC = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
 
 @handler("write")
 def write(request: Request, talk: Conversation) -> None:
-    """The query gives the table's columns, and for an UPDATE the id of the row to delete.
+    """The query gives the columns of a row for the stream "into", and then an id for "deletes".
 
     After a refusal or an error the backend rolls these rows back and writes them itself.
     """
@@ -38,11 +39,27 @@ def write(request: Request, talk: Conversation) -> None:
     except Unpushable as reason:
         raise Decline(str(reason)) from None
     with talk.services.engine.batches(bound, talk) as reader:
-        append_rows(reader, request, talk)
+        result = _deleting(reader, request["deletes"], talk) if "deletes" in request else reader
+        if "into" in request:
+            append_rows(result, request, talk)
+        else:
+            deque(result, maxlen=0)
+
+
+def _deleting(
+    result: Iterable[pa.RecordBatch], deletes: Request, talk: Conversation
+) -> Iterator[pa.RecordBatch]:
+    """Passes the batches on, once the ids in their last column are in that stream."""
+    stream, start = talk.services.streams.open(deletes), deletes["start"]
+    for batch in result:
+        ids = pa.record_batch([batch.columns[-1]], schema=stream.schema)
+        append_announced(stream, start, [ids], {"deletes": [str(batch.num_rows)]}, talk)
+        start += batch.num_rows
+        yield batch
 
 
 def append_rows(result: Iterable[pa.RecordBatch], request: Request, talk: Conversation) -> None:
-    """To the stream in "into". A column after the table's has the ids of the rows to delete."""
+    """To the stream in "into". Columns after the table's are left out."""
     into = request["into"]
     stream, start = talk.services.streams.open(into), into["start"]
     # A NOT NULL that old rows need not meet is not in the definition.
@@ -52,8 +69,6 @@ def append_rows(result: Iterable[pa.RecordBatch], request: Request, talk: Conver
     ]
     for batch in result:
         rows = stored_batch(batch, fields, stream.schema)
-        if batch.num_columns > len(fields):
-            talk.send_batch(batch.select([len(fields)]))
         append_announced(stream, start, [rows], {"rows": [str(batch.num_rows)]}, talk)
         start += batch.num_rows
 

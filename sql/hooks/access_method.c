@@ -1,5 +1,4 @@
 /* The table access method `iceberg`. */
-#include "planner.h"
 #include "table.h"
 
 #include "access/multixact.h"
@@ -230,7 +229,6 @@ set_new_file(Relation relation, const RelFileLocator *file, char persistence,
 	*min_multi = InvalidMultiXactId;
 	create_file(relation, file, persistence, NULL);
 	discard_buffer(RelationGetRelid(relation));
-	announce_lake_table();
 }
 
 static void

@@ -2,26 +2,18 @@
  * COPY FROM in text or CSV, a chunk at a time. The sidecar parses a chunk if it is sure to get the
  * values that Postgres would. Any other goes through Postgres's COPY, and so does every error.
  */
+#include "files.h"
 #include "table.h"
-
-/* libpq.h would need the headers of Kerberos and OpenSSL, for a struct that is not used here. */
-#undef ENABLE_GSS
-#undef USE_OPENSSL
 
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
 #include "commands/copyfrom_internal.h"
-#include "commands/defrem.h"
 #include "commands/progress.h"
-#include "libpq/libpq.h"
-#include "libpq/pqformat.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
-#include "parser/parse_relation.h"
 #include "pgstat.h"
-#include "storage/fd.h"
 #include "utils/acl.h"
 #include "utils/memutils.h"
 
@@ -30,7 +22,7 @@
 typedef struct Load
 {
 	CopyStmt   *statement;
-	Relation	table;
+	CopyTarget	target;
 	char	   *dialect;		/* JSON, from Python */
 	FILE	   *file;			/* NULL for the client */
 	bool		at_end;
@@ -43,48 +35,20 @@ typedef struct Load
 	uint64		bytes;
 } Load;
 
-/* Postgres's data source takes no argument. */
+/* Postgres's data source takes no argument. No code of a user's runs meanwhile, so there is one at a time. */
 static Load *load;
 
 static void
-invite_client(int columns)
+read_message(void)
 {
-	StringInfoData message;
-
-	pq_beginmessage(&message, 'G');
-	pq_sendbyte(&message, 0);
-	pq_sendint16(&message, columns);
-	while (columns-- > 0)
-		pq_sendint16(&message, 0);
-	pq_endmessage(&message);
-	pq_flush();
-}
-
-static void
-read_client(void)
-{
-	HOLD_CANCEL_INTERRUPTS();
-	pq_startmsgread();
-
-	int			type = pq_getbyte();
-
-	if (type == EOF || pq_getmessage(&load->message, PQ_LARGE_MESSAGE_LIMIT) != 0)
-		ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE), errmsg("the client went away during COPY"));
-	RESUME_CANCEL_INTERRUPTS();
-	if (type == 'd')
-		appendBinaryStringInfoNT(&load->input, load->message.data, load->message.len);
-	else if (type == 'c')
-		load->at_end = true;
-	else if (type == 'f')
-		ereport(ERROR, errcode(ERRCODE_QUERY_CANCELED),
-				errmsg("COPY from stdin failed: %s", pq_getmsgstring(&load->message)));
-	else if (type != 'H' && type != 'S')	/* Flush and Sync mean nothing here */
-		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("message 0x%02X is not part of COPY", type));
+	load->at_end = !read_client(&load->message);
+	appendBinaryStringInfoNT(&load->input, load->message.data, load->message.len);
 }
 
 static void
 read_file(void)
 {
+	CHECK_FOR_INTERRUPTS();
 	enlargeStringInfo(&load->input, CHUNK_BYTES / 8);
 	load->input.len += fread(load->input.data + load->input.len, 1, CHUNK_BYTES / 8, load->file);
 	if (ferror(load->file))
@@ -101,10 +65,7 @@ fill(int wanted)
 	memmove(input->data, input->data + input->cursor, input->len -= input->cursor);
 	input->cursor = 0;
 	while (!load->at_end && input->len < wanted)
-	{
-		CHECK_FOR_INTERRUPTS();
-		(load->file ? read_file : read_client) ();
-	}
+		(load->file ? read_file : read_message) ();
 }
 
 static int
@@ -124,25 +85,11 @@ give_to_postgres(void *into, int least, int most)
 	return length;
 }
 
-static CopyFromState
-begin_copy(CopyStmt *statement, Relation table, copy_data_source_cb source)
-{
-	ParseState *parser = make_parsestate(NULL);
-
-	addRangeTableEntryForRelation(parser, table, RowExclusiveLock, NULL, false, false);
-
-	CopyFromState copy = BeginCopyFrom(parser, table, NULL, source ? NULL : statement->filename, false, source,
-									   statement->attlist, statement->options);
-
-	/* Makes it insert row by row, so that a value that the table refuses is reported with its line. */
-	copy->volatile_defexprs = true;
-	return copy;
-}
-
 static void
 parse_in_postgres(int bytes)
 {
-	CopyFromState copy = begin_copy(load->statement, load->table, give_to_postgres);
+	CopyFromState copy = begin_copy_from(&load->target, NULL, give_to_postgres,
+										 load->statement->attlist, load->statement->options);
 
 	if (load->lines > 0)
 		copy->opts.header_line = 0;
@@ -159,7 +106,7 @@ parse_in_postgres(int bytes)
 static bool
 load_chunk(void)
 {
-	Stream	   *stream = open_rows(load->table);
+	Stream	   *stream = open_rows(load->target.table);
 	Channel    *channel = channel_open(
 		psprintf("{\"op\":\"parse\",\"dialect\":%s,\"first\":%d,\"crlf\":%d,\"into\":{%s}}", load->dialect,
 				 load->lines == 0, load->line_ending == EOL_CRNL, stream_destination(stream)), NULL);
@@ -175,7 +122,7 @@ load_chunk(void)
 	{
 		stream_reserve(stream, channel, rows, GetCurrentCommandId(true));
 		channel_reply(channel);
-		pgstat_count_heap_insert(load->table, rows);
+		pgstat_count_heap_insert(load->target.table, rows);
 		elog(DEBUG1, "the sidecar parsed %d rows", rows);
 		load->input.cursor = bytes;
 		load->lines += lines;
@@ -186,14 +133,13 @@ load_chunk(void)
 	return bytes > 0;
 }
 
+/* From the start, since each of Postgres's own runs ends the report. */
 static void
 report_progress(void)
 {
-	pgstat_progress_start_command(PROGRESS_COMMAND_COPY, RelationGetRelid(load->table));
-	pgstat_progress_update_multi_param(
-		4, (int[]) {PROGRESS_COPY_COMMAND, PROGRESS_COPY_TYPE, PROGRESS_COPY_BYTES_PROCESSED, PROGRESS_COPY_TUPLES_PROCESSED},
-		(int64[]) {PROGRESS_COPY_COMMAND_FROM, load->file ? PROGRESS_COPY_TYPE_FILE : PROGRESS_COPY_TYPE_PIPE,
-				   load->bytes + load->input.cursor, load->rows});
+	start_copy_progress(RelationGetRelid(load->target.table), load->statement);
+	pgstat_progress_update_param(PROGRESS_COPY_BYTES_PROCESSED, load->bytes + load->input.cursor);
+	pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, load->rows);
 }
 
 static void
@@ -216,64 +162,46 @@ run_load(void)
 
 	/* What follows an end-of-data marker. */
 	while (!load->file && !load->at_end)
-	{
-		resetStringInfo(&load->input);
-		read_client();
-	}
+		load->at_end = !read_client(&load->message);
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(chunk);
 }
 
-/* NIL if the statement is Postgres's to refuse; a NULL dialect if the rows are Postgres's to parse. */
-static List *
-ask_dialect(CopyStmt *statement, Relation table, List *attnums)
+bool
+is_bulk_copy(CopyStmt *statement)
 {
-	List	   *arguments = list_make2(oid_text(RelationGetRelid(table)), nodeToString(attnums));
-	ListCell   *cell;
-
-	foreach(cell, statement->options)
-	{
-		DefElem    *option = lfirst(cell);
-
-		arguments = lappend(lappend(arguments, option->defname),
-							option->arg && !IsA(option->arg, List) ? defGetString(option) : "");
-	}
-	return python_read("copy_dialect", arguments, NULL);
+	return statement->is_from && !statement->is_program && !statement->whereClause &&
+		(statement->filename ? has_privs_of_role(GetUserId(), ROLE_PG_READ_SERVER_FILES) : whereToSendOutput == DestRemote) &&
+		is_iceberg_oid(RangeVarGetRelid(statement->relation, NoLock, true));
 }
 
-bool
-run_bulk_copy(CopyStmt *statement, QueryCompletion *completion)
+uint64
+copy_in_bulk(CopyStmt *statement, const char *text)
 {
-	if (!statement->is_from || statement->is_program || statement->whereClause || XactReadOnly ||
-		(statement->filename ? !has_privs_of_role(GetUserId(), ROLE_PG_READ_SERVER_FILES) :
-		 whereToSendOutput != DestRemote) ||
-		!is_iceberg_oid(RangeVarGetRelid(statement->relation, NoLock, true)))
-		return false;
+	Load		own = {statement, open_copy_target(statement, text)};
 
-	Load		own = {statement, table_openrv(statement->relation, RowExclusiveLock)};
-	List	   *attnums = CopyGetAttnums(RelationGetDescr(own.table), own.table, statement->attlist);
-	List	   *reply = is_iceberg(own.table) ? ask_dialect(statement, own.table, attnums) : NIL;
+	ProcessCopyOptions(own.target.parser, NULL, true, statement->options);
 
-	if (reply && (own.dialect = linitial(reply)) && pg_get_client_encoding() == PG_UTF8 &&
+	List	   *about = list_make2(oid_text(RelationGetRelid(own.target.table)), nodeToString(own.target.attnums));
+
+	own.dialect = linitial(python_read("copy_dialect", with_options(about, statement->options), NULL));
+	if (own.dialect && pg_get_client_encoding() == PG_UTF8 &&
 		(!statement->filename || (own.file = AllocateFile(statement->filename, PG_BINARY_R))))
 	{
-		ProcessCopyOptions(make_parsestate(NULL), NULL, true, statement->options);
 		if (!own.file)
-			invite_client(list_length(attnums));
+			invite_client(false, list_length(own.target.attnums));
 		load = &own;
 		run_load();
 		if (own.file)
 			FreeFile(own.file);
 	}
-	else if (reply)
+	else
 	{
-		CopyFromState copy = begin_copy(statement, own.table, NULL);
+		CopyFromState copy = begin_copy_from(&own.target, statement->filename, NULL, statement->attlist, statement->options);
 
 		own.rows = CopyFrom(copy);
 		EndCopyFrom(copy);
 	}
-	table_close(own.table, NoLock);
-	if (reply && completion)
-		SetQueryCompletion(completion, CMDTAG_COPY, own.rows);
-	return reply != NIL;
+	table_close(own.target.table, NoLock);
+	return own.rows;
 }

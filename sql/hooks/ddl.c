@@ -225,8 +225,6 @@ process(UTILITY_PARAMETERS)
 
 	if (ready && IsA(plan->utilityStmt, VacuumStmt) && run_vacuum(next_utility, plan, text, context))
 		return;
-	if (ready && IsA(plan->utilityStmt, CopyStmt) && run_bulk_copy((CopyStmt *) plan->utilityStmt, completion))
-		return;
 	if (!ready || changes_no_table(plan->utilityStmt))
 	{
 		next_utility(UTILITY_ARGUMENTS);

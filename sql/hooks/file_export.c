@@ -2,70 +2,30 @@
 #include "files.h"
 
 #include "access/table.h"
-#include "commands/copy.h"
 #include "commands/progress.h"
 #include "executor/executor.h"
 #include "funcapi.h"
 #include "mb/pg_wchar.h"
-#include "miscadmin.h"
 #include "nodes/makefuncs.h"
+#include "parser/parser.h"
 #include "pgstat.h"
-#include "storage/fd.h"
 #include "tcop/tcopprot.h"
 #include "utils/builtins.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-typedef struct Export
-{
-	QueryDesc  *query;
-	char	   *path;
-	char	   *members;		/* of every request */
-	uint64		rows;
-} Export;
-
-/* As a query, so that privileges, row security and pushdown work as they do for one. */
-static Node *
-select_table(CopyStmt *statement, Oid *relid)
-{
-	Relation	table = table_openrv(statement->relation, AccessShareLock);
-	RangeVar   *source = makeRangeVar(get_namespace_name(RelationGetNamespace(table)),
-									  pstrdup(RelationGetRelationName(table)), -1);
-	SelectStmt *select = makeNode(SelectStmt);
-	ListCell   *cell;
-
-	foreach(cell, CopyGetAttnums(RelationGetDescr(table), table, statement->attlist))
-	{
-		ResTarget  *target = makeNode(ResTarget);
-		ColumnRef  *column = makeNode(ColumnRef);
-
-		column->fields = list_make1(makeString(get_attname(table->rd_id, lfirst_int(cell), false)));
-		column->location = target->location = -1;
-		target->val = (Node *) column;
-		select->targetList = lappend(select->targetList, target);
-	}
-	source->inh = table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
-	select->fromClause = list_make1(source);
-	*relid = RelationGetRelid(table);
-	table_close(table, NoLock);
-	return (Node *) select;
-}
-
 static uint64
-write_csv(RawStmt *query, const char *text, const char *path, List *options)
+write_csv(RawStmt *query, const char *text, CopyPlan *plan)
 {
 	ParseState *parser = make_parsestate(NULL);
 
 	parser->p_sourcetext = text;
-	if (!options_named(options, list_make1("encoding")))
-		options = lappend(options, makeDefElem("encoding", (Node *) makeString("UTF8"), -1));
 
-	CopyToState copy = BeginCopyTo(parser, NULL, query, InvalidOid, path, false,
+	CopyToState copy = BeginCopyTo(parser, NULL, query, InvalidOid, plan->path, false,
 #if PG_VERSION_NUM >= 160000
 								   NULL,
 #endif
-								   NIL, lappend(options, makeDefElem("format", (Node *) makeString("csv"), -1)));
+								   NIL, lappend(plan->options, makeDefElem("format", (Node *) makeString("csv"), -1)));
 	uint64		rows = DoCopyTo(copy);
 
 	EndCopyTo(copy);
@@ -92,142 +52,108 @@ start_query(RawStmt *raw, const char *text)
 	return started;
 }
 
-static void
-count_rows(Export *export, int64 rows)
+static uint64
+write_json(QueryDesc *query, CopyPlan *plan)
 {
-	pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, export->rows += rows);
-}
+	TupleDesc	columns = BlessTupleDesc(CreateTupleDescCopy(query->tupDesc));
+	FILE	   *file = AllocateFile(plan->path, PG_BINARY_W);
+	uint64		rows = 0;
 
-static void
-write_json(Export *export)
-{
-	TupleDesc	columns = BlessTupleDesc(CreateTupleDescCopy(export->query->tupDesc));
-	FILE	   *file = AllocateFile(export->path, PG_BINARY_W);
-	MemoryContext row_memory = AllocSetContextCreate(CurrentMemoryContext, "pglake row", ALLOCSET_DEFAULT_SIZES);
-	bool		written = file != NULL;
-
-	for (TupleTableSlot *row; written && (row = next_subquery_row(export->query)) != NULL; count_rows(export, 1))
+	check_spool(file != NULL);
+	for (TupleTableSlot *row; (row = next_subquery_row(query)) != NULL;)
 	{
-		MemoryContext outer = MemoryContextSwitchTo(row_memory);
+		MemoryContext outer = MemoryContextSwitchTo(GetPerTupleMemoryContext(query->estate));
 		Datum		record = HeapTupleGetDatum(heap_form_tuple(columns, row->tts_values, row->tts_isnull));
 		char	   *line = TextDatumGetCString(DirectFunctionCall1(row_to_json, record));
 
 		/* A json value keeps the line breaks that it was typed with. */
 		for (char *next = line; (next = strpbrk(next, "\r\n")) != NULL;)
 			*next = ' ';
-		written = fputs(pg_server_to_any(line, strlen(line), PG_UTF8), file) >= 0 && fputc('\n', file) >= 0;
+		check_spool(fputs(pg_server_to_any(line, strlen(line), PG_UTF8), file) >= 0 && fputc('\n', file) >= 0);
 		MemoryContextSwitchTo(outer);
-		MemoryContextReset(row_memory);
+		pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, ++rows);
 	}
-	if (!written || FreeFile(file) != 0)
-		ereport(ERROR, errcode_for_file_access(), errmsg("could not write a temporary file for COPY: %m"));
+	check_spool(FreeFile(file) == 0);
+	return rows;
 }
 
-static void
-write_in_sidecar(void *argument)
+static bool
+is_all_pushed_down(QueryDesc *query)
 {
-	Export	   *export = argument;
-	PlanState  *scan = export->query->planstate;
-	StringInfoData request;
-	StringInfo	payload;
-	ListCell   *cell;
+	PlanState  *top = query->planstate;
 
-	start_request(&request, "export", scan_field(scan->plan, SCAN_TABLES), scan->state->es_snapshot);
-	appendStringInfo(&request, ",%s,\"shape\":%s,\"parameters\":[", export->members, strVal(scan_field(scan->plan, SCAN_SHAPE)));
-	foreach(cell, (List *) scan_field(scan->plan, SCAN_PARAMETERS))
-		appendStringInfo(&request, "%s%s", foreach_current_index(cell) ? "," : "",
-						 parameter_value(lfirst(cell), scan->ps_ExprContext));
-	appendStringInfoString(&request, "]}");
-
-	/* In the subtransaction's memory, so that an error hangs up. */
-	MemoryContext outer = MemoryContextSwitchTo(CurTransactionContext);
-	Channel    *channel = channel_open(request.data, scan->state->es_snapshot);
-
-	MemoryContextSwitchTo(outer);
-	for (FrameKind kind; (kind = channel_receive(channel, &payload)) != FRAME_END;)
-	{
-		List	   *rows = kind == FRAME_JSON ? reply_strings(parse_reply(payload->data), "rows") : NIL;
-
-		if (rows)
-			count_rows(export, pg_strtoint64(strVal(linitial(rows))));
-		else if (kind == FRAME_DECLINE ||
-				 !send_input(channel, payload->data, scan_field(scan->plan, SCAN_QUERY), scan->state, GetUserId()))
-			elog(ERROR, "the sidecar cannot export these rows: %s", payload->data);
-	}
-	elog(DEBUG1, "the sidecar exported the rows by itself");
+	return is_plain_scan(top) && ((Scan *) top->plan)->scanrelid == 0 && !top->plan->qual && !top->ps_ProjInfo &&
+		!query->plannedstmt->hasModifyingCTE;
 }
 
-static void
-send_rows(Export *export, const char *spec)
+static uint64
+write_parquet(QueryDesc *query, CopyPlan *plan)
 {
-	BatchWriter *writer = writer_create(export->query->tupDesc, spec);
-	Channel    *channel = channel_open(psprintf("{\"op\":\"export\",%s}", export->members), NULL);
-
-	writer_set_export(writer);
-	export->rows = 0;
-	for (TupleTableSlot *row; (row = next_subquery_row(export->query)) != NULL; count_rows(export, 1))
-	{
-		writer_append(writer, row->tts_values, row->tts_isnull);
-		if (writer_is_full(writer))
-		{
-			writer_send(writer, channel);
-			writer_clear(writer);
-		}
-	}
-	writer_send(writer, channel);
-	channel_send(channel, FRAME_BATCH, "", 0);
-	channel_reply(channel);
-}
-
-static void
-write_parquet(Export *export)
-{
-	PlanState  *top = export->query->planstate;
 	List	   *columns = NIL;
 
-	for (int i = 0; i < export->query->tupDesc->natts; i++)
+	for (int i = 0; i < query->tupDesc->natts; i++)
 	{
-		Form_pg_attribute column = TupleDescAttr(export->query->tupDesc, i);
+		Form_pg_attribute column = TupleDescAttr(query->tupDesc, i);
 
 		columns = list_concat(columns, list_make3(NameStr(column->attname), oid_text(column->atttypid),
 												  psprintf("%d", column->atttypmod)));
 	}
 
 	List	   *layout = python_read("export_columns", columns, NULL);
-	bool		is_pushed = is_plain_scan(top) && ((Scan *) top->plan)->scanrelid == 0 && !top->plan->qual &&
-		!top->ps_ProjInfo && !export->query->plannedstmt->hasModifyingCTE;
+	char	   *members = psprintf("%s,\"fields\":%s", plan->members, (char *) linitial(layout));
 
-	export->members = psprintf("%s,\"fields\":%s", export->members, (char *) linitial(layout));
-	if (!is_pushed || !attempt(write_in_sidecar, export))
-		send_rows(export, lsecond(layout));
+	if (is_all_pushed_down(query))
+	{
+		Offload		work = {.is_copy = true};
+
+		describe_offloaded_query(&work, "export", query->planstate, scan_field(query->planstate->plan, SCAN_QUERY));
+		appendStringInfo(&work.request, ",%s", members);
+		if (offload(&work))
+			return work.row_count;
+	}
+
+	BatchWriter *writer = writer_create(query->tupDesc, lsecond(layout));
+	Channel    *channel = channel_open(psprintf("{\"op\":\"export\",%s}", members), NULL);
+
+	writer_set_export(writer);
+
+	uint64		rows = send_rows(query, writer, channel, true);
+
+	channel_reply(channel);
+	return rows;
 }
 
 uint64
 copy_to_file(CopyStmt *statement, const char *text)
 {
-	List	   *plan = python_read("plan_export", with_options(list_make1(statement->filename), statement->options), NULL);
-	const char *format = linitial(plan);
-	RawStmt    *query = makeNode(RawStmt);
-	Oid			relid = InvalidOid;
-	File		spool;
-	Export		export = {.path = new_spool(&spool)};
+	Relation	table = statement->relation ? table_openrv(statement->relation, AccessShareLock) : NULL;
+	Oid			relid = table ? RelationGetRelid(table) : InvalidOid;
+	CopyPlan	plan = plan_copy(statement, relid, table ? CopyGetAttnums(table->rd_att, table, statement->attlist) : NIL);
+	char	   *format = reply_string(plan.reply, "format");
+	RawStmt    *raw = makeNode(RawStmt);
+	uint64		rows;
 
-	export.members = psprintf("%s,\"spool\":%s", (char *) lsecond(plan), json_string(export.path));
-	query->stmt = statement->relation ? select_table(statement, &relid) : statement->query;
+	raw->stmt = statement->query;
+	if (table)
+	{
+		raw = linitial(raw_parser(reply_string(plan.reply, "query"), RAW_PARSE_DEFAULT));
+		table_close(table, NoLock);
+	}
 	if (strcmp(format, "csv") == 0)
-		export.rows = write_csv(query, text, export.path, options_named(statement->options, list_copy_tail(plan, 3)));
+		rows = write_csv(raw, text, &plan);
 	else
 	{
-		export.query = start_query(query, text);
-		start_copy_progress(relid, PROGRESS_COPY_COMMAND_TO, statement->filename != NULL);
-		(strcmp(format, "json") == 0 ? write_json : write_parquet) (&export);
-		end_subquery(export.query);
+		QueryDesc  *query = start_query(raw, text);
+
+		start_copy_progress(relid, statement);
+		rows = strcmp(format, "json") == 0 ? write_json(query, &plan) : write_parquet(query, &plan);
+		end_subquery(query);
 		PopActiveSnapshot();
 	}
-	sidecar_request(psprintf("{\"op\":\"deliver\",%s}", export.members), NULL);
+	sidecar_request(psprintf("{\"op\":\"deliver\",%s}", plan.members), NULL);
 	if (statement->filename == NULL)
-		spool_to_client(export.path, lthird(plan) != NULL);
+		spool_to_client(plan.path, plan.is_binary);
 	pgstat_progress_end_command();
-	FileClose(spool);
-	return export.rows;
+	FileClose(plan.spool);
+	return rows;
 }

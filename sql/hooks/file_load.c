@@ -5,28 +5,18 @@
 #include "files.h"
 #include "table.h"
 
-#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "commands/copyfrom_internal.h"
-#include "commands/progress.h"
-#include "executor/executor.h"
-#include "miscadmin.h"
-#include "nodes/makefuncs.h"
-#include "optimizer/optimizer.h"
-#include "parser/parse_clause.h"
-#include "parser/parse_collate.h"
-#include "parser/parse_relation.h"
 #include "pgstat.h"
-#include "storage/fd.h"
 #include "utils/builtins.h"
-#include "utils/rls.h"
+#include "utils/snapmgr.h"
 
 typedef struct Load
 {
-	Relation	table;
-	char	   *members;		/* of every request */
-	uint64		rows;
+	CopyTarget	target;
+	CopyPlan	plan;
+	List	   *columns;		/* those that the files have */
 	Channel    *channel;
 	StringInfo	text;			/* consumed up to its cursor */
 	bool		receiving;
@@ -37,35 +27,35 @@ typedef struct Load
 /* Postgres's data source takes no argument. */
 static Load *load;
 
-/* The next frame of text, or the next message that has this member. NULL at the end. */
-static void *
-receive(Load *from, const char *member)
+/* The next frame, which is text or a message. */
+static void
+receive(Load *from)
 {
+	MemoryContext outer = MemoryContextSwitchTo(from->memory);
 	StringInfo	payload;
 
-	for (FrameKind kind; (kind = channel_receive(from->channel, &payload)) != FRAME_END;)
-	{
-		if (kind == FRAME_BATCH)
-			return payload;
-		if (kind == FRAME_DECLINE)
-			elog(ERROR, "the sidecar cannot write these rows because of %s", payload->data);
+	from->receiving = true;
 
-		MemoryContext outer = MemoryContextSwitchTo(from->memory);
+	FrameKind	kind = channel_receive(from->channel, &payload);
+
+	from->receiving = false;
+	from->text = kind == FRAME_BATCH ? payload : NULL;
+	if (kind == FRAME_END)
+		from->channel = NULL;
+	if (kind == FRAME_JSON)
+	{
 		Jsonb	   *message = parse_reply(payload->data);
-		List	   *notice = reply_strings(message, "notice");
+		char	   *notice = reply_string(message, "notice");
 		List	   *file = reply_strings(message, "file");
-		List	   *wanted = member ? reply_strings(message, member) : NIL;
 
 		if (notice)
-			ereport(NOTICE, errmsg_internal("%s", strVal(linitial(notice))));
-		if (file)
+			ereport(NOTICE, errmsg_internal("%s", notice));
+		else if (file)
 			from->files = lcons(file, from->files);
-		MemoryContextSwitchTo(outer);
-		if (wanted)
-			return wanted;
+		else
+			from->columns = reply_strings(message, "columns");
 	}
-	from->channel = NULL;
-	return NULL;
+	MemoryContextSwitchTo(outer);
 }
 
 static int
@@ -73,12 +63,9 @@ give_text(void *into, int least, int most)
 {
 	while (load->text == NULL || load->text->cursor == load->text->len)
 	{
-		load->receiving = true;
-		load->text = load->channel ? receive(load, NULL) : NULL;
-		load->receiving = false;
-		if (load->text == NULL)
+		if (load->channel == NULL)
 			return 0;
-		load->text->cursor = 0;
+		receive(load);
 	}
 
 	int			length = Min(most, load->text->len - load->text->cursor);
@@ -92,7 +79,7 @@ give_text(void *into, int least, int most)
 static void
 name_place(ErrorData *error, Load *failed, uint64 row)
 {
-	char	   *counted = psprintf("COPY %s, line " UINT64_FORMAT, RelationGetRelationName(failed->table), row);
+	char	   *counted = psprintf("COPY %s, line " UINT64_FORMAT, RelationGetRelationName(failed->target.table), row);
 	char	   *found = error->context ? strstr(error->context, counted) : NULL;
 	int			category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
 	ListCell   *cell;
@@ -112,35 +99,32 @@ name_place(ErrorData *error, Load *failed, uint64 row)
 
 		Jsonb	   *reply = parse_reply(sidecar_request(
 			psprintf("{\"op\":\"locate\",%s,\"file\":%s,\"row\":" INT64_FORMAT "}",
-					 failed->members, json_string(strVal(lsecond(file))), within), NULL));
-		List	   *hint = reply_strings(reply, "hint");
+					 failed->plan.members, json_string(strVal(lsecond(file))), within), NULL));
 
 		error->context = psprintf("%.*sCOPY %s, %s%s", (int) (found - error->context), error->context,
-								  RelationGetRelationName(failed->table),
-								  strVal(linitial(reply_strings(reply, "place"))), found + strlen(counted));
-		if (hint && !error->hint)
-			error->hint = strVal(linitial(hint));
+								  RelationGetRelationName(failed->target.table),
+								  reply_string(reply, "place"), found + strlen(counted));
+		if (!error->hint)
+			error->hint = reply_string(reply, "hint");
 		return;
 	}
 }
 
-static void
-load_as_text(Load *own, ParseState *parser, Node *filter, List *options)
+static uint64
+load_as_text(Load *own)
 {
 	Load	   *outer = load;
+	volatile uint64 rows = 0;
 
-	own->channel = channel_open(psprintf("{\"op\":\"load\",%s}", own->members), NULL);
+	own->channel = channel_open(psprintf("{\"op\":\"load\",%s}", own->plan.members), NULL);
+	receive(own);				/* the columns come first */
 
-	List	   *columns = receive(own, "columns");
-	CopyFromState copy = BeginCopyFrom(parser, own->table, filter, NULL, false, give_text, columns,
-									   lappend(options, makeDefElem("encoding", (Node *) makeString("UTF8"), -1)));
+	CopyFromState copy = begin_copy_from(&own->target, NULL, give_text, own->columns, own->plan.options);
 
-	/* Row by row, so that a value that Iceberg cannot hold is reported with its line. */
-	copy->volatile_defexprs |= is_iceberg(own->table);
 	load = own;
 	PG_TRY();
 	{
-		own->rows = CopyFrom(copy);
+		rows = CopyFrom(copy);
 	}
 	PG_CATCH();
 	{
@@ -156,106 +140,39 @@ load_as_text(Load *own, ParseState *parser, Node *filter, List *options)
 	PG_END_TRY();
 	load = outer;
 	EndCopyFrom(copy);
+	return rows;
 }
 
-static void
-load_directly(void *argument)
+static bool
+load_directly(Load *own, uint64 *rows)
 {
-	Load	   *own = argument;
-	Stream	   *stream = open_rows(own->table);
-	char	   *request = psprintf("{\"op\":\"load\",%s,\"into\":{%s}}", own->members, stream_destination(stream));
-	MemoryContext outer = MemoryContextSwitchTo(CurTransactionContext);
+	Offload		work = {.is_copy = true, .table = own->target.table, .command = GetCurrentCommandId(true),
+	.rows = open_rows(own->target.table)};
 
-	/* In the subtransaction's memory, so that an error hangs up. */
-	own->channel = channel_open(request, NULL);
-	MemoryContextSwitchTo(outer);
-	for (List *batch; (batch = receive(own, "rows")) != NIL;)
-	{
-		int64		rows = pg_strtoint64(strVal(linitial(batch)));
+	start_request(&work.request, "load", NIL, GetActiveSnapshot());
+	appendStringInfo(&work.request, ",%s", own->plan.members);
 
-		stream_reserve(stream, own->channel, rows, GetCurrentCommandId(true));
-		pgstat_count_heap_insert(own->table, rows);
-		pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, own->rows += rows);
-	}
-	elog(DEBUG1, "the sidecar loaded the rows by itself");
-}
+	bool		done = offload(&work);
 
-static void
-check_privileges(ParseState *parser, ParseNamespaceItem *item, Relation table, List *attnums)
-{
-#if PG_VERSION_NUM >= 160000
-	RTEPermissionInfo *check = item->p_perminfo;
-#else
-	RangeTblEntry *check = item->p_rte;
-#endif
-	ListCell   *cell;
-
-	check->requiredPerms = ACL_INSERT;
-	foreach(cell, attnums)
-		check->insertedCols = bms_add_member(check->insertedCols, lfirst_int(cell) - FirstLowInvalidHeapAttributeNumber);
-#if PG_VERSION_NUM >= 160000
-	ExecCheckPermissions(parser->p_rtable, parser->p_rteperminfos, true);
-#else
-	ExecCheckRTPerms(parser->p_rtable, true);
-#endif
-	if (check_enable_rls(RelationGetRelid(table), InvalidOid, false) == RLS_ENABLED)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("COPY FROM not supported with row-level security"),
-				errhint("Use INSERT statements instead."));
-	if (!table->rd_islocaltemp)
-		PreventCommandIfReadOnly("COPY FROM");
-	PreventCommandIfParallelMode("COPY FROM");
-}
-
-static Node *
-prepare_filter(ParseState *parser, ParseNamespaceItem *item, Node *clause)
-{
-	addNSItemToQuery(parser, item, false, true, true);
-
-	Node	   *filter = transformWhereClause(parser, clause, EXPR_KIND_COPY_WHERE, "WHERE");
-
-	assign_expr_collations(parser, filter);
-	return (Node *) make_ands_implicit((Expr *) eval_const_expressions(NULL, filter));
+	*rows = work.row_count;
+	return done;
 }
 
 uint64
 copy_from_file(CopyStmt *statement, const char *text)
 {
-	Load		own = {table_openrv(statement->relation, RowExclusiveLock), .memory = CurrentMemoryContext};
-	ParseState *parser = make_parsestate(NULL);
-	ParseNamespaceItem *item = addRangeTableEntryForRelation(parser, own.table, RowExclusiveLock, NULL, false, false);
-	List	   *attnums = CopyGetAttnums(RelationGetDescr(own.table), own.table, statement->attlist);
-	StringInfo	numbers = makeStringInfo();
-	File		spool = -1;
-	ListCell   *cell;
+	Load		own = {open_copy_target(statement, text), .memory = CurrentMemoryContext};
+	Oid			relid = RelationGetRelid(own.target.table);
+	uint64		rows;
 
-	parser->p_sourcetext = text;
-
-	Node	   *filter = statement->whereClause ? prepare_filter(parser, item, statement->whereClause) : NULL;
-
-	check_privileges(parser, item, own.table, attnums);
-	foreach(cell, attnums)
-		appendStringInfo(numbers, "%d ", lfirst_int(cell));
-
-	List	   *plan = python_read("plan_load", with_options(
-		list_make3(oid_text(RelationGetRelid(own.table)), numbers->data, statement->filename), statement->options), NULL);
-	bool		is_direct = lsecond(plan) && !statement->whereClause && takes_rows_as_they_are(own.table);
-
-	own.members = psprintf("%s,\"listed\":%d,\"time_zone\":%s", (char *) linitial(plan), statement->attlist != NIL,
-						   json_string(pg_get_timezone_name(session_timezone)));
-	start_copy_progress(RelationGetRelid(own.table), PROGRESS_COPY_COMMAND_FROM, statement->filename != NULL);
+	own.plan = plan_copy(statement, relid, own.target.attnums);
+	start_copy_progress(relid, statement);
 	if (statement->filename == NULL)
-	{
-		char	   *path = new_spool(&spool);
-
-		spool_from_client(path, lthird(plan) != NULL);
-		own.members = psprintf("%s,\"spool\":%s", own.members, json_string(path));
-	}
-	if (!is_direct || !attempt(load_directly, &own))
-		load_as_text(&own, parser, filter, options_named(statement->options, list_copy_tail(plan, 3)));
+		spool_from_client(own.plan.path, own.plan.is_binary);
+	if (!reply_string(own.plan.reply, "direct") || own.target.filter || !load_directly(&own, &rows))
+		rows = load_as_text(&own);
 	pgstat_progress_end_command();
-	if (spool >= 0)
-		FileClose(spool);
-	table_close(own.table, NoLock);
-	return own.rows;
+	FileClose(own.plan.spool);
+	table_close(own.target.table, NoLock);
+	return rows;
 }

@@ -1,4 +1,7 @@
-/* The utility hook for statements that name files. Ordinary COPY passes through untouched. */
+/*
+ * The utility hook for statements that name files, and for COPY into Iceberg tables. Any other
+ * passes through untouched. pglake/backend/copy_files.py decides what the options mean.
+ */
 #include "files.h"
 
 #include "access/xact.h"
@@ -11,6 +14,8 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+
+#define FLAG(condition) ((condition) ? "yes" : "")
 
 static ProcessUtility_hook_type next_utility;
 
@@ -43,64 +48,68 @@ with_options(List *arguments, List *options)
 	return arguments;
 }
 
-List *
-options_named(List *options, List *names)
+/* Those of `options` that a plan names under `key`. */
+static List *
+chosen_options(List *options, Jsonb *plan, const char *key)
 {
-	List	   *found = NIL;
-	ListCell   *cell,
-			   *name;
+	List	   *chosen = NIL;
+	ListCell   *cell;
 
-	foreach(cell, options)
-		foreach(name, names)
-		if (strcmp(((DefElem *) lfirst(cell))->defname, lfirst(name)) == 0)
-			found = list_append_unique_ptr(found, lfirst(cell));
-	return found;
+	foreach(cell, reply_strings(plan, key))
+		chosen = lappend(chosen, find_option(options, strVal(lfirst(cell))));
+	return chosen;
 }
 
-static char *
-option_value(List *options, char *name)
+CopyPlan
+plan_copy(CopyStmt *statement, Oid relid, List *attnums)
 {
-	List	   *found = options_named(options, list_make1(name));
+	CopyPlan	plan = {0};
 
-	return found ? defGetString(linitial(found)) : NULL;
+	plan.path = new_spool(&plan.spool);
+
+	List	   *about = list_concat(list_make3(statement->filename, FLAG(statement->is_program), plan.path),
+									list_make3(oid_text(relid), nodeToString(attnums), FLAG(statement->attlist)));
+
+	plan.reply = parse_reply(linitial(python_read(statement->is_from ? "plan_load" : "plan_export",
+												  with_options(about, statement->options), NULL)));
+	plan.members = reply_string(plan.reply, "members");
+	plan.is_binary = reply_string(plan.reply, "binary") != NULL;
+	plan.options = chosen_options(statement->options, plan.reply, "native");
+	if (!find_option(plan.options, "encoding"))
+		plan.options = lappend(plan.options, makeDefElem("encoding", (Node *) makeString("UTF8"), -1));
+	return plan;
 }
 
 /* Whether it has a URL, a format or an option that Postgres's own COPY does not know. */
 static bool
 is_file_copy(CopyStmt *copy)
 {
-	char	   *format = option_value(copy->options, "format");
+	DefElem    *option = find_option(copy->options, "format");
+	char	   *format = option ? defGetString(option) : "";
 	char	   *name = copy->filename && !copy->is_program ? copy->filename : "";
 	size_t		scheme = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789");
 
 	return (scheme > 0 && strncmp(name + scheme, "://", 3) == 0) ||
-		(format && (pg_strcasecmp(format, "parquet") == 0 || pg_strcasecmp(format, "json") == 0)) ||
-		options_named(copy->options, list_make2("compression", "auto_detect"));
+		pg_strcasecmp(format, "parquet") == 0 || pg_strcasecmp(format, "json") == 0 ||
+		find_option(copy->options, "compression") || find_option(copy->options, "auto_detect");
 }
 
-static uint64
-run_copy(CopyStmt *copy, const char *text)
+/* False if it is Postgres's to run. */
+static bool
+run_copy(CopyStmt *copy, const char *text, QueryCompletion *completion)
 {
-	if (copy->is_program)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("COPY with PROGRAM does not support this format or these options"));
-	return copy->is_from ? copy_from_file(copy, text) : copy_to_file(copy, text);
-}
+	uint64		rows;
 
-/* From each column's name followed by its type. */
-static List *
-column_definitions(List *columns)
-{
-	List	   *definitions = NIL;
-
-	for (int i = 0; i < list_length(columns); i += 2)
-	{
-		ColumnDef  *column = makeColumnDef(list_nth(columns, i), InvalidOid, -1, InvalidOid);
-
-		column->typeName = linitial(raw_parser(list_nth(columns, i + 1), RAW_PARSE_TYPE_NAME));
-		definitions = lappend(definitions, column);
-	}
-	return definitions;
+	if (is_file_copy(copy) && extension_is_ready())
+		rows = (copy->is_from ? copy_from_file : copy_to_file) (copyObject(copy), text);
+	else if (is_bulk_copy(copy))
+		rows = copy_in_bulk(copy, text);
+	else
+		return false;
+	if (completion)
+		SetQueryCompletion(completion, CMDTAG_COPY, rows);
+	CommandCounterIncrement();
+	return true;
 }
 
 static bool
@@ -114,15 +123,26 @@ lacks_columns(CreateStmt *create)
 	return !create->inhRelations && !create->ofTypename;
 }
 
-/* Checks the privilege to create the table, so that no file is read in vain. */
-static bool
-is_taken(CreateStmt *create)
+/* `columns` is SQL, or NULL. */
+static void
+add_columns(CreateStmt *create, const char *columns)
+{
+	RawStmt    *model = linitial(raw_parser(psprintf("CREATE TABLE model (%s)", columns ? columns : ""), RAW_PARSE_DEFAULT));
+
+	create->tableElts = list_concat(((CreateStmt *) model->stmt)->tableElts, create->tableElts);
+}
+
+/* The schema of a table to be made, or NULL if it exists. Checks privileges, so that no file is read in vain. */
+static char *
+schema_if_new(CreateStmt *create)
 {
 	Oid			existing;
 
 	PreventCommandIfReadOnly("CREATE TABLE");
-	RangeVarGetAndCheckCreationNamespace(create->relation, NoLock, &existing);
-	return OidIsValid(existing);
+
+	Oid			schema = RangeVarGetAndCheckCreationNamespace(create->relation, NoLock, &existing);
+
+	return OidIsValid(existing) ? NULL : get_namespace_name(schema);
 }
 
 static bool
@@ -136,86 +156,57 @@ needs_foreign_columns(CreateForeignTableStmt *create)
 static void
 infer_foreign_columns(CreateForeignTableStmt *create)
 {
-	if (is_taken(&create->base))
-		return;
+	char	   *schema = schema_if_new(&create->base);
+	List	   *arguments = with_options(list_make2(schema, create->base.relation->relname), create->options);
 
-	RangeVar   *table = create->base.relation;
-	List	   *names = list_make2(get_namespace_name(RangeVarGetCreationNamespace(table)), table->relname);
-	List	   *columns = python_write("infer_foreign_columns", with_options(names, create->options));
-
-	create->base.tableElts = list_concat(column_definitions(columns), create->base.tableElts);
+	if (schema)
+		add_columns(&create->base, linitial(python_write("infer_foreign_columns", arguments)));
 }
 
-static List *
-source_options(CreateStmt *create)
+static bool
+has_source(CreateStmt *create)
 {
-	return options_named(create->options, list_make2("load_from", "definition_from"));
+	return (find_option(create->options, "load_from") || find_option(create->options, "definition_from")) &&
+		extension_is_ready();
 }
 
 /* Takes the file's options out of the statement. Returns the COPY to run after it, if any. */
 static CopyStmt *
 prepare_table(CreateStmt *create)
 {
-	List	   *sources = source_options(create);
-	bool		loads = option_value(sources, "load_from") != NULL;
+	char	   *schema = schema_if_new(create);
+	List	   *arguments = with_options(list_make2(FLAG(schema), FLAG(lacks_columns(create))), create->options);
+	Jsonb	   *plan = parse_reply(linitial(python_read("plan_table", arguments, NULL)));
 	CopyStmt   *copy = makeNode(CopyStmt);
-	List	   *names = NIL;
-	ListCell   *cell;
 
-	if (list_length(sources) > 1)
-		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("only one load_from or definition_from may be given"));
-	if (!loads && !lacks_columns(create))
-		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION), errmsg("definition_from needs an empty column list"));
-	foreach(cell, create->options)
-		names = lappend(names, ((DefElem *) lfirst(cell))->defname);
+	copy->relation = makeRangeVar(schema, create->relation->relname, -1);
 	copy->is_from = true;
-	copy->filename = defGetString(linitial(sources));
-	copy->options = options_named(create->options, python_read("read_options", names, NULL));
-	create->options = list_difference_ptr(create->options, list_concat(sources, copy->options));
-	if (is_taken(create))
-		return NULL;
-	if (lacks_columns(create))
-		create->tableElts = list_concat(
-			column_definitions(python_read("infer_columns", with_options(list_make1(copy->filename), copy->options), NULL)),
-			create->tableElts);
-	copy->relation = makeRangeVar(get_namespace_name(RangeVarGetCreationNamespace(create->relation)),
-								  create->relation->relname, -1);
-	return loads ? copy : NULL;
-}
-
-static bool
-names_files(Node *statement)
-{
-	return ((IsA(statement, CopyStmt) && is_file_copy((CopyStmt *) statement)) ||
-			(IsA(statement, CreateStmt) && source_options((CreateStmt *) statement)) ||
-			(IsA(statement, CreateForeignTableStmt) && needs_foreign_columns((CreateForeignTableStmt *) statement))) &&
-		extension_is_ready();
+	copy->filename = reply_string(plan, "load_from");
+	copy->options = chosen_options(create->options, plan, "reading");
+	create->options = list_difference_ptr(create->options, chosen_options(create->options, plan, "taken"));
+	add_columns(create, reply_string(plan, "columns"));
+	return copy->filename ? copy : NULL;
 }
 
 static void
-process(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityContext context,
-		ParamListInfo parameters, QueryEnvironment *environment, DestReceiver *receiver, QueryCompletion *completion)
+process(UTILITY_PARAMETERS)
 {
+	Node	   *statement = plan->utilityStmt;
 	CopyStmt   *load = NULL;
 
-	if (names_files(plan->utilityStmt))
+	if (IsA(statement, CopyStmt) && run_copy((CopyStmt *) statement, text, completion))
+		return;
+	if (IsA(statement, CreateStmt) && has_source((CreateStmt *) statement))
 	{
 		plan = copyObject(plan);
-		if (IsA(plan->utilityStmt, CopyStmt))
-		{
-			uint64		rows = run_copy((CopyStmt *) plan->utilityStmt, text);
-
-			if (completion)
-				SetQueryCompletion(completion, CMDTAG_COPY, rows);
-			CommandCounterIncrement();
-			return;
-		}
-		if (IsA(plan->utilityStmt, CreateStmt))
-			load = prepare_table((CreateStmt *) plan->utilityStmt);
-		else
-			infer_foreign_columns((CreateForeignTableStmt *) plan->utilityStmt);
+		load = prepare_table((CreateStmt *) plan->utilityStmt);
 	}
-	next_utility(plan, text, read_only, context, parameters, environment, receiver, completion);
+	else if (IsA(statement, CreateForeignTableStmt) && needs_foreign_columns((CreateForeignTableStmt *) statement))
+	{
+		plan = copyObject(plan);
+		infer_foreign_columns((CreateForeignTableStmt *) plan->utilityStmt);
+	}
+	next_utility(UTILITY_ARGUMENTS);
 	if (load)
 	{
 		CommandCounterIncrement();
@@ -230,6 +221,5 @@ process(PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityConte
 void
 init_file_statements(void)
 {
-	next_utility = ProcessUtility_hook;
-	ProcessUtility_hook = process;
+	next_utility = hook_utility(process);
 }

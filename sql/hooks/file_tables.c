@@ -45,10 +45,10 @@ name_place(ErrorData *error, const char *text, List *tables, Snapshot snapshot)
 	start_request(&request, "locate_value", tables, snapshot);
 	appendStringInfo(&request, ",\"text\":%s}", json_string(text));
 
-	List	   *place = reply_strings(parse_reply(sidecar_request(request.data, snapshot)), "place");
+	char	   *place = reply_string(parse_reply(sidecar_request(request.data, snapshot)), "place");
 
 	if (place)
-		error->message = psprintf("%s: %s", strVal(linitial(place)), error->message);
+		error->message = psprintf("%s: %s", place, error->message);
 }
 
 bool
@@ -107,10 +107,7 @@ check_file_table(PG_FUNCTION_ARGS)
 	List	   *options = untransformRelOptions(PG_GETARG_DATUM(0));
 
 	if (PG_GETARG_OID(1) == ForeignTableRelationId)
-	{
 		python_read("check_foreign_options", with_options(NIL, options), NULL);
-		announce_lake_table();
-	}
 	else if (options)
 		ereport(ERROR, errcode(ERRCODE_FDW_INVALID_OPTION_NAME),
 				errmsg("only the tables of this foreign-data wrapper have options"));

@@ -35,33 +35,6 @@ static struct
 	uint64		generation;
 }			splits[REMEMBERED_SPLITS];
 
-static bool
-note_function(Oid function, void *found)
-{
-	*(List **) found = list_append_unique_oid(*(List **) found, function);
-	return false;
-}
-
-static bool
-collect_functions(Node *node, List **found)
-{
-	if (node == NULL)
-		return false;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, collect_functions, found, 0);
-	check_functions_in_node(node, note_function, found);
-	return expression_tree_walker(node, collect_functions, found);
-}
-
-static List *
-functions_called(void *tree)
-{
-	List	   *functions = NIL;
-
-	collect_functions(tree, &functions);
-	return functions;
-}
-
 /* A function that the sidecar might run, though not every role may. Postgres has to check those. */
 static Oid
 restricted_function(void *tree)
@@ -111,8 +84,7 @@ static char *
 describe_query(Query *shape, List *families)
 {
 	StringInfoData text;
-	ListCell   *level,
-			   *cell;
+	ListCell   *cell;
 
 	initStringInfo(&text);
 	appendStringInfo(&text, ",\"shape\":%s,\"families\":%s,\"volatile\":[",
@@ -121,13 +93,11 @@ describe_query(Query *shape, List *families)
 		if (func_volatile(lfirst_oid(cell)) == PROVOLATILE_VOLATILE)
 			appendStringInfo(&text, "%u,", lfirst_oid(cell));
 	appendStringInfoString(&text, "0],\"relations\":[");
-	foreach(level, all_queries(list_make2(shape, families)))
-		foreach(cell, ((Query *) lfirst(level))->rtable)
+	foreach(cell, all_entries(list_make2(shape, families), RTE_RELATION))
 	{
 		RangeTblEntry *entry = lfirst(cell);
 
-		if (entry->rtekind == RTE_RELATION && entry->relkind != RELKIND_VIEW &&
-			entry->relkind != RELKIND_COMPOSITE_TYPE)
+		if (entry->relkind != RELKIND_VIEW && entry->relkind != RELKIND_COMPOSITE_TYPE)
 			appendStringInfo(&text, "[%u,%d,%s],", entry->relid, entry->inh, describe_table(entry));
 	}
 	text.data[text.len - 1] = ']';
@@ -209,7 +179,6 @@ static void
 install_placeholder(Query *query, bool is_alone, bool fenced)
 {
 	RangeTblEntry *entry = makeNode(RangeTblEntry);
-	RangeTblRef *reference = makeNode(RangeTblRef);
 	ListCell   *cell;
 
 	entry->rtekind = RTE_NAMEDTUPLESTORE;
@@ -221,11 +190,8 @@ install_placeholder(Query *query, bool is_alone, bool fenced)
 	/* The estimate is worth its cost only if Postgres has joins to plan. */
 	entry->enrtuples = is_alone ? 1000 :
 		plan_in_postgres(entry->subquery, NULL, false)->planTree->plan_rows;
-	reference->rtindex = 1;
-	*query = (Query) {
-		.type = T_Query,.commandType = CMD_SELECT,.canSetTag = query->canSetTag,
-			.rtable = list_make1(entry),.jointree = makeFromExpr(list_make1(reference), NULL)
-	};
+	*query = *select_from(entry, NIL);
+	query->canSetTag = entry->subquery->canSetTag;
 	foreach(cell, entry->subquery->targetList)
 	{
 		TargetEntry *target = flatCopyTargetEntry(lfirst(cell));
@@ -264,15 +230,15 @@ split_query(Query *query, List *families, List *tables, List **reasons)
 
 	List	   *parameters = NIL;
 	Jsonb	   *reply = ask_for_split(lift_parameters(query, &parameters), families, tables);
-	List	   *text = reply_strings(reply, "query");
+	char	   *text = reply_string(reply, "query");
 	bool		locks_rows = false;
 	ListCell   *cell;
 
 	*reasons = reply_strings(reply, "reasons");
-	if (text == NIL)
+	if (text == NULL)
 		return NULL;
 
-	Query	   *split = restore_parameters(stringToNode(strVal(linitial(text))), parameters);
+	Query	   *split = restore_parameters(stringToNode(text), parameters);
 	Query	   *only_source = list_length(split->rtable) == 1 ? rt_fetch(1, split->rtable)->subquery : NULL;
 
 	fill_in_types((Node *) split, NIL);
@@ -342,30 +308,5 @@ guard_fragments(PlannedStmt *statement, List *originals)
 		item->cacheId = PROCOID;
 		item->hashValue = GetSysCacheHashValue1(PROCOID, ObjectIdGetDatum(lfirst_oid(cell)));
 		statement->invalItems = lappend(statement->invalItems, item);
-	}
-}
-
-/* A cursor's rows may be fetched by another user than the one who opened it. */
-void
-run_checks_as(Query *query, Oid user)
-{
-	ListCell   *level,
-			   *cell;
-
-	foreach(level, all_queries(query))
-	{
-#if PG_VERSION_NUM >= 160000
-		foreach(cell, ((Query *) lfirst(level))->rteperminfos)
-		{
-			RTEPermissionInfo *check = lfirst(cell);
-#else
-		foreach(cell, ((Query *) lfirst(level))->rtable)
-		{
-			RangeTblEntry *check = lfirst(cell);
-#endif
-
-			if (!OidIsValid(check->checkAsUser))
-				check->checkAsUser = user;
-		}
 	}
 }

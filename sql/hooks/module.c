@@ -31,7 +31,6 @@ _PG_init(void)
 	init_file_statements();
 	init_table_changes();
 	init_planner();
-	init_sizes();
 	init_sidecar_worker();
 	init_writer_name();
 	init_databases();

@@ -1,97 +1,92 @@
 /*
- * Python cannot read the catalog in parallel mode. So a statement gets no workers if one of its
- * functions might read a table through the sidecar.
+ * Python cannot run SQL in parallel mode. So a parallel plan that turns out to need it is run
+ * without workers. That is decided at each start, since any DDL could change the answer.
  */
-#include "files.h"
+#include "planner.h"
+#include "table.h"
 
-#include "access/genam.h"
-#include "access/table.h"
 #include "access/transam.h"
-#include "catalog/pg_am.h"
-#include "catalog/pg_depend.h"
-#include "catalog/pg_foreign_server.h"
-#include "catalog/pg_language.h"
+#include "access/xact.h"
+#include "catalog/objectaccess.h"
 #include "catalog/pg_proc.h"
-#include "nodes/nodeFuncs.h"
-#include "utils/fmgroids.h"
-#include "utils/inval.h"
+#include "executor/executor.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
-/* Plans that count on there being no such table depend on this catalog, which stands for them all. */
-#define ANY_LAKE_TABLE AccessMethodRelationId
-
-/* Whether a function that its owner allows in parallel mode could run a query. */
-static bool
-may_run_queries(Oid function, void *unused)
+/* What the executor meets as it sets up a parallel plan. */
+typedef struct Findings
 {
-	if (function < FirstNormalObjectId || func_parallel(function) == PROPARALLEL_UNSAFE ||
-		func_volatile(function) == PROVOLATILE_IMMUTABLE)
-		return false;
+	bool		needs_python;
+	List	   *functions;		/* OIDs, as text */
+	MemoryContext memory;
+} Findings;
 
-	Oid			language = GetSysCacheOid1(PROCOID, Anum_pg_proc_prolang, ObjectIdGetDatum(function));
+static Findings *findings;
+static ExecutorStart_hook_type next_start;
+static object_access_hook_type next_access;
 
-	return language != INTERNALlanguageId && language != ClanguageId;
+void
+forgo_workers(void)
+{
+	if (findings)
+		findings->needs_python = true;
 }
 
-bool
-calls_querying_function(Node *node, void *unused)
+static bool
+may_run_queries(Oid function)
 {
-	if (node == NULL)
-		return false;
-	if (IsA(node, Query))
-		return query_tree_walker((Query *) node, calls_querying_function, NULL, 0);
-	return check_functions_in_node(node, may_run_queries, NULL) ||
-		expression_tree_walker(node, calls_querying_function, NULL);
+	return func_volatile(function) != PROVOLATILE_IMMUTABLE &&
+		(function >= FirstNormalObjectId || func_parallel(function) != PROPARALLEL_SAFE);
 }
 
-/* Whether a table depends on an object of this catalog that is one of ours. */
-static bool
-has_table_using(Oid catalog, bool (*is_ours) (Oid))
+static void
+note_function(ObjectAccessType access, Oid class, Oid object, int column, void *argument)
 {
-	Relation	dependencies = table_open(DependRelationId, AccessShareLock);
-	ScanKeyData key;
-	HeapTuple	tuple;
-	bool		found = false;
+	if (next_access)
+		next_access(access, class, object, column, argument);
+	if (!findings || access != OAT_FUNCTION_EXECUTE || !may_run_queries(object))
+		return;
 
-	ScanKeyInit(&key, Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(catalog));
+	MemoryContext outer = MemoryContextSwitchTo(findings->memory);
 
-	SysScanDesc scan = systable_beginscan(dependencies, DependReferenceIndexId, true, NULL, 1, &key);
+	findings->functions = lappend(findings->functions, oid_text(object));
+	MemoryContextSwitchTo(outer);
+}
 
-	while (!found && (tuple = systable_getnext(scan)))
+static void
+start(QueryDesc *statement, int flags)
+{
+	if (!statement->plannedstmt->parallelModeNeeded || (flags & EXEC_FLAG_EXPLAIN_ONLY) || IsInParallelMode())
 	{
-		Form_pg_depend row = (Form_pg_depend) GETSTRUCT(tuple);
-
-		found = row->classid == RelationRelationId && is_ours(row->refobjid);
+		next_start(statement, flags);
+		return;
 	}
-	systable_endscan(scan);
-	table_close(dependencies, AccessShareLock);
-	return found;
-}
 
-/* Whether the database has an Iceberg table or a foreign table over files. */
-bool
-has_lake_tables(void)
-{
-	static uint64 known_in;
-	static bool found;
-	uint64		generation = schema_generation;
+	Findings   *outer = findings;
+	Findings	own = {running_statement && running_statement->fills_table, NIL, CurrentMemoryContext};
 
-	if (known_in != generation)
-		found = extension_is_ready() && (has_table_using(AccessMethodRelationId, is_iceberg_method) ||
-										 has_table_using(ForeignServerRelationId, is_file_server));
-	known_in = generation;
-	return found;
-}
-
-void
-replan_with_first_lake_table(PlannedStmt *statement)
-{
-	statement->relationOids = lappend_oid(statement->relationOids, ANY_LAKE_TABLE);
+	findings = &own;
+	PG_TRY();
+	{
+		next_start(statement, flags);
+	}
+	PG_FINALLY();
+	{
+		findings = outer;
+	}
+	PG_END_TRY();
+	if (own.needs_python || (own.functions && extension_is_ready() && sql_call("way_to_lake_table", own.functions)))
+	{
+		/* A copy, since the plan may be a cached one. */
+		statement->plannedstmt = memcpy(palloc(sizeof(PlannedStmt)), statement->plannedstmt, sizeof(PlannedStmt));
+		statement->plannedstmt->parallelModeNeeded = false;
+	}
 }
 
 void
-announce_lake_table(void)
+init_parallel(void)
 {
-	CacheInvalidateRelcacheByRelid(ANY_LAKE_TABLE);
+	next_start = ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
+	ExecutorStart_hook = start;
+	next_access = object_access_hook;
+	object_access_hook = note_function;
 }

@@ -44,8 +44,6 @@ select_member(Relation parent, Relation member)
 {
 	ParseState *parser = make_parsestate(NULL);
 	ParseNamespaceItem *item = addRangeTableEntryForRelation(parser, member, AccessShareLock, NULL, false, true);
-	RangeTblRef *reference = makeNode(RangeTblRef);
-	Query	   *query = makeNode(Query);
 	List	   *columns = NIL;
 
 	for (int i = 0; i < parent->rd_att->natts; i++)
@@ -56,18 +54,11 @@ select_member(Relation parent, Relation member)
 						  (Node *) makeVar(1, get_attnum(member->rd_id, NameStr(column->attname)),
 										   column->atttypid, column->atttypmod, column->attcollation, 0));
 	}
-#if PG_VERSION_NUM >= 160000
+
+	Query	   *query = select_from(item->p_rte, columns);
+
 	item->p_perminfo->requiredPerms = 0;
 	query->rteperminfos = parser->p_rteperminfos;
-#else
-	item->p_rte->requiredPerms = 0;
-#endif
-	reference->rtindex = 1;
-	query->commandType = CMD_SELECT;
-	query->canSetTag = true;
-	query->rtable = parser->p_rtable;
-	query->jointree = makeFromExpr(list_make1(reference), NULL);
-	query->targetList = target_list(columns);
 	return query;
 }
 
@@ -93,23 +84,20 @@ describe_family(Oid relid)
 
 /* The families of a statement's parents with Iceberg members, if it aggregates. */
 List *
-iceberg_families(List *queries)
+iceberg_families(Query *query)
 {
 	List	   *parents = NIL,
 			   *families = NIL;
 	bool		aggregates = false;
-	ListCell   *level,
-			   *cell;
+	ListCell   *cell;
 
-	foreach(level, queries)
-		aggregates |= ((Query *) lfirst(level))->hasAggs || ((Query *) lfirst(level))->groupClause;
-	foreach(level, aggregates ? queries : NIL)
-		foreach(cell, ((Query *) lfirst(level))->rtable)
+	foreach(cell, all_queries(query))
+		aggregates |= ((Query *) lfirst(cell))->hasAggs || ((Query *) lfirst(cell))->groupClause;
+	foreach(cell, aggregates ? all_entries(query, RTE_RELATION) : NIL)
 	{
 		RangeTblEntry *entry = lfirst(cell);
 
-		if (entry->rtekind == RTE_RELATION && entry->inh && has_subclass(entry->relid) &&
-			has_iceberg_members(entry->relid))
+		if (entry->inh && has_subclass(entry->relid) && has_iceberg_members(entry->relid))
 			parents = list_append_unique_oid(parents, entry->relid);
 	}
 	foreach(cell, parents)

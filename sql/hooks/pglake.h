@@ -131,7 +131,6 @@ extern void init_python(void);
 extern void init_schema_labels(void);
 extern void init_settings(void);
 extern void init_sidecar_worker(void);
-extern void init_sizes(void);
 extern void init_table_changes(void);
 extern void init_transactions(void);
 extern void init_writer_name(void);

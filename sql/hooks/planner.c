@@ -1,41 +1,37 @@
-/* The planner hook. A statement that reads no Iceberg table only has its range tables looked at. */
+/* The planner hook. A statement that reads no Iceberg table is only looked through once. */
 #include "planner.h"
 
 #include "catalog/pg_inherits.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/planner.h"
-#include "utils/guc.h"
-#include "utils/lsyscache.h"
 
-/* What the scans of the statement being planned need to know, and what they tell it. */
-typedef struct Planning
-{
-	List	   *reasons;
-	bool		scans_iceberg;
-} Planning;
+List	   *planning_reasons;
 
-static Planning *planning;
 static planner_hook_type next_planner;
 
+/* Functions and parents may turn out to stand for such tables. */
 static bool
-collect_queries(Node *node, List **queries)
+may_be_lake_table(RangeTblEntry *entry)
 {
-	if (node == NULL)
-		return false;
-	if (!IsA(node, Query))
-		return expression_tree_walker(node, collect_queries, queries);
-	*queries = lappend(*queries, node);
-	return query_tree_walker((Query *) node, collect_queries, queries, QTW_IGNORE_JOINALIASES);
+	return entry->rtekind == RTE_FUNCTION ||
+		(entry->rtekind == RTE_RELATION &&
+		 (is_read_by_sidecar(entry->relid) || (entry->inh && has_subclass(entry->relid))));
 }
 
-/* The queries in a node or list, parents first. */
-List *
-all_queries(void *tree)
+static bool
+look_through(Node *node, bool *may_read_lake)
 {
-	List	   *queries = NIL;
+	ListCell   *cell;
 
-	collect_queries(tree, &queries);
-	return queries;
+	if (node == NULL)
+		return false;
+	if (IsA(node, FuncExpr))
+		redirect_size_call((FuncExpr *) node);
+	if (!IsA(node, Query))
+		return expression_tree_walker(node, look_through, may_read_lake);
+	foreach(cell, ((Query *) node)->rtable)
+		*may_read_lake |= may_be_lake_table(lfirst(cell));
+	return query_tree_walker((Query *) node, look_through, may_read_lake, QTW_IGNORE_JOINALIASES);
 }
 
 List *
@@ -61,91 +57,50 @@ iceberg_tables_read(void *tree)
 	return tables;
 }
 
-/* Whether planning may bring in tables that the query does not name. */
-static bool
-may_hide_tables(List *queries)
-{
-	ListCell   *level,
-			   *cell;
-
-	foreach(level, queries)
-		foreach(cell, ((Query *) lfirst(level))->rtable)
-	{
-		RangeTblEntry *entry = lfirst(cell);
-
-		if (entry->rtekind == RTE_FUNCTION ||
-			(entry->rtekind == RTE_RELATION && entry->inh && has_subclass(entry->relid)))
-			return true;
-	}
-	return false;
-}
-
-/* Returns the reasons that EXPLAIN shows with the scan. */
-List *
-note_iceberg_scan(void)
-{
-	if (planning == NULL)
-		return NIL;
-	planning->scans_iceberg = true;
-	return planning->reasons;
-}
-
 static PlannedStmt *
-plan_with(Planning *state, Query *query, const char *text, int options, ParamListInfo parameters)
+plan_with(List *reasons, Query *query, const char *text, int options, ParamListInfo parameters)
 {
-	Planning   *outer = planning;
+	List	   *outer = planning_reasons;
 	PlannedStmt *volatile statement = NULL;
 
-	planning = state;
+	planning_reasons = reasons;
 	PG_TRY();
 	{
 		statement = next_planner(query, text, options, parameters);
 	}
 	PG_FINALLY();
 	{
-		planning = outer;
+		planning_reasons = outer;
 	}
 	PG_END_TRY();
 	return statement;
 }
 
-/* Python cannot read the catalog in parallel mode, and the sidecar has threads of its own. */
 static PlannedStmt *
 plan_statement(Query *query, const char *text, int options, ParamListInfo parameters)
 {
-	Planning	state = {0};
-	int			serial = options & ~CURSOR_OPT_PARALLEL_OK;
-	bool		hides_tables = may_hide_tables(all_queries(query));
-	bool		may_query = options != serial && calls_querying_function((Node *) query, NULL);
-	bool		travels = false;
-	PlannedStmt *statement;
+	bool		may_read_lake = false;
 
-	if (may_query && has_lake_tables())
-		options = serial;
-	if (hides_tables)
-		expand_time_travel(query, &travels);
+	look_through((Node *) query, &may_read_lake);
+	if (!may_read_lake)
+		return next_planner(query, text, options, parameters);
 
-	List	   *families = hides_tables ? iceberg_families(all_queries(query)) : NIL;
-	List	   *tables = iceberg_tables_read(list_make2(query, families));
+	bool		travels = expand_time_travel(query);
+	List	   *families = iceberg_families(query);
+	List	   *originals = list_make2(query, families);
+	List	   *tables = iceberg_tables_read(originals);
+	List	   *reasons = NIL;
+	Query	   *split = tables && is_enabled("pg_lake_table.enable_full_query_pushdown") ?
+		split_query(query, families, tables, &reasons) : NULL;
 
-	if (tables == NIL)
-	{
-		Query	   *spare = hides_tables && options != serial ? copyObject(query) : NULL;
+	/* It would get no workers: see parallel.c. */
+	if (tables)
+		options &= ~CURSOR_OPT_PARALLEL_OK;
 
-		statement = plan_with(&state, query, text, options, parameters);
-		if (spare && state.scans_iceberg && statement->parallelModeNeeded)
-			statement = plan_with(&state, spare, text, serial, parameters);
-		if (may_query && statement->parallelModeNeeded)
-			replan_with_first_lake_table(statement);
-		return statement;
-	}
+	PlannedStmt *statement = plan_with(reasons, split ? split : query, text, options, parameters);
 
-	Query	   *split = is_enabled("pg_lake_table.enable_full_query_pushdown") ?
-		split_query(query, families, tables, &state.reasons) : NULL;
-
-	statement = plan_with(&state, split ? split : query, text, serial, parameters);
 	if (split)
-		guard_fragments(statement, list_make2(query, families));
+		guard_fragments(statement, originals);
 	/* The plan cache has not seen the row security policies that time travel brought in. */
 	statement->dependsOnRole |= travels;
 	return statement;
@@ -155,12 +110,9 @@ plan_statement(Query *query, const char *text, int options, ParamListInfo parame
 PlannedStmt *
 plan_in_postgres(Query *query, ParamListInfo parameters, bool split)
 {
-	Planning	state = {0};
-
 	query = copyObject(query);
 	query->querySource = QSRC_ORIGINAL;
-	return split ? plan_statement(query, "", 0, parameters) :
-		plan_with(&state, query, "", 0, parameters);
+	return split ? plan_statement(query, "", 0, parameters) : plan_with(NIL, query, "", 0, parameters);
 }
 
 void
@@ -173,4 +125,5 @@ init_planner(void)
 	init_scan_paths();
 	init_join_keys();
 	init_direct_writes();
+	init_parallel();
 }

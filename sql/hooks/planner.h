@@ -9,6 +9,15 @@
 #include "nodes/pathnodes.h"
 #include "utils/jsonb.h"
 
+/* Before Postgres 16, the privileges to check are in the range table itself. */
+#if PG_VERSION_NUM < 160000
+#define RTEPermissionInfo RangeTblEntry
+#define rteperminfos rtable
+#define p_rteperminfos p_rtable
+#define p_perminfo p_rte
+#define ExecCheckPermissions(entries, checks, raises) ExecCheckRTPerms(entries, raises)
+#endif
+
 /* The sidecar marks parts of a query in `querySource`. Mirrors pglake/translate/trees.py. */
 #define MARK_FRAGMENT 100
 #define MARK_FIRST_INPUT 101
@@ -28,28 +37,37 @@ typedef enum ScanField
 
 #define scan_field(plan, field) list_nth(((CustomScan *) (plan))->custom_private, field)
 
-/* planner.c */
+/* query_trees.c */
 extern List *all_queries(void *tree);
+extern List *all_entries(void *tree, RTEKind kind);
+extern List *functions_called(void *tree);
+extern Var *column_of(Form_pg_attribute column, Index varno);
+extern List *target_list(List *expressions);
+extern Query *select_from(RangeTblEntry *entry, List *columns);
+
+/* planner.c. The reasons are SCAN_REASONS for the statement that is being planned. */
+extern List *planning_reasons;
 extern List *iceberg_tables_read(void *tree);
 extern PlannedStmt *plan_in_postgres(Query *query, ParamListInfo parameters, bool split);
-extern List *note_iceberg_scan(void);
+
+/* sizes.c */
+extern void redirect_size_call(FuncExpr *call);
 
 /* fragments.c */
 extern Query *split_query(Query *query, List *families, List *tables, List **reasons);
 extern void guard_fragments(PlannedStmt *statement, List *originals);
-extern void run_checks_as(Query *query, Oid user);
 
-/* parallel.c */
-extern bool calls_querying_function(Node *node, void *unused);
-extern bool has_lake_tables(void);
-extern void replan_with_first_lake_table(PlannedStmt *statement);
-extern void announce_lake_table(void);
+/* parallel.c: a node that is being set up says that its statement must not enter parallel mode. */
+extern void init_parallel(void);
+extern void forgo_workers(void);
 
 /* requests.c */
 extern void start_request(StringInfo request, const char *op, List *tables, Snapshot snapshot);
 extern char *shape_text(void *node);
 extern Jsonb *parse_reply(const char *reply);
 extern List *reply_strings(Jsonb *reply, const char *key);
+extern char *reply_string(Jsonb *reply, const char *key);
+extern char *json_string(const char *text);
 
 /* parameters.c */
 extern Query *lift_parameters(Query *query, List **parameters);
@@ -63,7 +81,6 @@ extern bool attempt(void (*work) (void *), void *argument);
 extern void init_scan_paths(void);
 extern CustomPath *make_scan_path(PlannerInfo *root, RelOptInfo *rel, List *hints);
 extern bool is_scan_path(Path *path);
-extern List *target_list(List *expressions);
 
 /* scan.c */
 extern const CustomScanMethods table_scan_methods;
@@ -71,9 +88,26 @@ extern const CustomScanMethods fragment_scan_methods;
 extern bool is_plain_scan(PlanState *node);
 extern void offer_direct_write(PlanState *scan, QueryDesc *statement);
 
+/* offload.c. The caller begins the request, and leaves it without its closing brace. */
+typedef struct Offload
+{
+	StringInfoData request;
+	bool		is_copy;		/* which shows its progress */
+	EState	   *estate;			/* these two if there is a query */
+	Query	   *query;
+	Relation	table;			/* these two, and either stream or both, if a table changes */
+	CommandId	command;
+	struct Stream *rows;
+	struct Stream *deletes;
+	uint64		row_count;
+	uint64		delete_count;
+} Offload;
+
+extern void describe_offloaded_query(Offload *work, const char *op, PlanState *scan, Query *query);
+extern bool offload(Offload *work);
+
 /* direct_writes.c */
 extern void init_direct_writes(void);
-extern bool takes_rows_as_they_are(Relation table);
 extern bool write_directly(PlanState *scan, QueryDesc *statement);
 
 /* samples.c */
@@ -91,17 +125,17 @@ extern List *open_tables_of(Query *query, int flags);
 extern QueryDesc *start_subquery(Query *query, EState *parent, Oid user, bool split);
 extern TupleTableSlot *next_subquery_row(QueryDesc *subquery);
 extern void end_subquery(QueryDesc *subquery);
-extern bool send_input(Channel *channel, const char *request, Query *query, EState *parent,
-					   Oid user);
+extern uint64 send_rows(QueryDesc *subquery, BatchWriter *writer, Channel *channel, bool is_copy);
+extern bool send_input(Channel *channel, Jsonb *request, Query *query, EState *parent, Oid user);
 
 /* partitions.c */
-extern List *iceberg_families(List *queries);
+extern List *iceberg_families(Query *query);
 
 /* join_keys.c */
 extern void init_join_keys(void);
 
 /* time_travel.c */
-extern void expand_time_travel(Query *query, bool *found);
+extern bool expand_time_travel(Query *query);
 extern bool is_time_travel(RangeTblEntry *entry);
 
 #endif

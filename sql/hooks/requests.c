@@ -1,26 +1,35 @@
 /* The JSON of requests about queries, and of their replies. sidecar/queries.py answers them. */
 #include "planner.h"
 
-#include "access/parallel.h"
+#include "access/xact.h"
 #include "miscadmin.h"
 #include "pgtime.h"
 #include "utils/builtins.h"
 #include "utils/json.h"
+
+char *
+json_string(const char *text)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	escape_json(&json, text);
+	return json.data;
+}
 
 /* Write what all requests have. The caller adds its own members and the closing brace. */
 void
 start_request(StringInfo request, const char *op, List *tables, Snapshot snapshot)
 {
 	/* A parallel worker would not see the rows that its transaction has written. */
-	if (IsParallelWorker())
+	if (IsInParallelMode())
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("a parallel worker cannot read an Iceberg table"),
 				errhint("Mark the function that reads it STABLE or PARALLEL UNSAFE."));
 	initStringInfo(request);
-	appendStringInfo(request, "{\"op\":\"%s\",\"database\":%u,\"tables\":%s,%s", op,
-					 MyDatabaseId, table_references(tables, snapshot), request_context(false));
-	appendStringInfoString(request, ",\"time_zone\":");
-	escape_json(request, pg_get_timezone_name(session_timezone));
+	appendStringInfo(request, "{\"op\":\"%s\",\"database\":%u,\"tables\":%s,%s,\"time_zone\":%s", op,
+					 MyDatabaseId, table_references(tables, snapshot), request_context(false),
+					 json_string(pg_get_timezone_name(session_timezone)));
 }
 
 /* A node tree as a JSON string, without the positions that would tell equal trees apart. */
@@ -29,8 +38,7 @@ shape_text(void *node)
 {
 	static const char field[] = " :location ";
 	char	   *text = nodeToString(node);
-	StringInfoData shape,
-				json;
+	StringInfoData shape;
 
 	initStringInfo(&shape);
 	for (char *next; (next = strstr(text, field)) != NULL;)
@@ -42,9 +50,7 @@ shape_text(void *node)
 			appendStringInfoString(&shape, "-1");
 	}
 	appendStringInfoString(&shape, text);
-	initStringInfo(&json);
-	escape_json(&json, shape.data);
-	return json.data;
+	return json_string(shape.data);
 }
 
 Jsonb *
@@ -65,4 +71,13 @@ reply_strings(Jsonb *reply, const char *key)
 		   (item = getIthJsonbValueFromContainer(array->val.binary.data, list_length(strings))))
 		strings = lappend(strings, makeString(pnstrdup(item->val.string.val, item->val.string.len)));
 	return strings;
+}
+
+/* The first of them, or NULL. */
+char *
+reply_string(Jsonb *reply, const char *key)
+{
+	List	   *strings = reply_strings(reply, key);
+
+	return strings ? strVal(linitial(strings)) : NULL;
 }

@@ -160,7 +160,7 @@ receive_batch(LakeScan *scan)
 			note_decline(scan, pg_any_to_server(payload->data, payload->len, PG_UTF8));
 		else if (kind == FRAME_JSON)
 		{
-			if (send_input(scan->channel, payload->data, fragment_of(scan),
+			if (send_input(scan->channel, parse_reply(payload->data), fragment_of(scan),
 						   scan->base.ss.ps.state, scan->user))
 				continue;
 			note_decline(scan, "rows that could not be sent to the sidecar");
@@ -295,6 +295,7 @@ begin_scan(CustomScanState *node, EState *estate, int flags)
 	scan->repeats = flags & EXEC_FLAG_REWIND;
 	scan->sample = (Sample) {1, pg_prng_uint64(&pg_global_prng_state)};
 	scan->open_tables = open_tables_of(fragment_of(scan), flags);
+	forgo_workers();
 }
 
 static void

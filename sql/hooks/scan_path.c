@@ -64,21 +64,9 @@ all_columns(RangeTblEntry *entry, Relation table, Index varno)
 			continue;
 #endif
 		if (!column->attisdropped)
-			columns = lappend(columns, makeVar(varno, i + 1, column->atttypid, column->atttypmod,
-											   column->attcollation, 0));
+			columns = lappend(columns, column_of(column, varno));
 	}
 	return columns;
-}
-
-List *
-target_list(List *expressions)
-{
-	List	   *targets = NIL;
-	ListCell   *cell;
-
-	foreach(cell, expressions)
-		targets = lappend(targets, makeTargetEntry(lfirst(cell), list_length(targets) + 1, NULL, false));
-	return targets;
 }
 
 static bool
@@ -116,9 +104,8 @@ is_limited(PlannerInfo *root)
 static Query *
 scan_query(RangeTblEntry *entry, List *columns, List *filters, Index varno)
 {
-	Query	   *query = makeNode(Query);
 	RangeTblEntry *source = makeNode(RangeTblEntry);
-	RangeTblRef *reference = makeNode(RangeTblRef);
+	Query	   *query = select_from(source, columns);
 
 	source->rtekind = fragment_of(entry) ? RTE_SUBQUERY : RTE_RELATION;
 	source->subquery = fragment_of(entry);
@@ -126,13 +113,8 @@ scan_query(RangeTblEntry *entry, List *columns, List *filters, Index varno)
 	source->relkind = entry->relkind;
 	source->eref = entry->eref;
 	source->tablesample = is_time_travel(entry) ? entry->tablesample : NULL;
-	reference->rtindex = 1;
-	filters = copyObject(filters);
-	ChangeVarNodes((Node *) filters, varno, 1, 0);
-	query->commandType = CMD_SELECT;
-	query->rtable = list_make1(source);
-	query->jointree = makeFromExpr(list_make1(reference), (Node *) filters);
-	query->targetList = target_list(columns);
+	query->jointree->quals = (Node *) copyObject(filters);
+	ChangeVarNodes(query->jointree->quals, varno, 1, 0);
 	return query;
 }
 
@@ -190,7 +172,7 @@ plan_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, L
 
 	scan->custom_private =
 		list_concat(list_make4(makeString(shape), parameters, iceberg_tables_read(query), attnums),
-					list_make4(query, note_iceberg_scan(), makeBoolean(keeps_rows),
+					list_make4(query, planning_reasons, makeBoolean(keeps_rows),
 							   makeBoolean(fragment || rel->tuples < ROWS_PER_REQUEST)));
 	scan->flags = path->flags;
 	if (samples)
@@ -239,6 +221,23 @@ make_scan_path(PlannerInfo *root, RelOptInfo *rel, List *hints)
 }
 
 static void
+refuse_unsupported(RelOptInfo *rel, RangeTblEntry *entry)
+{
+	ListCell   *cell;
+
+	if (entry->tablesample && entry->tablesample->tsmhandler != F_BERNOULLI &&
+		entry->tablesample->tsmhandler != F_SYSTEM)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("Iceberg tables do not support this sampling method"),
+				errhint("Use BERNOULLI or SYSTEM."));
+	foreach(cell, rel->baserestrictinfo)
+		if (IsA(((RestrictInfo *) lfirst(cell))->clause, CurrentOfExpr))
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("Iceberg tables do not support WHERE CURRENT OF"),
+					errhint("Choose the rows by their values, best all in one statement."));
+}
+
+static void
 replace_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *entry)
 {
 	if (next_hook)
@@ -246,14 +245,9 @@ replace_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *en
 	if (!fragment_of(entry) &&
 		(entry->rtekind != RTE_RELATION || entry->inh || !is_read_by_sidecar(entry->relid)))
 		return;
-	note_iceberg_scan();
 	if (IS_DUMMY_REL(rel))
 		return;
-	if (entry->tablesample && entry->tablesample->tsmhandler != F_BERNOULLI &&
-		entry->tablesample->tsmhandler != F_SYSTEM)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("Iceberg tables do not support this sampling method"),
-				errhint("Use BERNOULLI or SYSTEM."));
+	refuse_unsupported(rel, entry);
 	rel->consider_parallel = false;
 	rel->pathlist = rel->partial_pathlist = NIL;
 	add_path(rel, (Path *) make_scan_path(root, rel, NIL));

@@ -2,7 +2,9 @@
 #include "planner.h"
 
 #include "access/table.h"
+#include "commands/progress.h"
 #include "executor/executor.h"
+#include "pgstat.h"
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
 
@@ -11,15 +13,13 @@ List *
 open_tables_of(Query *query, int flags)
 {
 	List	   *tables = NIL;
-	ListCell   *level,
-			   *cell;
+	ListCell   *cell;
 
-	foreach(level, all_queries(query))
-		foreach(cell, ((Query *) lfirst(level))->rtable)
+	foreach(cell, all_entries(query, RTE_RELATION))
 	{
 		RangeTblEntry *entry = lfirst(cell);
 
-		if (entry->rtekind != RTE_RELATION || entry->relkind == RELKIND_VIEW)
+		if (entry->relkind == RELKIND_VIEW)
 			continue;
 
 		Relation	table = table_open(entry->relid, NoLock);
@@ -31,6 +31,23 @@ open_tables_of(Query *query, int flags)
 		tables = lappend(tables, table);
 	}
 	return tables;
+}
+
+/* A cursor's rows may be fetched by another user than the one who opened it. */
+static void
+run_checks_as(Query *query, Oid user)
+{
+	ListCell   *level,
+			   *cell;
+
+	foreach(level, all_queries(query))
+		foreach(cell, ((Query *) lfirst(level))->rteperminfos)
+		{
+			RTEPermissionInfo *check = lfirst(cell);
+
+			if (!OidIsValid(check->checkAsUser))
+				check->checkAsUser = user;
+		}
 }
 
 /* Start a query with the snapshot and the parameters of the statement that it is part of. */
@@ -83,6 +100,28 @@ end_subquery(QueryDesc *subquery)
 	FreeQueryDesc(subquery);
 }
 
+/* All of them and then an empty frame. Returns how many. */
+uint64
+send_rows(QueryDesc *subquery, BatchWriter *writer, Channel *channel, bool is_copy)
+{
+	uint64		rows = 0;
+
+	for (TupleTableSlot *row; (row = next_subquery_row(subquery)) != NULL; rows++)
+	{
+		writer_append(writer, row->tts_values, row->tts_isnull);
+		if (!writer_is_full(writer))
+			continue;
+		writer_send(writer, channel);
+		writer_clear(writer);
+		if (is_copy)
+			pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, rows + 1);
+	}
+	writer_send(writer, channel);
+	channel_send(channel, FRAME_BATCH, "", 0);
+	writer_destroy(writer);
+	return rows;
+}
+
 typedef struct Input
 {
 	Channel    *channel;
@@ -93,39 +132,25 @@ typedef struct Input
 } Input;
 
 static void
-send_rows(void *argument)
+run_input(void *argument)
 {
 	Input	   *input = argument;
 	QueryDesc  *subquery = start_subquery(input->query, input->parent, input->user, true);
-	BatchWriter *writer = writer_create(subquery->tupDesc, input->spec);
 
-	for (TupleTableSlot *row; (row = next_subquery_row(subquery)) != NULL;)
-	{
-		writer_append(writer, row->tts_values, row->tts_isnull);
-		if (writer_is_full(writer))
-		{
-			writer_send(writer, input->channel);
-			writer_clear(writer);
-		}
-	}
-	writer_send(writer, input->channel);
-	channel_send(input->channel, FRAME_BATCH, "", 0);
+	send_rows(subquery, writer_create(subquery->tupDesc, input->spec), input->channel, false);
 	end_subquery(subquery);
 }
 
-/*
- * Answer the sidecar's request for an input with its rows, and then an empty frame. False if
- * that failed, as it does for a value that Arrow cannot hold.
- */
+/* Answer the sidecar's request for an input. False if that failed, as it does for a value that Arrow cannot hold. */
 bool
-send_input(Channel *channel, const char *request, Query *query, EState *parent, Oid user)
+send_input(Channel *channel, Jsonb *request, Query *query, EState *parent, Oid user)
 {
-	List	   *wanted = reply_strings(parse_reply(request), "input");
+	List	   *wanted = reply_strings(request, "input");
 	Input		input = {channel, strVal(lsecond(wanted)), parent, user};
 	ListCell   *cell;
 
 	foreach(cell, all_queries(query))
 		if ((int) ((Query *) lfirst(cell))->querySource == atoi(strVal(linitial(wanted))))
 			input.query = lfirst(cell);
-	return attempt(send_rows, &input);
+	return attempt(run_input, &input);
 }

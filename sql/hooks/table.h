@@ -109,9 +109,6 @@ extern bool next_table_row(TableScanDesc scan, ScanDirection direction, TupleTab
 extern void narrow_table_scan(TableScanDesc scan, const char *narrowing);
 extern void end_table_scan(TableScanDesc scan);
 
-/* copy_input.c: true if it ran the statement; otherwise Postgres runs it. */
-extern bool run_bulk_copy(CopyStmt *statement, QueryCompletion *completion);
-
 /* sizes.c: committed rows and bytes. */
 extern void table_size(Oid relid, double *rows, int64 *bytes);
 

@@ -39,7 +39,7 @@ changes_version(FuncExpr *call, int64 side)
 static FuncExpr *
 only_call(RangeTblEntry *entry)
 {
-	if (entry->rtekind != RTE_FUNCTION || entry->funcordinality || list_length(entry->functions) != 1)
+	if (entry->funcordinality || list_length(entry->functions) != 1)
 		return NULL;
 
 	FuncExpr   *call = (FuncExpr *) ((RangeTblFunction *) linitial(entry->functions))->funcexpr;
@@ -55,14 +55,15 @@ version_in(FuncExpr *call)
 	Node	   *version = NULL;
 	ListCell   *cell;
 
-	if (strcmp(get_namespace_name(get_func_namespace(call->funcid)), "lake_iceberg") != 0)
+	if (strcmp(get_namespace_name(get_func_namespace(call->funcid)), "lake_iceberg") != 0 ||
+		!extension_is_ready())
 		return NULL;
 	foreach(cell, call->args)
 		if (IsA(lfirst(cell), NamedArgExpr))
 			return NULL;
-	if (strcmp(name, "at") == 0)
+	if (list_length(call->args) == 2 && strcmp(name, "at") == 0)
 		version = lsecond(call->args);
-	else if (strcmp(name, "inserted_rows") == 0 || strcmp(name, "deleted_rows") == 0)
+	else if (list_length(call->args) == 3 && (strcmp(name, "inserted_rows") == 0 || strcmp(name, "deleted_rows") == 0))
 		version = changes_version(call, strcmp(name, "deleted_rows") == 0);
 	return version && is_parameter(version) ? version : NULL;
 }
@@ -81,47 +82,36 @@ select_version(Oid type, Node *version)
 	Relation	table = table_open(relid, AccessShareLock);
 	ParseNamespaceItem *item = addRangeTableEntryForRelation(parser, table, AccessShareLock, NULL, false, true);
 	TableSampleClause *carrier = makeNode(TableSampleClause);
-	RangeTblRef *reference = makeNode(RangeTblRef);
-	Query	   *query = makeNode(Query);
-	List	   *columns;
-	ListCell   *cell;
+	List	   *columns = NIL;
 
 	carrier->tsmhandler = F_BERNOULLI;
 	carrier->args = list_make2(makeConst(FLOAT4OID, -1, InvalidOid, sizeof(float4), Float4GetDatum(100), false, true),
 							   version);
 	item->p_rte->tablesample = carrier;
-	reference->rtindex = 1;
-#if PG_VERSION_NUM >= 180000
-	expandRTE(item->p_rte, 1, 0, VAR_RETURNING_DEFAULT, -1, true, NULL, &columns);
-#else
-	expandRTE(item->p_rte, 1, 0, -1, true, NULL, &columns);
-#endif
-	foreach(cell, columns)
-	{
-		query->targetList = lappend(query->targetList,
-									makeTargetEntry(lfirst(cell), foreach_current_index(cell) + 1, NULL, false));
-		if (IsA(lfirst(cell), Var))
-			markVarForSelectPriv(parser, lfirst(cell));
-	}
-	query->commandType = CMD_SELECT;
-	query->canSetTag = true;
-	query->rtable = parser->p_rtable;
-#if PG_VERSION_NUM >= 160000
+	for (int i = 0; i < table->rd_att->natts; i++)
+		if (TupleDescAttr(table->rd_att, i)->attisdropped)
+			columns = lappend(columns, makeNullConst(INT4OID, -1, InvalidOid));
+		else
+		{
+			columns = lappend(columns, column_of(TupleDescAttr(table->rd_att, i), 1));
+			markVarForSelectPriv(parser, llast(columns));
+		}
+
+	Query	   *query = select_from(item->p_rte, columns);
+
 	query->rteperminfos = parser->p_rteperminfos;
-#endif
-	query->jointree = makeFromExpr(list_make1(reference), NULL);
 	table_close(table, NoLock);
 	return linitial(QueryRewrite(query));
 }
 
-void
-expand_time_travel(Query *query, bool *found)
+/* Whether there was any. */
+bool
+expand_time_travel(Query *query)
 {
-	ListCell   *level,
-			   *cell;
+	bool		found = false;
+	ListCell   *cell;
 
-	foreach(level, all_queries(query))
-		foreach(cell, ((Query *) lfirst(level))->rtable)
+	foreach(cell, all_entries(query, RTE_FUNCTION))
 	{
 		RangeTblEntry *entry = lfirst(cell);
 		FuncExpr   *call = only_call(entry);
@@ -132,6 +122,7 @@ expand_time_travel(Query *query, bool *found)
 		entry->subquery = select_version(exprType(linitial(call->args)), version);
 		entry->rtekind = RTE_SUBQUERY;
 		entry->functions = NIL;
-		*found = true;
+		found = true;
 	}
+	return found;
 }
