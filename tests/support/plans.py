@@ -2,27 +2,13 @@
 
 PUSHDOWN, SCAN = "Query Pushdown", "Iceberg Scan"
 JOINS = {"Hash Join", "Merge Join", "Nested Loop"}
-HEAVY_NODES = {
-    "Aggregate",
-    "Group",
-    "WindowAgg",
-    "Hash Join",
-    "Merge Join",
-    "Nested Loop",
-    "Seq Scan",
-}
+HEAVY_NODES = {"Aggregate", "Group", "WindowAgg", "Seq Scan", *JOINS}
 
 
 def work_left_in_postgres(db, query):
     """The scans, joins and aggregations that Postgres would do itself."""
-    [([explained],)] = db.execute(f"EXPLAIN (FORMAT json) {query}")
-    return [kind for kind in node_types(explained["Plan"]) if kind in HEAVY_NODES]
-
-
-def node_types(plan):
-    yield plan["Node Type"]
-    for child in plan.get("Plans", []):
-        yield from node_types(child)
+    kinds = [node["Node Type"] for node in plan_nodes(db, query, options="COSTS false")]
+    return [kind for kind in kinds if kind in HEAVY_NODES]
 
 
 def plan_nodes(connection, statement, params=None, options="ANALYZE"):

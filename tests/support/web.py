@@ -9,12 +9,19 @@ import httpx
 
 class Exchange(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(OSError):  # the client may be gone
+            super().handle()
 
     def do_GET(self):
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        length = int(self.headers.get("Content-Length", 0))
+        self.body = self.rfile.read(length)
+        if len(self.body) < length:
+            raise ConnectionAbortedError
         self.server.requests.append((self.command, self.path, self.headers))
-        with suppress(ConnectionError):
-            self.server.answer(self)
+        self.server.answer(self)
 
     do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
@@ -51,6 +58,7 @@ def web_server(answer):
         httpx.Client(timeout=60, verify=False) as client,
     ):
         server.answer, server.requests, server.client = answer, [], client
+        server.socket.listen(128)
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
