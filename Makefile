@@ -8,8 +8,8 @@ endif
 BIN := .venv/bin
 TYPED := .build/typed
 
-.PHONY: install dev demo test test-install test-sanitized interop torture lint fuzz bench
-.PHONY: test-programs other-programs
+.PHONY: install dev demo lint interop torture fuzz bench other-programs
+.PHONY: test test-default test-newest test-install test-sanitized test-programs
 
 install: .venv/installed
 	scripts/provide postgres
@@ -19,17 +19,27 @@ dev: install .venv/installed-dev
 demo: install
 	$(BIN)/pglake demo
 
-test: export EXTRA_CFLAGS = -Werror
-test: lint test-programs
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
-	PG_CONFIG=$(STATE)/postgres-18/bin/pg_config $(BIN)/pytest -m core
+# Side by side, since tests spend much of their time waiting. Each part reports when it ends.
+test:
+	$(MAKE) --jobs 3 --output-sync=target lint test-default test-newest test-install
+
+SUITE := EXTRA_CFLAGS=-Werror $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+
+test-default: test-programs
+	$(SUITE)
+
+test-newest: test-programs
+	PG_CONFIG=$(STATE)/postgres-18/bin/pg_config $(SUITE)
+
+test-install: test-programs
+	$(BIN)/pytest -m installation
 
 # The empty library starts the sanitizer early: started inside newlocale(), it leaves a lock broken.
 test-sanitized: export SANITIZER = $(shell gcc -print-file-name=libasan.so) $(STATE)/sanitizer-first.so
 test-sanitized: export EXTRA_CFLAGS = -fsanitize=address -g -include $(CURDIR)/tests/support/sanitized.h
 test-sanitized: test-programs
 	gcc -shared -fsanitize=address -Wl,-z,initfirst -x c /dev/null -o $(STATE)/sanitizer-first.so
-	$(BIN)/pytest --ignore tests/test_cli.py $(ARGS)
+	$(BIN)/pytest $(ARGS)
 
 # Engines that are too large, or too slow to start, for every run.
 interop: dev environment-peers
@@ -40,12 +50,6 @@ interop: dev environment-peers
 torture: dev
 	scripts/provide minio
 	PYTHONPATH=tests $(BIN)/python -m torture $(ARGS)
-
-test-install: dev
-	scripts/provide minio
-	scripts/provide postgres-15
-	scripts/provide postgres-18
-	$(BIN)/pytest -m installation
 
 # These checkers find a package by its folder's name, which for the sidecar is another one.
 lint: .venv/installed-dev
@@ -64,12 +68,11 @@ bench: dev environment-peers
 	scripts/provide seaweedfs
 	$(BIN)/python -m bench $(ARGS)
 
-test-programs: dev environment-spark environment-dbt environment-dlt environment-peers environment-gcs
-test-programs: other-programs
+test-programs: dev other-programs $(addprefix environment-,spark peers dbt dlt gcs)
 
 # One after the other, since the package managers take locks.
 other-programs: install
-	for part in java jdbc azurite minio seaweedfs postgres-15 postgres-18; do \
+	for part in git java jdbc azurite minio seaweedfs postgres-15 postgres-18; do \
 	    scripts/provide $$part || exit; \
 	done
 

@@ -49,7 +49,7 @@ def new_database(cluster):
     @contextmanager
     def new_database(locale="c", *, check=True):
         name = f"test_{next(database_numbers)}"
-        cluster.execute(f"CREATE DATABASE {name} TEMPLATE {template(locale)}")
+        cluster.execute(f"CREATE DATABASE {name} TEMPLATE {template(locale)} STRATEGY file_copy")
         try:
             yield name
             if check:

@@ -1,7 +1,6 @@
 """The cluster of `pglake up`, with what tests need to drive and disturb it."""
 
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -12,8 +11,8 @@ import psutil
 import psycopg
 from psycopg import sql
 
-from pglake.cli.cluster import Cluster
 from pglake.cli.ports import free_port
+from support.sanitizer import SanitizedCluster
 from support.waiting import wait_until
 
 SETTINGS = {
@@ -27,13 +26,9 @@ SETTINGS = {
     "lock_timeout": "60s",
     "statement_timeout": "180s",
 }
-#: AddressSanitizer's library, under `make test-sanitized`.
-SANITIZER = os.environ.get("SANITIZER")
-# Postgres frees nothing at exit, and measures its stack by the addresses of variables.
-SANITIZER_OPTIONS = "detect_leaks=0:detect_stack_use_after_return=0:quarantine_size_mb=64"
 
 
-class ClusterUnderTest(Cluster):
+class ClusterUnderTest(SanitizedCluster):
     def connect(self, database="postgres", role="postgres", **options):
         return psycopg.connect(self.login_url(database, role), **{"autocommit": True, **options})
 
@@ -74,10 +69,6 @@ class ClusterUnderTest(Cluster):
         self.account.take(folder)
         return folder
 
-    def _environment(self):
-        sanitizer = {"LD_PRELOAD": SANITIZER, "ASAN_OPTIONS": SANITIZER_OPTIONS}
-        return super()._environment() | (sanitizer if SANITIZER else {})
-
     def _find_sidecar(self):
         postmaster = int((self.data_directory / "postmaster.pid").read_text().split()[0])
         for process in psutil.Process(postmaster).children(recursive=True):
@@ -109,8 +100,11 @@ def cluster_folder():
     try:
         yield folder
     finally:
-        Cluster(folder).down("immediate")
+        cluster = ClusterUnderTest(folder)
+        cluster.down("immediate")
+        reports = cluster.sanitizer_reports()
         shutil.rmtree(folder)
+    assert not reports, "\n\n".join(reports)
 
 
 @contextmanager
@@ -119,6 +113,3 @@ def running_cluster(settings=None, base=SETTINGS):
         cluster = ClusterUnderTest(folder)
         cluster.up(free_port(), settings=base | (settings or {}))
         yield cluster
-        if SANITIZER:
-            reports = re.findall(r"(?s)ERROR: AddressSanitizer.*?SUMMARY[^\n]*", cluster.log())
-            assert not reports, "\n\n".join(reports)
