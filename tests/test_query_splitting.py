@@ -139,6 +139,9 @@ def test_joins_in_the_sidecar(shop, query):
         " UNION ALL SELECT n + 1 FROM r) TABLE r) endless LIMIT 3",
         "SELECT count(*) FROM ONLY archive UNION ALL SELECT id FROM archive",
         "SELECT id FROM archive",
+        "SELECT (SELECT to_postgres(max(rate)) FROM regions), (SELECT to_postgres(max(rate))"
+        "::numeric(4,2) FROM regions), (SELECT to_postgres(min(name)) FROM regions) AS name"
+        " FROM orders ORDER BY name",
         "SELECT CASE WHEN id < 0 THEN fails() END FROM orders",
         "SELECT id FROM orders WHERE CASE WHEN id < 0 THEN fails() ELSE 1 END = to_postgres(id)",
         "SELECT id FROM orders WHERE CASE WHEN id = 5 THEN true ELSE 10 / (id - 5) > 2 END",

@@ -49,7 +49,9 @@ def _sum(*terms: str, less: Sequence[str] = ()) -> str:
     signed = [*(("+", term) for term in terms), *(("-", term) for term in less)]
     known = sum(int(sign + term) for sign, term in signed if term.isdecimal())
     rest = [f"{sign} {term}" for sign, term in signed if not term.isdecimal()]
-    return " ".join([*rest, f"{known:+}"] if known or not rest else rest).removeprefix("+ ")
+    if known:
+        rest.append(f"{'-' if known < 0 else '+'} {abs(known)}")
+    return " ".join(rest).removeprefix("+ ") or "0"
 
 
 def power_of_ten(exponent: str) -> str:

@@ -11,6 +11,8 @@ from pglake.translate.nodes import Node, Numbers, children, transform, walk, wri
 #: Marks in a Query's `querySource`, as in planner.h. The sidecar runs a fragment. Postgres runs
 #: an input, which is part of a fragment, and sends its rows; each has a mark of its own.
 FRAGMENT, FIRST_INPUT = 100, 101
+#: In a Var's `vartypmod`, as in fragments.c.
+_TYPE_TO_FILL_IN = -2
 
 SELECT, UPDATE, INSERT, DELETE = 1, 2, 3, 4
 #: The kinds of range table entries.
@@ -190,8 +192,9 @@ class Maker:
     def var(self, index: int, attnum: int, like: Node, depth: int = 0) -> Node:
         """Unless `like` is a Var, the type is left for the backend to fill in."""
         var = self._var.replace(varno=index, varattno=attnum, varlevelsup=depth, location=-1)
+        var.vartypmod, var.varcollid = _TYPE_TO_FILL_IN, collation_of(like)
         if like.tag == "VAR":
-            var.vartype, var.vartypmod, var.varcollid = like.vartype, like.vartypmod, like.varcollid
+            var.vartype, var.vartypmod = like.vartype, like.vartypmod
         return var
 
     def target(self, expression: Node, number: int) -> Node:

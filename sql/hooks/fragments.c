@@ -153,6 +153,8 @@ ask_for_split(Query *shape, List *families, List *tables)
 }
 
 /* The sidecar leaves it to Postgres to work out the types of the columns that it adds. */
+#define TYPE_TO_FILL_IN (-2)
+
 static bool
 fill_in_types(Node *node, List *levels)
 {
@@ -160,13 +162,14 @@ fill_in_types(Node *node, List *levels)
 		return false;
 	if (IsA(node, Query))
 		return query_tree_walker((Query *) node, fill_in_types, lcons(node, list_copy(levels)), 0);
-	if (IsA(node, Var) && !OidIsValid(((Var *) node)->vartype))
+	if (IsA(node, Var) && ((Var *) node)->vartypmod == TYPE_TO_FILL_IN)
 	{
 		Var		   *column = (Var *) node;
 		Query	   *query = list_nth(levels, column->varlevelsup);
 		Query	   *source = rt_fetch(column->varno, query->rtable)->subquery;
 		Node	   *value = (Node *) get_tle_by_resno(source->targetList, column->varattno)->expr;
 
+		fill_in_types(value, lcons(source, list_copy_tail(levels, column->varlevelsup)));
 		column->vartype = exprType(value);
 		column->vartypmod = exprTypmod(value);
 		column->varcollid = exprCollation(value);
