@@ -1,6 +1,7 @@
-"""Writes one native copy, in a process that yields to queries."""
+"""Writes one native copy, in a process of its own."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,10 @@ _LEAST_MEMORY = 256 << 20
 
 class BuildFailed(Exception):
     """The message is what the process had to say."""
+
+
+class Starved(BuildFailed):
+    """At a low priority the process got hardly any time."""
 
 
 def _contents(state: TableState, files: list[DataFile]) -> Contents:
@@ -61,8 +66,9 @@ def _script(state: TableState, files: list[DataFile], paths: list[str], drafts: 
         _rows(state, list(alike), local) for _, alike in groupby(files, sql.shape)
     )
     left_out = sql.file_name(str(drafts / "left_out"))
+    # Later formats have DICT_FSST, which decodes all of a block's strings to give a few of them.
     return f"""
-        ATTACH {sql.literal(str(drafts / "copy.duckdb"))} AS copy;
+        ATTACH {sql.literal(str(drafts / "copy.duckdb"))} AS copy (STORAGE_VERSION 'v1.2.0');
         USE copy;
         CREATE TABLE contents AS SELECT {sql.literal(json.dumps(_contents(state, files)))} AS json;
         CREATE TABLE left_out AS SELECT id FROM read_parquet({left_out});
@@ -71,21 +77,29 @@ def _script(state: TableState, files: list[DataFile], paths: list[str], drafts: 
     """
 
 
-def _run(script: str, drafts: Path, services: "Services") -> None:
+def _run(script: str, drafts: Path, services: "Services", is_nice: bool) -> None:
     memory = max(services.settings.memory_limit // 4, _LEAST_MEMORY)
-    job = {"script": script, "spill": str(drafts / "spill"), "memory": memory}
+    job = {"script": script, "spill": str(drafts / "spill"), "memory": memory, "is_nice": is_nice}
     command = [sys.executable, "-P", "-m", "pglake_sidecar.native_process"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdin and process.stderr
         process.stdin.write(json.dumps(job).encode() + b"\n")
         process.stdin.flush()
         errors = process.stderr.read().decode(errors="replace").strip()
-        if process.wait() != 0:
+        if process.wait() == os.EX_TEMPFAIL:
+            raise Starved
+        if process.returncode != 0:
             raise BuildFailed(errors or f"exit status {process.returncode}")
 
 
 def build_copy(
-    state: TableState, files: list[DataFile], folder: Path, services: "Services", talk: Cancellable
+    state: TableState,
+    files: list[DataFile],
+    folder: Path,
+    services: "Services",
+    talk: Cancellable,
+    *,
+    is_nice: bool = True,
 ) -> Path | None:
     """The new file in `folder`, or None if the file cache cannot hold what it is made from."""
     wanted = [(file["path"], file["size"]) for file in files]
@@ -101,7 +115,7 @@ def build_copy(
         try:
             left_out = services.deletes.row_ids(state.files, files, talk)
             pq.write_table(pa.table({"id": left_out}), drafts / "left_out")
-            _run(_script(state, files, list(map(str, paths)), drafts), drafts, services)
+            _run(_script(state, files, list(map(str, paths)), drafts), drafts, services, is_nice)
             paths.check()
             draft = drafts / "copy.duckdb"
             return draft.rename(folder / f"{name}-{checksum_of(draft)}.duckdb")

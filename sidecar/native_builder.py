@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 import duckdb
 from pglake_sidecar.conversation import Cancellable
 from pglake_sidecar.integrity import checksum_of
-from pglake_sidecar.native_build import BuildFailed, build_copy
+from pglake_sidecar.native_build import BuildFailed, Starved, build_copy
 from pglake_sidecar.native_copies import Copy
 from pglake_sidecar.tables import TableState
 
@@ -58,6 +59,8 @@ class Builder:
         self._changed = threading.Condition()
         self._demands: dict[str, _Demand] = {}
         self._is_busy = True
+        #: Builds yield to other work, unless that has starved one since the builder last rested.
+        self._is_nice = True
         self._waiters = 0
         self.seconds = 0.0
 
@@ -126,6 +129,7 @@ class Builder:
             self._is_busy = False
             self._changed.notify_all()
             while not (demand := next(filter(self._is_due, self._demands.values()), None)):
+                self._is_nice = True
                 self._changed.wait(1)
             self._is_busy, demand.noted_at = True, None
             return demand
@@ -198,7 +202,13 @@ class Builder:
         if not self._tier.make_room(growth):
             return False
         started = time.monotonic()
-        path = build_copy(state, files, self._folder, self._services, self)
+        build = partial(build_copy, state, files, self._folder, self._services, self)
+        try:
+            path = build(is_nice=self._is_nice)
+        except Starved:
+            # A busy server needs the copy most.
+            self._is_nice = False
+            path = build(is_nice=False)
         self.seconds += time.monotonic() - started
         return path is not None and self._tier.add(Copy(path, self._services.engine.database))
 

@@ -1,27 +1,35 @@
-"""Runs the script on its first line of input at a low priority, and ends with its parent."""
+"""Runs the script on its first line of input, and ends with its parent."""
 
 import json
 import os
+import select
 import sys
 import threading
+import time
 from pathlib import Path
 
-# Before DuckDB starts its threads, which inherit it. Any lower, and a busy server, which needs
-# the copy most, would never get it.
-os.nice(10)
-
-import duckdb  # noqa: E402
-from pglake_sidecar.duckdb_setup import open_database  # noqa: E402
+#: A process that has had less than this share of a core after so many seconds is starved.
+_LEAST_SHARE, _TRIAL_SECONDS = 0.2, 10
 
 
-def _exit_with_parent() -> None:
+def _watch(is_nice: bool) -> None:
+    has_parent = not select.select([sys.stdin], [], [], _TRIAL_SECONDS)[0]
+    # It takes privileges to raise a priority again, so the parent starts another process.
+    if has_parent and is_nice and time.process_time() < _LEAST_SHARE * _TRIAL_SECONDS:
+        os._exit(os.EX_TEMPFAIL)
     os.read(sys.stdin.fileno(), 1)
     os._exit(1)
 
 
 def main() -> None:
     job = json.loads(sys.stdin.readline())
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_watch, args=(job["is_nice"],), daemon=True).start()
+    if job["is_nice"]:
+        os.nice(10)
+    # Only now, since loading takes time, and DuckDB's threads inherit the priority.
+    import duckdb
+    from pglake_sidecar.duckdb_setup import open_database
+
     try:
         # Several threads would leave uneven row groups, and merging those doubles time and size.
         with open_database(Path(job["spill"]), job["memory"], threads=1) as database:

@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+from pglake_sidecar import native_build
 from pglake_sidecar.file_sets import FileSet
 from support.lake_files import LakeFiles, field, state
 
@@ -154,3 +155,18 @@ def test_every_version_of_a_random_history_reads_right(lake, seed):
             assert tiers(lake, history[-1][0])[1] == 0
         for version, rows in [rng.choice(history), history[-1]]:
             assert lake.rows("FROM {} ORDER BY row_id", version) == rows
+
+
+def test_a_starved_build_is_repeated_at_full_priority(lake, monkeypatch):
+    run, priorities = native_build._run, []
+
+    def run_on_a_busy_machine(script, drafts, services, is_nice):
+        priorities.append(is_nice)
+        if is_nice:
+            raise native_build.Starved
+        run(script, drafts, services, is_nice)
+
+    monkeypatch.setattr(native_build, "_run", run_on_a_busy_machine)
+    heat(lake, state(NUMBER, [lake.data_file(NUMBER, [1])]))
+    assert priorities == [True, False]
+    assert len(copies(lake)) == 1
