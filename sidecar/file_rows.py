@@ -7,9 +7,9 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine_errors import ReadError
 from pglake_sidecar.file_sets import Ids, Mask
-from pglake_sidecar.server import Conversation
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.columns import repeated

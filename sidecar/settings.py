@@ -2,11 +2,13 @@
 
 import json
 import os
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import duckdb
+
 _MB = 1 << 20
-_CGROUP_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 
 class Settings(NamedTuple):
@@ -17,17 +19,23 @@ class Settings(NamedTuple):
     threads: int
 
 
-def _machine_memory() -> int:
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    container = _CGROUP_MEMORY.read_text().strip() if _CGROUP_MEMORY.exists() else ""
-    return min(physical, int(container)) if container.isdigit() else physical
+@cache
+def _machine() -> tuple[int, int]:
+    """Its memory and cores, or its container's. DuckDB's defaults are 80% and all of those."""
+    sql = (
+        "SELECT parse_formatted_bytes(current_setting('memory_limit')), current_setting('threads')"
+    )
+    with duckdb.connect() as database:
+        [(memory, threads)] = database.execute(sql).fetchall()
+    return int(memory / 0.8), min(threads, len(os.sched_getaffinity(0)))
 
 
 def read_settings(folder: Path) -> Settings:
     values = json.loads((folder / "settings.json").read_text())
+    memory, cores = _machine()
     return Settings(
         cache_size=int(values["pg_lake_engine.max_cache_size"]) * _MB,
         # The other half is for Postgres and the page cache.
-        memory_limit=int(values["pglake.memory_limit"]) * _MB or _machine_memory() // 2,
-        threads=int(values["pglake.threads"]) or len(os.sched_getaffinity(0)),
+        memory_limit=int(values["pglake.memory_limit"]) * _MB or memory // 2,
+        threads=int(values["pglake.threads"]) or cores,
     )
