@@ -38,7 +38,7 @@ _HEAVY_ROWS = 500_000
 _THREAD_MEMORY = 128 << 20
 _BATCH_ROWS = 16_384
 #: How often a query is run again after each kind of failure.
-_RETRIES: dict[type, int] = {ReadError: 3, OutOfMemory: 1, TooWide: 1}
+_RETRIES: dict[type, int] = {ReadError: 3, OutOfMemory: 1, TooWide: 1, DataError: 1}
 #: About this many cached files are looked at for each batch of a result.
 _CHECKED_FILES = 32
 
@@ -58,6 +58,20 @@ class Query:
 
 def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.nulls(0, type_) for type_ in schema.types], schema=schema)
+
+
+def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """DuckDB ends a batch with each row group, however few of its rows pass the filters."""
+    parts: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        rows, size = rows + batch.num_rows, size + batch.get_total_buffer_size()
+        if parts and (rows > _BATCH_ROWS or size > results.BATCH_BYTES):
+            yield parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+            parts, rows, size = [], batch.num_rows, batch.get_total_buffer_size()
+        parts.append(batch)
+    if parts:
+        yield parts[0] if len(parts) == 1 else pa.concat_batches(parts)
 
 
 def _with_rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -93,7 +107,7 @@ class Engine:
     def batches(self, query: Query, talk: Conversation) -> Iterator[pa.RecordBatchReader]:
         with closing(self._run(query, talk, None)) as batches:
             first = next(batches)
-            rows = _with_rows(chain([first], batches))
+            rows = _joined(_with_rows(chain([first], batches)))
             yield pa.RecordBatchReader.from_batches(first.schema, rows)
 
     def _run(self, query: Query, talk: Conversation, progress: results.Progress | None) -> _Batches:
@@ -115,9 +129,16 @@ class Engine:
                             progress.note(batch)
                         yield batch
                     return
-            except (ReadError, OutOfMemory, TooWide) as error:
-                is_too_late = not may_retry or (progress and not isinstance(error, ReadError))
-                if is_too_late or kinds.count(type(error)) == _RETRIES[type(error)]:
+            except (ReadError, OutOfMemory, TooWide, DataError) as error:
+                if isinstance(error, DataError):
+                    is_hopeless = not any(scan.filters_hidden_rows for scan in query.scans)
+                else:
+                    is_hopeless = bool(progress) and not isinstance(error, ReadError)
+                if (
+                    is_hopeless
+                    or not may_retry
+                    or kinds.count(type(error)) == _RETRIES[type(error)]
+                ):
                     raise
                 failures.append(error)
         raise failures[-1]
@@ -143,7 +164,10 @@ class Engine:
     ) -> tuple[pa.RecordBatch, pa.RecordBatchReader]:
         """Returns once the first rows are there, by when sorts and joins have built their state."""
         talk, held = sources.talk, sources.held
-        sql = query.fill([sources.relation(scan, query.settings) for scan in query.scans])
+        last = DataError in failures
+        sql = query.fill(
+            [sources.relation(s, query.settings, filter_last=last) for s in query.scans]
+        )
         row_size = max(sources.bytes // max(sources.rows, 1), 1)
         batch_rows = min(max(results.BATCH_BYTES // row_size, 1), _BATCH_ROWS)
         alone = OutOfMemory in failures

@@ -69,6 +69,8 @@ class Copy:
             cursor.execute(f"ATTACH {literal(str(path))} AS {self._name} (READ_ONLY)")
             [(contents,)] = cursor.execute(f"FROM {self._name}.contents").fetchall()
         self.contents: Contents = json.loads(contents)
+        #: In the order of its columns.
+        self.field_ids = [*map(int, self.contents["types"])]
         self.first_row = min(file["first_row"] for file in self.contents["files"].values())
 
     def remove(self) -> None:

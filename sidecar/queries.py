@@ -42,10 +42,11 @@ _choices: Lru[Hashable, _Choice] = Lru(_CACHED_BYTES, lambda choice: choice.size
 
 
 def parsed(shape: str) -> Node:
+    """Ready for the translator. It is shared, so nobody may change it."""
     if cached := _trees.get(shape):
         return cached[0]
     try:
-        return _trees.put(shape, (parse(shape), 4 * len(shape)))[0]
+        return _trees.put(shape, (as_plain_query(parse(shape)), 4 * len(shape)))[0]
     except RecursionError:
         raise Unpushable("a query that is nested too deeply") from None
 
@@ -171,7 +172,7 @@ def _translate(scan: Node, sources: Sources, *, may_fail: bool, may_filter: bool
         fragment = scan.rtable[0].get("subquery")
         if fragment and not filters and len(outputs(fragment)) == len(outputs(scan)):
             query = query if query.limitCount else fragment
-        return to_sql(as_plain_query(query), sources)
+        return to_sql(query, sources)
 
     def accepts(term: Node) -> bool:
         try:

@@ -1,8 +1,7 @@
 """The tables, inputs and parameters of one request, as the translator and the engine see them."""
 
 import json
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +10,8 @@ from pglake_sidecar import batches, changes, history
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine import Query
 from pglake_sidecar.files.foreign_tables import foreign_state
+from pglake_sidecar.lru import Lru
+from pglake_sidecar.results import Spool
 from pglake_sidecar.scans import Scan
 from pglake_sidecar.tables import TableState
 from pglake_sidecar.writing.column_stats import count_digits
@@ -28,7 +29,8 @@ _INT8_ARRAY = 1016
 _FOREVER = 1 << 63
 _FEWEST_DIGITS = (1, 0, 0)
 
-_facts: dict[int, dict[Any, Any]] = defaultdict(dict)
+#: By database.
+_facts: Lru[int, dict[Any, Any]] = Lru(1000)
 
 
 class UnknownValue(Unpushable):
@@ -45,7 +47,7 @@ class Sources:
 
     def __init__(self, request: Request, talk: Conversation) -> None:
         self.time_zone: str = request["time_zone"]
-        self.facts = _facts[request["database"]]
+        self.facts = _facts.get(request["database"]) or _facts.put(request["database"], {})
         self._request, self._talk = request, talk
         self._values: list[str | None] | None = request.get("parameters")
         self._references: dict[int, TableRef] = {ref["relid"]: ref for ref in request["tables"]}
@@ -104,9 +106,9 @@ class Sources:
     def bind(self, translation: Translation) -> Query:
         """The translation with the rows that it reads."""
         scans, inputs, names = [], {}, []
-        for entry, attnums, predicate in translation.scans:
+        for entry, attnums, predicate, filter in translation.scans:
             if entry.rtekind == RELATION:
-                scans.append(Scan(self._state(entry), attnums, predicate))
+                scans.append(Scan(self._state(entry), attnums, predicate, filter=filter))
                 names.append("")
             else:
                 names.append(f"input_{entry.subquery.querySource}")
@@ -114,7 +116,7 @@ class Sources:
 
         def fill(relations: list[str]) -> str:
             tables = iter(relations)
-            return translation.fill([name or next(tables) for name in names])
+            return translation.fill([name or next(tables) for name in names], are_filtered=True)
 
         return Query(fill, scans, self._request["settings"], inputs)
 
@@ -160,13 +162,17 @@ class Sources:
         mark = query.querySource
         if mark not in self._inputs:
             fields, spec = self._layout(query)
-            schema, received = batches.arrow_schema(fields), []
-            if self._request["op"] != "explain":
-                self._talk.send(Frame.JSON, json.dumps({"input": [str(mark), spec]}).encode())
-                while payload := self._talk.receive_batch():
-                    received.append(batches.decode(payload, schema))
-            self._inputs[mark] = pa.Table.from_batches(received, schema)
+            schema = batches.arrow_schema(fields)
+            with Spool(self._talk.services.cache.temp_path) as spool:
+                if self._request["op"] != "explain":
+                    spool.fill(self._receive(mark, spec, schema))
+                self._inputs[mark] = spool.table(schema)
         return self._inputs[mark]
+
+    def _receive(self, mark: int, spec: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        self._talk.send(Frame.JSON, json.dumps({"input": [str(mark), spec]}).encode())
+        while payload := self._talk.receive_batch():
+            yield batches.decode(payload, schema)
 
 
 def _unparsed(fields: list[Field]) -> list[Field]:

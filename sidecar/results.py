@@ -65,7 +65,7 @@ def _checksum(batch: pa.RecordBatch) -> int:
 
 
 class Spool(ExitStack):
-    """A whole result: its start in memory, and the rest in a file."""
+    """Any number of rows: their start in memory, and the rest in a file."""
 
     def __init__(self, temp_path: Callable[[], Path]) -> None:
         super().__init__()
@@ -86,6 +86,11 @@ class Spool(ExitStack):
         if self._rest:
             with pa.OSFile(str(self._rest)) as file:
                 yield from pa.ipc.open_stream(file)
+
+    def table(self, schema: pa.Schema) -> pa.Table:
+        """It outlives the spool. What is in the file is mapped, so the kernel can drop it again."""
+        rest = pa.ipc.open_stream(pa.memory_map(str(self._rest))) if self._rest else ()
+        return pa.Table.from_batches([*self._head, *rest], schema)
 
     def _write_rest(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         self._rest = self._temp_path()

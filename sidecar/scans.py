@@ -1,8 +1,8 @@
 """One table's part in a query, and the SQL that reads it from wherever its rows are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -22,12 +22,15 @@ from pglake_sidecar.writing.streams import Segment
 
 from pglake.predicates import ALWAYS, Predicate
 from pglake.protocol import PENDING_ROWS, DataFile, Field
+from pglake.translate.environment import Filter
 
 ROW_ID = -1
 #: Up to this many deleted ids are cheaper to compare one by one than to look up.
 _FEW_IDS = 4
 #: Seconds after which a query stops waiting for downloads, and reads only the ranges it needs.
 _PATIENCE = 2
+#: A file needs one column to have rows. No field has this id.
+_NO_COLUMNS = pa.schema([pa.field("f0", pa.bool_(), metadata={"PARQUET:field_id": "0"})])
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,13 @@ class Scan:
     predicate: Predicate = ALWAYS
     #: Only the row with this id.
     row: int | None = None
+    filter: Filter | None = None
+
+    @property
+    def filters_hidden_rows(self) -> bool:
+        """Whether the filter may meet, and fail on, rows that are deleted or rolled back."""
+        files, pending = self.state.files, self.state.pending
+        return bool(self.filter and (files.deletes or pending.ranges or len(pending.deleted)))
 
     def wanted_files(self, settings: Mapping[str, str]) -> Mask:
         files = self.state.files
@@ -73,10 +83,18 @@ class Sources:
             self.talk.services.cache.distrust(self.urls)
             self.talk.services.native.discard(self.copies)
 
-    def relation(self, scan: Scan, settings: Mapping[str, str]) -> str:
+    def relation(
+        self, scan: Scan, settings: Mapping[str, str], *, filter_last: bool = False
+    ) -> str:
+        """DuckDB moves no filter that can fail to where the rows are read, so that is done here.
+
+        Rows that it rejects are then neither decoded nor looked up among the deleted ones.
+        """
         wanted = scan.wanted_files(settings)
         if scan.state.read_files:
-            return scan.state.read_files(scan.attnums, wanted, self)
+            return _filtered(scan.state.read_files(scan.attnums, wanted, self), scan.filter)
+        if filter_last:
+            return _filtered(_Relation(replace(scan, filter=None), self).sql(wanted), scan.filter)
         return _Relation(scan, self).sql(wanted)
 
     def paths(self, files: list[DataFile]) -> list[str]:
@@ -97,8 +115,10 @@ class Sources:
         ids = {field["id"] for field in fields}
         columns = [index for index, field in enumerate(segment.fields) if field["id"] in ids]
         assert segment.table is not None
-        # A file needs one column to have rows.
-        table = as_stored(segment.table, segment.fields).select(columns or [0])
+        if columns:
+            table = as_stored(segment.table, segment.fields).select(columns)
+        else:
+            table = pa.table([pa.nulls(segment.rows, pa.bool_())], schema=_NO_COLUMNS)
         pq.write_table(table, path, compression="none", use_dictionary=False)
         self.bytes += path.stat().st_size
         return str(path)
@@ -109,6 +129,10 @@ class Sources:
         name = f"deleted_{len(self.tables)}"
         self.tables[name] = pa.table({"id": ids})
         return [sql.not_among(row_id, name)]
+
+
+def _filtered(relation: str, filter: Filter | None) -> str:
+    return f"(FROM {relation} {filter.alias} WHERE {filter.sql})" if filter else relation
 
 
 class _Relation:
@@ -134,13 +158,27 @@ class _Relation:
         parts += self._parquet(wanted) + self._pending()
         return f"({' UNION ALL '.join(parts or [self._nothing()])})"
 
-    def _select(self, source: str, row_id: str, conditions: list[str]) -> str:
-        columns = [f"f{field['id']} AS c{field['attnum']}" for field in self._fields]
-        if ROW_ID in self._attnums:
-            columns.append(f"{row_id} AS row_id")
+    def _select(
+        self,
+        source: str,
+        row_id: str,
+        conditions: list[str],
+        *,
+        field_ids: Iterable[int] | None = None,
+        filter_last: bool = False,
+    ) -> str:
+        """The source's first columns are the scan's fields, or else those with `field_ids`."""
+        filter, names = self._scan.filter, {f["id"]: f"c{f['attnum']}" for f in self._fields}
+        columns = [*names.values(), *[f"{row_id} AS row_id"] * (ROW_ID in self._attnums)]
+        source += f" {filter.alias if filter else 'stored'}"
+        if names:
+            source += f"({', '.join(names.get(id_, f'f{id_}') for id_ in field_ids or names)})"
         if self._scan.row is not None:
             conditions = [*conditions, f"{row_id} = {self._scan.row:d}"]
-        return sql.select(columns, source, conditions)
+        if filter and not filter_last:
+            return sql.select(columns, source, [f"({filter.sql})", *conditions])
+        rows = sql.select(columns, source, conditions)
+        return _filtered(f"({rows})", filter) if filter else rows
 
     def _deleted_from(self, files: Mask) -> Ids:
         """The ids that the transaction has deleted from these files."""
@@ -160,7 +198,12 @@ class _Relation:
             conditions.append(f"row_id BETWEEN {start} AND {end - 1}")
             deleted = deleted[(deleted >= start) & (deleted < end)]
         conditions += self._sources.excluding("row_id", deleted)
-        return self._select(coverage.copy.table, "row_id", conditions)
+        copy = coverage.copy
+        # The filter counts on the statistics of live files, which dead rows need not meet.
+        last = bool(coverage.dead)
+        return self._select(
+            copy.table, "row_id", conditions, field_ids=copy.field_ids, filter_last=last
+        )
 
     def _parquet(self, wanted: Mask) -> list[str]:
         state, sources, talk = self._state, self._sources, self._sources.talk

@@ -5,15 +5,17 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pglake_sidecar.conversation import Cancelled
 from pglake_sidecar.engine import DataError, Query, QueryRejected
 from pglake_sidecar.file_sets import FileSet
-from pglake_sidecar.results import BATCH_BYTES
+from pglake_sidecar.results import BATCH_BYTES, Spool
 from pglake_sidecar.scans import ROW_ID, Scan
 from support.lake_files import LakeFiles, field, state
 
 from pglake.errors import LakeError
+from pglake.translate.environment import Filter
 
 NUMBER = [field(1, "long")]
 
@@ -50,6 +52,12 @@ def test_a_path_names_one_file(tmp_path, folder):
     lake.data_file(NUMBER, [1])
     lake = LakeFiles(tmp_path, location=f"file://{tmp_path}/{folder}")
     assert lake.rows("SELECT c1 FROM {}", state(NUMBER, [lake.data_file(NUMBER, [2])])) == [(2,)]
+
+
+def test_uncommitted_rows_without_columns_are_counted(db):
+    with db.transaction(force_rollback=True):
+        db.execute("CREATE TABLE t () USING iceberg; INSERT INTO t DEFAULT VALUES")
+        assert db.execute("SELECT count(*) FROM t").fetchone() == (1,)
 
 
 def test_an_empty_table_has_its_types(lake):
@@ -143,3 +151,43 @@ def test_many_heavy_queries_share_little_memory(tmp_path):
         (SELECT row_number() OVER (ORDER BY hash(c1) || repeat('x', 100)) AS place FROM {})"""
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(lambda _: lake.rows(sql, table), range(6))) == [[(600_000,)]] * 6
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_a_filter_does_not_fail_on_a_deleted_row(lake, is_copied):
+    fields = [field(1, "long"), field(2, "string")]
+    file = lake.data_file(fields, [1, 2, 3], ["1", "two", "3"])
+    for _ in range(3 * is_copied):
+        lake.rows("FROM {}", state(fields, [file]))
+    lake.settle()
+
+    def matches(*files):
+        scan = Scan(state(fields, files), [2, ROW_ID], filter=Filter("t", "t.c2::INT > 1"))
+        query = Query(lambda relations: f"FROM {relations[0]}", [scan])
+        with lake.services.engine.batches(query, lake.talk) as reader:
+            return reader.read_all().to_pylist()
+
+    assert matches(file, lake.delete_file(file, [1])) == [{"c2": "3", "row_id": 2}]
+    with pytest.raises(DataError):
+        matches(file)
+
+
+def test_the_few_rows_of_many_row_groups_come_as_one_batch(lake):
+    table = state(NUMBER, [lake.data_file(NUMBER, np.arange(50_000), row_group_size=5000)])
+    query = lake.query("FROM {} WHERE c1 % 1000 = 0", table)
+    with lake.services.engine.batches(query, lake.talk) as reader:
+        assert [batch["c1"].to_pylist() for batch in reader] == [list(range(0, 50_000, 1000))]
+
+
+def test_a_large_input_is_not_kept_in_memory(lake):
+    schema, before = pa.schema([("n", pa.int64())]), pa.total_allocated_bytes()
+    with Spool(lake.services.cache.temp_path) as spool:
+        spool.fill(pa.record_batch([pa.repeat(n, 500_000)], schema) for n in range(20))
+        table = spool.table(schema)
+    assert pa.total_allocated_bytes() - before < table.nbytes / 2
+    assert not [*(lake.folder / "files/drafts").iterdir()]
+    query = Query(
+        lambda _: "SELECT sum(n)::BIGINT AS total FROM input", [], inputs={"input": table}
+    )
+    with lake.services.engine.batches(query, lake.talk) as reader:
+        assert reader.read_all().to_pylist() == [{"total": 500_000 * sum(range(20))}]

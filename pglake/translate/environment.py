@@ -34,15 +34,24 @@ class Environment(Protocol):
         """A Const with the value of an external Param. None while planning."""
 
 
+class Filter(NamedTuple):
+    """A WHERE clause that reads nothing but one scan's columns, under this alias."""
+
+    alias: str
+    sql: str
+
+
 class Scan(NamedTuple):
     entry: Node
     #: The relation that fills the hole has a column `c<attnum>` for each, and `row_id` for -1.
     attnums: list[int]
     #: Rows that fail this cannot change the result. The SQL filters by itself too.
     predicate: Predicate
+    filter: Filter | None
 
 
-#: Stands on both sides of a scan's number. No Postgres text can hold it.
+#: Stands on both sides of a scan's number, or of that and `WHERE` for its filter.
+#: No Postgres text can hold it.
 HOLE = "\0"
 
 
@@ -53,8 +62,15 @@ class Translation(NamedTuple):
     #: Whether some data can make DuckDB raise an error. Postgres must then run the query itself.
     fallible: bool
 
-    def fill(self, relations: Sequence[str]) -> str:
-        """The SQL with a table name, or a query in parentheses, for each scan."""
+    def fill(self, relations: Sequence[str], *, are_filtered: bool = False) -> str:
+        """The SQL with a table name, or a query in parentheses, for each scan.
+
+        With `are_filtered`, the relations apply their scans' filters themselves.
+        """
+        fillings = {str(number): relation for number, relation in enumerate(relations)}
+        for number, scan in enumerate(self.scans):
+            if scan.filter:
+                fillings[f"{number} WHERE"] = "" if are_filtered else f" WHERE {scan.filter.sql}"
         parts = self.sql.split(HOLE)
-        parts[1::2] = [relations[int(number)] for number in parts[1::2]]
+        parts[1::2] = [fillings[hole] for hole in parts[1::2]]
         return "".join(parts)

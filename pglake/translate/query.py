@@ -37,7 +37,7 @@ def to_sql(query: Node, environment: Environment) -> Translation:
         sql = _select(scope, lambda value: Value(forms.output(value), value.type)).sql
     except RecursionError:
         raise Unpushable("query that is nested too deeply") from None
-    scans = [Scan(s.entry, sorted(s.used), all_of(*s.predicates)) for s in scope.scans]
+    scans = [Scan(s.entry, sorted(s.used), all_of(*s.predicates), s.filter) for s in scope.scans]
     return Translation(sql, scans, scope.context.fallible)
 
 

@@ -8,7 +8,7 @@ from pglake.predicates import Predicate
 from pglake.protocol import Field
 from pglake.translate import forms, oids
 from pglake.translate.context import Context
-from pglake.translate.environment import Unpushable
+from pglake.translate.environment import Filter, Unpushable
 from pglake.translate.nodes import Node
 from pglake.translate.values import Form, Value
 
@@ -25,6 +25,7 @@ class ScanSource:
     alias: str
     used: dict[int, Value] = field(default_factory=dict)
     predicates: list[Predicate] = field(default_factory=list)
+    filter: Filter | None = None
 
     def column(self, attnum: int) -> Value:
         if attnum not in self.used:

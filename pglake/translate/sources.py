@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from pglake.translate import forms, oids, trees
-from pglake.translate.environment import HOLE, Unpushable
+from pglake.translate.environment import HOLE, Filter, Unpushable
 from pglake.translate.expressions import expression
 from pglake.translate.functions import containers
-from pglake.translate.nodes import Node, text_of
+from pglake.translate.nodes import Node, text_of, walk
 from pglake.translate.pruning import restrict
 from pglake.translate.quantifiers import condition
-from pglake.translate.scope import Relation, ScanSource, Scope, select_list
+from pglake.translate.scope import Relation, ScanSource, Scope, Subquery, select_list
 from pglake.translate.sql import cast
 from pglake.translate.values import Value
 
@@ -39,9 +39,28 @@ def _from_where(scope: Scope, tree: Node) -> _Item:
     nullable = {index: null for item in items for index, null in item.nullable.items()}
     sql = f" FROM {', '.join(item.sql for item in items)}" if items else ""
     if tree.quals:
-        sql += f" WHERE {condition(scope, tree.quals)}"
+        sql += _where(scope, tree.quals, [scope.sources[index] for index in nullable])
         restrict(scope, tree.quals, nullable)
     return _Item(sql, nullable)
+
+
+def _where(scope: Scope, quals: Node, sources: list[ScanSource | Subquery]) -> str:
+    """That of a lone table is left to the caller, who can apply it as the rows are read."""
+    sql = condition(scope, quals)
+    match sources:
+        case [ScanSource() as scan] if scan.entry.rtekind == trees.RELATION and _is_own(quals):
+            scan.filter = Filter(scan.alias, sql)
+            return f"{HOLE}{scope.scans.index(scan)} WHERE{HOLE}"
+    return f" WHERE {sql}"
+
+
+def _is_own(quals: Node) -> bool:
+    return not any(
+        node.tag == "SUBLINK"
+        or (node.tag == "VAR" and node.varattno < 1)
+        or trees.level_of(node) > 0
+        for node in walk(quals)
+    )
 
 
 def _item(scope: Scope, node: Node) -> _Item:

@@ -77,7 +77,7 @@ class Translator:
     def sql(self, translation):
         """Every row that a scan's predicate rules out is left out, as if it had its own file."""
         relations = []
-        for entry, attnums, predicate in translation.scans:
+        for entry, attnums, predicate, _ in translation.scans:
             test = _predicate_sql(predicate, {f["attnum"]: f for f in self.fields(entry)})
             columns = ", ".join(f"c{attnum}" for attnum in attnums) or "1"
             relations.append(f"(SELECT {columns} FROM r{entry.relid} WHERE {test})")
