@@ -2,19 +2,15 @@
 
 import json
 from collections.abc import Container, Sequence
-from typing import cast
 
-import plpy
-
-from pglake.backend import catalog, copy_targets, fields, file_options, postgres, sidecar
-from pglake.backend.columns import writer_spec
+from pglake.backend import catalog, copy_targets, file_options, inputs, postgres, sidecar
+from pglake.backend.file_columns import columns_of, declarations, field_of_column
 from pglake.backend.hooks import hook
+from pglake.backend.options import boolean
 from pglake.backend.privileges import require_access
 from pglake.errors import LakeError, SqlState, invalid, unsupported
 from pglake.file_formats import format_of, known_format
-from pglake.protocol import Definition, Field
 
-_TEXT = 25
 #: Postgres's own COPY acts on these.
 _LOAD_OPTIONS = {"freeze", "on_error", "log_verbosity", "reject_limit"}
 _CSV_OUTPUT = {"header", "delimiter", "quote", "escape", "null", "force_quote", "encoding"}
@@ -28,23 +24,6 @@ SELECT format('SELECT %s FROM %s %I.%I',
               CASE WHEN relkind <> 'p' THEN 'ONLY' END, nspname, relname)
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = $1::oid
 """
-
-
-def field_of_column(name: str, attnum: int, oid: int, typmod: int) -> Field:
-    """A type that has no Iceberg form goes as its text."""
-    try:
-        return fields.field_of_type(name, attnum, oid, typmod, {}, 0)
-    except LakeError:
-        return {**fields.field_of_type(name, attnum, _TEXT, -1, {}, 0), "kind": "other"}
-
-
-def columns_of(relid: int) -> list[Field]:
-    columns = [
-        field_of_column(row["attname"], row["attnum"], row["atttypid"], row["atttypmod"])
-        for row in postgres.read_latest(lambda: fields.attributes(relid))
-    ]
-    fields.assign_ids(columns, [], 0)
-    return columns
 
 
 def check_url(url: str, *, write: bool = False) -> None:
@@ -84,7 +63,7 @@ class _Copy:
         self.is_listed = bool(is_listed)
         given = file_options.paired(options)
         #: The options that Postgres's own COPY acts on.
-        self.native = [name for name in given if name in native]
+        self.native = {name: value for name, value in given.items() if name in native}
         own = {name: value for name, value in given.items() if name not in native}
         self.options = _checked(url, own, write=write)
 
@@ -92,7 +71,7 @@ class _Copy:
         members = json.dumps({"url": self.url, "options": self.options, **request})[1:-1]
         is_packed = self.options.get("compression", "none") != "none"
         binary = ["yes"] if is_packed or self.options.get("format") == "parquet" else []
-        return _plan(members=[members], native=self.native, binary=binary, **more)
+        return _plan(members=[members], native=list(self.native), binary=binary, **more)
 
 
 @hook
@@ -116,12 +95,13 @@ def plan_export(*arguments: str) -> list[str]:
     copy = _Copy(arguments, _CSV_OUTPUT, write=True)
     file_format = format_of(copy.url or "", copy.options)
     if copy.native and file_format != "csv":
-        raise unsupported(f'option "{copy.native[0]}" is for format csv, not {file_format}')
+        raise unsupported(f'option "{min(copy.native)}" is for format csv, not {file_format}')
     if copy.url and ("*" in copy.url or copy.url.endswith("/")):
         raise invalid("COPY TO writes one file, and needs its name")
     # A table goes as a query, so that privileges, row security and pushdown work as for one.
     query = postgres.read_latest(lambda: postgres.value(_SELECT, copy.relid, copy.attnums))
-    return copy.plan({"spool": copy.spool}, format=[file_format], query=[query])
+    csv = {**copy.native, "header": boolean(copy.native.get("header", "false"))}
+    return copy.plan({"spool": copy.spool, "csv": csv}, format=[file_format], query=[query])
 
 
 @hook
@@ -139,8 +119,7 @@ def export_columns(*columns: str) -> list[str]:
             zip(names, columns[1::3], columns[2::3], strict=True), 1
         )
     ]
-    fields.assign_ids(described, [], 0)
-    spec = writer_spec(cast(Definition, {"fields": described, "options": {}}))
+    described, spec = inputs.layout(described)
     return [json.dumps(described), spec]
 
 
@@ -148,10 +127,6 @@ def infer_columns(url: str, options: dict[str, str]) -> list[tuple[str, str]]:
     """Each column's name and type."""
     columns = sidecar.request("infer", url=url, options=_checked(url, options))
     return [(name, type_name) for name, type_name in columns]
-
-
-def declarations(columns: list[tuple[str, str]]) -> str:
-    return ", ".join(f"{plpy.quote_ident(name)} {type_name}" for name, type_name in columns)
 
 
 def _among(options: Sequence[str], names: Container[str]) -> list[str]:

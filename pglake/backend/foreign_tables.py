@@ -4,7 +4,9 @@ import json
 from hashlib import sha256
 
 from pglake.backend import copy_files, file_options, postgres
-from pglake.backend.hooks import call, hook
+from pglake.backend.file_columns import columns_of, declarations
+from pglake.backend.hooks import hook
+from pglake.backend.privileges import acting_as
 from pglake.errors import LakeError, SqlState
 from pglake.file_formats import known_format
 from pglake.protocol import Definition, TableRef
@@ -29,12 +31,9 @@ def reference(relid: int) -> TableRef | None:
     if not found:
         return None
     given = dict(option.split("=", 1) for option in found[0]["ftoptions"] or ())
-    reader, call.user = call.user, found[0]["relowner"]
-    try:
+    with acting_as(found[0]["relowner"]):
         path, options = _path_and_options(given)
-    finally:
-        call.user = reader
-    fields = copy_files.columns_of(relid)
+    fields = columns_of(relid)
     token = sha256(json.dumps([path, options, fields]).encode()).hexdigest()[:32]
     definition: Definition = {
         "token": token,
@@ -68,5 +67,5 @@ def infer_foreign_columns(schema: str, table: str, *options: str) -> list[str]:
     if known_format(path, checked) == "iceberg":
         from pglake.backend import outside_columns
 
-        return [copy_files.declarations(outside_columns.columns(path, schema, table))]
-    return [copy_files.declarations(copy_files.infer_columns(path, checked))]
+        return [declarations(outside_columns.columns(path, schema, table))]
+    return [declarations(copy_files.infer_columns(path, checked))]

@@ -55,6 +55,8 @@ def _noting(problems: list[str], subject: str) -> Iterator[None]:
     try:
         with plpy.subtransaction():
             yield
+    except plpy.spiexceptions.QueryCanceled:
+        raise
     except (LakeError, plpy.SPIError) as error:
         problems.append(f"{subject}: {error}")
 

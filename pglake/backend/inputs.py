@@ -1,4 +1,4 @@
-"""Describes rows that a backend sends to the sidecar as the input of a query."""
+"""Describes rows that a backend sends to the sidecar as a query's input or for a file."""
 
 from typing import cast
 
@@ -9,14 +9,19 @@ from pglake.errors import LakeError
 from pglake.protocol import Definition, Field
 
 
+def layout(fields: list[Field]) -> tuple[list[Field], str]:
+    """The fields with ids, and a writer's spec."""
+    assign_ids(fields, [], 0)
+    return fields, writer_spec(cast(Definition, {"fields": fields, "options": {}}))
+
+
 @question
 def input_columns(types: list[list[int]]) -> tuple[list[Field], str] | None:
-    """Fields and a writer's spec for these (number, type, modifier), if Arrow can hold them."""
+    """The layout of these (number, type, modifier), if Arrow can hold them."""
     try:
         fields = [
             field_of_type(f"c{number}", number, oid, typmod, {}, 0) for number, oid, typmod in types
         ]
     except LakeError:
         return None
-    assign_ids(fields, [], 0)
-    return fields, writer_spec(cast(Definition, {"fields": fields, "options": {}}))
+    return layout(fields)
