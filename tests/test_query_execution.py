@@ -261,3 +261,15 @@ def test_where_current_of_is_refused_even_without_rows(db):
     for change in ("UPDATE t SET id = 1", "DELETE FROM t"):
         with pytest.raises(psycopg.errors.FeatureNotSupported, match="not support WHERE CURRENT"):
             db.execute(f"DECLARE c CURSOR FOR TABLE t FOR UPDATE; {change} WHERE CURRENT OF c")
+
+
+def test_a_subquery_that_is_not_needed_is_not_run(twins):
+    twins.same_as_heap(NUMBERS.format(100) + "; CREATE TABLE two USING heap AS VALUES (1), (2)")
+    for statement in (
+        "UPDATE t SET k = (TABLE two) WHERE id < 0",
+        "DELETE FROM t WHERE CASE WHEN k > 20 THEN id = (TABLE two) END",
+        "SELECT to_postgres(id) FROM t WHERE coalesce(k, (TABLE two)) = 1",
+    ):
+        twins.same_as_heap(statement)
+    newer = "SELECT to_postgres(id) FROM t WHERE id > coalesce((SELECT 49 * count(*) FROM two), 0)"
+    assert rows_from_sidecar(twins.lake, newer) == 2

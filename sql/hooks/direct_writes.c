@@ -124,6 +124,14 @@ source_of_rows(QueryDesc *statement)
 	return outerPlanState(statement->planstate);
 }
 
+/* The sidecar needs a subquery's value in advance. One in a new row is due only if there is a row. */
+static bool
+needs_subqueries_later(Plan *scan)
+{
+	return contain_subplans((Node *) list_make2(scan->targetlist, scan->qual)) ||
+		executor_parameters((Node *) scan->targetlist) || has_lazy_subquery((Node *) scan->qual, NULL);
+}
+
 static void
 start(QueryDesc *statement, int flags)
 {
@@ -132,7 +140,7 @@ start(QueryDesc *statement, int flags)
 	PlanState  *source = source_of_rows(statement);
 
 	if (source && is_plain_scan(source) && is_enabled("pg_lake_table.enable_insert_select_pushdown") &&
-		!contain_subplans((Node *) list_make2(source->plan->targetlist, source->plan->qual)))
+		!needs_subqueries_later(source->plan))
 		offer_direct_write(source, statement);
 }
 

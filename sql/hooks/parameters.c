@@ -176,6 +176,19 @@ executor_parameters(Node *expression)
 	return ids;
 }
 
+/* Whether it has a subquery that must not be run in advance: Postgres promises to skip it if it can. */
+bool
+has_lazy_subquery(Node *node, void *unused)
+{
+	if (node == NULL)
+		return false;
+	if (IsA(node, CaseExpr))
+		return executor_parameters(node) != NIL;
+	if (IsA(node, CoalesceExpr) && executor_parameters((Node *) list_copy_tail(((CoalesceExpr *) node)->args, 1)))
+		return true;
+	return expression_tree_walker(node, has_lazy_subquery, NULL);
+}
+
 /*
  * Do some work ahead of its turn, and return false instead of raising its error. Postgres might
  * never have come to it, and raises the same error if it does.

@@ -74,6 +74,7 @@ extern Query *lift_parameters(Query *query, List **parameters);
 extern Query *restore_parameters(Query *query, List *parameters);
 extern bool is_parameter(Node *expression);
 extern List *executor_parameters(Node *expression);
+extern bool has_lazy_subquery(Node *node, void *unused);
 extern const char *parameter_value(Expr *expression, ExprContext *context);
 extern bool attempt(void (*work) (void *), void *argument);
 

@@ -144,7 +144,7 @@ plan_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, L
 	{
 		Node	   *filter = lfirst(cell);
 
-		if (is_sorted || contain_subplans(filter) || is_too_deep(filter, 0) ||
+		if (is_sorted || contain_subplans(filter) || is_too_deep(filter, 0) || has_lazy_subquery(filter, NULL) ||
 			contain_volatile_functions(filter) || !bms_is_subset(pull_varnos(root, filter), rel->relids))
 			offers_all = false;
 		else
