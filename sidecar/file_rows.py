@@ -6,31 +6,17 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine_errors import ReadError
 from pglake_sidecar.file_sets import Ids, Mask
+from pglake_sidecar.writing.parquet_reader import read_batches
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.columns import repeated
 from pglake.iceberg.name_mapping import FIELD_ID, members_of
 from pglake.protocol import DataFile, Names
 
-_BATCH_SIZE = 8 << 20
-#: For less, handing columns to other threads takes longer than reading them.
-_WORTH_THREADS = 1 << 20
 _DOWNLOAD_CHUNK = 16 << 20
-
-
-def read_batches(path: str) -> Iterator[pa.RecordBatch]:
-    with pq.ParquetFile(
-        path, buffer_size=1 << 18, pre_buffer=False, coerce_int96_timestamp_unit="us"
-    ) as file:
-        for index in range(file.num_row_groups):
-            group = file.metadata.row_group(index)
-            rows = max(group.num_rows * _BATCH_SIZE // max(group.total_byte_size, 1), 1)
-            is_large = group.total_byte_size > _WORTH_THREADS
-            yield from file.iter_batches(min(rows, 32_768), [index], use_threads=is_large)
 
 
 def rows_of(file: DataFile, deleted: Ids, talk: Conversation) -> Iterator[pa.RecordBatch]:

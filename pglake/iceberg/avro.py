@@ -189,7 +189,8 @@ def _decompressed(data: bytes, codec: str) -> bytes:
             width = next((n for n, byte in enumerate(data[:5], 1) if byte < 0x80), 0)
             size = sum((byte & 0x7F) << 7 * n for n, byte in enumerate(data[:width]))
             sizes.check(size, _WHAT)
-            return bytes(pa.decompress(data[:-4], size, "snappy", asbytes=True))
+            with sizes.decompressing("snappy", _WHAT):
+                return bytes(pa.decompress(data[:-4], size, "snappy", asbytes=True))
     raise unsupported(f'manifests compressed with "{codec}" are not supported')
 
 

@@ -1,6 +1,7 @@
 """Metadata is held in memory whole, so its size is limited, however well it compresses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -23,9 +24,14 @@ def joined(chunks: Iterable[bytes], what: str) -> bytes:
     return b"".join(kept)
 
 
-def decompressed(data: bytes, codec: str, what: str) -> bytes:
+@contextmanager
+def decompressing(codec: str, what: str) -> Iterator[None]:
     try:
-        with pa.input_stream(pa.py_buffer(data), codec) as stream:
-            return joined(iter(lambda: stream.read(1 << 20), b""), what)
+        yield
     except OSError as error:
         raise LakeError(SqlState.DATA_CORRUPTED, f"{what} is not valid {codec}") from error
+
+
+def decompressed(data: bytes, codec: str, what: str) -> bytes:
+    with decompressing(codec, what), pa.input_stream(pa.py_buffer(data), codec) as stream:
+        return joined(iter(lambda: stream.read(1 << 20), b""), what)

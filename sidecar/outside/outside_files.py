@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from fastavro.schema import SchemaParseException
 from pglake_sidecar.footers import read_footers
 from pglake_sidecar.lru import Lru
 
@@ -23,6 +24,7 @@ _MALFORMED = (
     EOFError,
     LookupError,
     RuntimeError,
+    SchemaParseException,
     TypeError,
     ValueError,
     struct.error,

@@ -6,9 +6,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
-from pglake_sidecar.file_rows import is_kept, read_batches, rows_of
+from pglake_sidecar.file_rows import is_kept, rows_of
 from pglake_sidecar.file_sets import Ids
 from pglake_sidecar.server import Conversation, handler
+from pglake_sidecar.writing.parquet_reader import read_batches
 from pglake_sidecar.writing.streams import Segment, in_ranges
 from pglake_sidecar.writing.table_writer import TableWriter
 from pglake_sidecar.writing.uploads import Uploads

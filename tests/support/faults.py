@@ -63,13 +63,23 @@ class FaultyStore(ExitStack):
         return None
 
 
-@contextmanager
-def limit_file_size(cluster, size):
-    """A full disk for the sidecar alone. Only its own account is sure to be allowed to set this."""
-    owner, command = cluster.data_directory.stat(), ["prlimit", f"--pid={cluster.sidecar_pid()}"]
+def set_limit(cluster, pid, resource, value):
+    """On a process of the server. Only its own account is sure to be allowed to."""
+    owner, command = cluster.data_directory.stat(), ["prlimit", f"--pid={pid}"]
     account = {"user": owner.st_uid, "group": owner.st_gid}
-    subprocess.run([*command, f"--fsize={size}:"], check=True, **account)
+    subprocess.run([*command, f"--{resource}={value}:"], check=True, **account)
+
+
+@contextmanager
+def limit_sidecar(cluster, resource, value):
+    pid = cluster.sidecar_pid()
+    set_limit(cluster, pid, resource, value)
     try:
         yield
     finally:
-        subprocess.run([*command, "--fsize=unlimited:"], check=True, **account)
+        set_limit(cluster, pid, resource, "unlimited")
+
+
+def limit_file_size(cluster, size):
+    """A full disk for the sidecar alone."""
+    return limit_sidecar(cluster, "fsize", size)
