@@ -20,6 +20,8 @@ SAVED = {
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
     "mixed line ends": CLEAN.replace("\n", "\r\n  \n", 1),
     "spreadsheet's empty rows": CLEAN.replace("\n", "\r\n,,,\r\n"),
+    "rows of delimiters": f"{CLEAN},,,\n,,,\n",
+    "names of groups": f"Item,,,Stock\n{CLEAN}",
     "minus sign": CLEAN.replace("-0.25", "\u22120.25"),
     "spaces": CLEAN.replace(",", ", "),
     "tabs": CLEAN.replace(",", "\t"),
@@ -82,8 +84,6 @@ def test_it_reads_as_the_clean_file(db, folder, name):
         ('a,b\n1,"1,234"\n', "float8", "decimal_separator", ",", "1.234"),
         ("a,b\n1,01/02/2024\n", "date", "date_order", "dmy", "2024-02-01"),
         ("a,b\n1,01/02/24 1:30 PM\n", "timestamp", "date_order", "mdy", '"2024-01-02 13:30:00"'),
-        ("a,b\n1,€\n".encode("cp1252"), "text", "encoding", "WIN1252", "€"),
-        ("a\tb\r\n1\t€\r\n".encode("utf-16"), "text", "encoding", "utf-16", "€"),
         ("a,b\n1\n", "text", "null_padding", "true", ""),
     ],
 )
@@ -93,6 +93,25 @@ def test_the_error_names_the_option(db, folder, content, column, option, value, 
         with pytest.raises(psycopg.DataError, match=rf'(?s)t\.csv".* line \d.*{option}'):
             read(db, way, url, columns)
         assert read(db, way, url, columns, **{option: value}) == [f"(1,{expected})"]
+
+
+@pytest.mark.parametrize("encoding, rows", [("cp1252", 0), ("cp1252", 40_000), ("utf-16", 0)])
+def test_another_encoding_takes_the_option(db, folder, encoding, rows):
+    url = folder.write("t.csv", ("a,b\n" + "0,x\n" * rows + "1,€\n").encode(encoding))
+    for way in ("iceberg", "foreign"):
+        with pytest.raises(psycopg.DataError, match=r'(?s)t\.csv".*option encoding'):
+            read(db, way, url, "a int, b text")
+        assert read(db, way, url, "a int, b text", encoding=encoding)[-1] == "(1,€)"
+
+
+def test_years_may_name_columns(db, folder):
+    create = f"CREATE TABLE t () WITH (load_from = '{folder.url('t.csv')}'{{}})"
+    folder.write("t.csv", "land,2023,2024\nPeru,1.5,2\n")
+    with pytest.raises(psycopg.DataError, match="option header"):
+        db.execute(create.format(""))
+    with db.transaction(force_rollback=True):
+        db.execute(create.format(", header"))
+        assert db.execute('SELECT "2024" FROM t').fetchall() == [(2,)]
 
 
 def test_delimiters_inside_values(db, folder):
@@ -160,19 +179,17 @@ def test_an_export_loses_no_row(db, folder, width):
             db.execute(f"CREATE TABLE source ({columns})")
             insert = f"INSERT INTO source VALUES ({', '.join(['%s'] * width)})"
             db.cursor().executemany(insert, table)
-            db.execute(f"COPY source TO '{url}'")
+            db.execute(f"COPY source TO '{url}' (header {chance.choice(['on', 'off'])})")
             for way in ("iceberg", "foreign"):
                 assert read(db, way, url, columns) == texts(db, "source")
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz"])
-def test_a_row_that_may_be_empty_or_null(db, folder, name):
+def test_an_exported_row_of_nulls_is_no_empty_row(db, folder, name):
     url, columns = folder.url(name), "a int, b int"
     db.execute(f"COPY (SELECT 1 a, 2 b UNION ALL SELECT NULL, NULL) TO '{url}' (header)")
     for way in WAYS:
-        with pytest.raises(psycopg.DataError, match=r"(?s)line 3 is ambiguous.*keep_empty_rows"):
-            read(db, way, url, columns)
-        assert read(db, way, url, columns, keep_empty_rows=True) == ["(,)", "(1,2)"]
+        assert read(db, way, url, columns) == ["(,)", "(1,2)"]
         assert read(db, way, url, columns, keep_empty_rows=False) == ["(1,2)"]
 
 
@@ -199,8 +216,29 @@ def test_totals_and_units_are_not_taken_for_data(db, folder, content, line, opti
             assert len(texts(db, "t")) == count
 
 
+@pytest.mark.parametrize("number", ["{}.25", "1.00{},25"])
+def test_subtotals_are_not_taken_for_data(db, folder, number):
+    values = [number.format(n) for n in (1, 2, 3)]
+    sums = ["3.5", "6.75"] if "," not in number else ["2.003,50", "3.006,75"]
+    lines = [
+        "name;kg",
+        "a;{0}",
+        "Total SA;{1}",
+        "East Total;{3}",
+        "c;{2}",
+        "Subtotal;{2}",
+        "Sum;{4}",
+    ]
+    url, columns = folder.write("t.csv", "\n".join(lines).format(*values, *sums)), "name text"
+    for way in WAYS:
+        with pytest.raises(psycopg.DataError, match=r"(?s)line 4 .*skip_totals"):
+            read(db, way, url, f"{columns}, kg numeric")
+        found = read(db, way, url, f"{columns}, kg numeric", skip_totals=True)
+        assert [row.partition(",")[0] for row in found] == ['("Total SA"', "(a", "(c"]
+
+
 @pytest.mark.parametrize(
-    "rows", ["total,1\nb,2\ntotal,3", "a,n/a\nb,2\nc,3", "a,1\nb,2\nTotal SA,3"]
+    "rows", ["total,1\nb,2\ntotal,4", "a,n/a\nb,2\nc,3", "a,1\nb,2\nTotal SA,4"]
 )
 def test_rows_that_only_resemble_totals_or_units(db, folder, rows):
     url = folder.write("t.csv", f"name,kg\n{rows}\n")

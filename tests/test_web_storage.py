@@ -6,7 +6,9 @@ Link-local addresses are only ever classified here. Requests go to the test's ow
 import itertools
 import random
 import time
+from contextlib import nullcontext
 
+import httpx
 import pytest
 from support.clouds import MINIO_KEYS, gcs_emulator
 from support.web import web_server
@@ -24,7 +26,7 @@ def no_pauses(monkeypatch):
 
 
 def with_ranges(exchange, etag='"1"', **options):
-    if not (asked := exchange.headers["Range"]):
+    if not (asked := exchange.headers["Range"]) or exchange.headers.get("If-Range", etag) != etag:
         return exchange.reply(200, CONTENT, {"ETag": etag}, **options)
     first, last = asked.removeprefix("bytes=").split("-")
     headers = {"ETag": etag, "Content-Range": f"bytes {first}-{last}/{len(CONTENT)}"}
@@ -47,7 +49,8 @@ def test_a_file_is_read_over_http(answer):
     with web_server(answer) as server:
         storage, url = allowing(server.url), f"{server.url}/a%20b?key=1"
         assert storage.get(url) == CONTENT
-        assert storage.get_range(url, 70_000, 200_000) == CONTENT[70_000:200_000]
+        with pytest.raises(LakeError, match="parts") if answer is without_ranges else nullcontext():
+            assert storage.get_range(url, 70_000, 200_000) == CONTENT[70_000:200_000]
         assert storage.size(url) == len(CONTENT)
         assert (storage.stat(url).etag == storage.stat(url).etag) == (answer is with_ranges)
         assert {path for _, path, _ in server.requests} == {"/a%20b?key=1"}
@@ -76,6 +79,12 @@ def test_two_versions_of_a_file_are_never_joined():
         pytest.raises(LakeError, match="replaced meanwhile"),
     ):
         allowing(server.url).get(f"{server.url}/file")
+
+
+def test_an_answer_that_is_read_whole_has_a_limit(monkeypatch):
+    monkeypatch.setattr(web, "_LONGEST_ANSWER", len(CONTENT) - 1)
+    with web_server(without_ranges) as server, pytest.raises(LakeError, match="sent more than"):
+        allowing(server.url).web.call(httpx.Request("GET", server.url))
 
 
 def test_an_error_shows_no_password_or_signature():

@@ -1,13 +1,17 @@
 """Credentials for AWS: given keys or the default chain, and then perhaps a role."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 from pglake.errors import LakeError, SqlState
 
 _RENEW_EARLY = timedelta(minutes=5)
+#: Stores such as MinIO narrow the caller's own rights, and ignore the role that they require.
+_ANY_ROLE = "arn:aws:iam::000000000000:role/pglake"
 
 
 def session(options: dict[str, str]) -> Any:
@@ -30,6 +34,44 @@ def session(options: dict[str, str]) -> Any:
     )
 
 
+@lru_cache(16)
+def token_service(options: frozenset[tuple[str, str]], endpoint: str | None) -> Any:
+    from botocore.config import Config
+
+    found = session(dict(options))
+    config = Config(connect_timeout=3, read_timeout=10, retries={"max_attempts": 2})
+    region = found.region_name or os.environ.get("AWS_REGION") or "us-east-1"
+    return found.client("sts", region, endpoint_url=endpoint, config=config)
+
+
+def assume_role(service: Any, options: dict[str, str], **more: Any) -> dict[str, Any]:
+    """The answer's "Credentials"."""
+    external = {"ExternalId": options["external_id"]} if "external_id" in options else {}
+    role = options.get("role_arn", _ANY_ROLE)
+    return dict(service.assume_role(RoleArn=role, **external, **more)["Credentials"])
+
+
+@contextmanager
+def failing_as(error_for: Callable[[str], LakeError]) -> Iterator[None]:
+    """`error_for` gets only the code of an answer, whose text can quote keys."""
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        yield
+    except (BotoCoreError, ClientError, KeyError) as error:
+        code = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
+        raise error_for(code or type(error).__name__) from None
+
+
+def _not_renewed(cause: str) -> LakeError:
+    return LakeError(
+        SqlState.INSUFFICIENT_PRIVILEGE,
+        "could not get temporary credentials from AWS",
+        detail=f"The cause was {cause}.",
+        hint="Check the role, its external id, and the credentials that assume it.",
+    )
+
+
 class Keys:
     """Calling it gives obstore's S3Credential, renewed before it expires."""
 
@@ -41,24 +83,11 @@ class Keys:
 
     def __call__(self) -> Any:
         if not self._current or self._current["expires_at"] - _RENEW_EARLY < datetime.now(UTC):
-            self._current = self._renew(self._assume if "role_arn" in self._options else self._own)
+            with failing_as(_not_renewed):
+                keys = self._assumed() if "role_arn" in self._options else self._own()
+            names = ("access_key_id", "secret_access_key", "token", "expires_at")
+            self._current = dict(zip(names, keys, strict=True))
         return self._current
-
-    @staticmethod
-    def _renew(fetch: Callable[[], tuple[Any, ...]]) -> dict[str, Any]:
-        from botocore.exceptions import BotoCoreError, ClientError
-
-        names = ("access_key_id", "secret_access_key", "token", "expires_at")
-        try:
-            return dict(zip(names, fetch(), strict=True))
-        except (BotoCoreError, ClientError) as error:
-            code = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
-            raise LakeError(
-                SqlState.INSUFFICIENT_PRIVILEGE,
-                "could not get temporary credentials from AWS",
-                detail=f"The cause was {code or type(error).__name__}.",
-                hint="Check the role, its external id, and the credentials that assume it.",
-            ) from None
 
     def _own(self) -> tuple[Any, ...]:
         keys = self._session.get_credentials().get_frozen_credentials()
@@ -66,12 +95,9 @@ class Keys:
         expires = datetime.now(UTC) + timedelta(minutes=9)
         return keys.access_key, keys.secret_key, keys.token, expires
 
-    def _assume(self) -> tuple[Any, ...]:
+    def _assumed(self) -> tuple[Any, ...]:
         options = self._options
-        endpoint = options.get("sts_endpoint")
-        sts = self._session.client("sts", options.get("region", self.region), endpoint_url=endpoint)
-        external = {"ExternalId": options["external_id"]} if "external_id" in options else {}
-        role = sts.assume_role(RoleArn=options["role_arn"], RoleSessionName="pglake", **external)
-        keys = role["Credentials"]
+        service = token_service(frozenset(options.items()), options.get("sts_endpoint"))
+        keys = assume_role(service, options, RoleSessionName="pglake")
         expires = keys["Expiration"].astimezone(UTC)
         return keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"], expires

@@ -12,7 +12,6 @@ from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage import addresses, aws, guard
-from pglake.storage.credentials import Credentials
 from pglake.storage.urls import local_path, split_url
 from pglake.storage.web import Web, parse
 
@@ -121,9 +120,8 @@ def _azure(root: str, options: dict[str, str], **common: Any) -> AzureStore:
     return AzureStore(named["container"], **config, **common)
 
 
-def _client_options(credentials: Credentials, web: Web) -> dict[str, Any]:
-    endpoint = credentials.options.get("endpoint", "")
-    if not credentials.guarded or web.is_allowed(endpoint):
+def _client_options(endpoint: str, guarded: bool, web: Web) -> dict[str, Any]:
+    if not guarded or web.is_allowed(endpoint):
         return _CLIENT
     # Only for a clear message, which the proxy's refusal of a tunnel does not come with.
     with suppress(OSError):
@@ -132,13 +130,15 @@ def _client_options(credentials: Credentials, web: Web) -> dict[str, Any]:
     return _CLIENT | {"proxy_url": guard.proxy_url()}
 
 
-def open_bucket(root: str, credentials: Credentials, web: Web, *, patient: bool) -> ObjectStore:
+def open_bucket(
+    root: str, options: dict[str, str], guarded: bool, web: Web, *, patient: bool
+) -> ObjectStore:
     opener = {"s3": _s3, "gs": _gcs, "az": _azure, "abfss": _azure}[split_url(root)[0]]
     silence, total = (timedelta(seconds=n) for n in (_PATIENT if patient else _PROMPT))
-    client = _client_options(credentials, web) | {"read_timeout": silence}
+    client = _client_options(options.get("endpoint", ""), guarded, web) | {"read_timeout": silence}
     retries = _RETRIES | {"retry_timeout": total}
     try:
-        return opener(root, credentials.options, retry_config=retries, client_options=client)
+        return opener(root, options, retry_config=retries, client_options=client)
     except (BaseError, ValueError):
         # Its text can quote a key.
         raise LakeError(

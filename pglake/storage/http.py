@@ -33,11 +33,15 @@ class HttpStore:
         self._web, self._credentials = web, credentials
 
     @contextmanager
-    def _open(self, url: str, start: int, end: int | None) -> Iterator[httpx.Response]:
+    def _open(
+        self, url: str, start: int, end: int | None, version: str | None = None
+    ) -> Iterator[httpx.Response]:
         def headers_for(hop: str) -> dict[str, str]:
             headers = {"Accept-Encoding": "identity", "User-Agent": "pglake"}
             if start or end:
                 headers["Range"] = f"bytes={start}-{end - 1 if end else ''}"
+            if version:
+                headers["If-Range"] = version
             if token := self._credentials.find(redact(hop)).options.get("token"):
                 headers["Authorization"] = f"Bearer {token}"
             return headers
@@ -50,39 +54,28 @@ class HttpStore:
                 raise LakeError(_STATES.get(status, SqlState.IO_ERROR), message)
             yield response
 
-    def _read(self, url: str, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+    def chunks(self, url: str, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         """A transfer that breaks off goes on where it was."""
-        versions = set()
+        version = None
         for attempt in count():
-            with suppress(httpx.TransportError), self._open(url, start, end) as response:
-                if response.status_code == _PAST_THE_END:
-                    return
-                versions.add((response.headers.get("ETag"), response.headers.get("Last-Modified")))
-                if len(versions) > 1:
-                    message = f'could not read "{redact(url)}": it was replaced meanwhile'
-                    raise LakeError(SqlState.IO_ERROR, message)
-                position = start if response.status_code == _PARTIAL else 0
+            with suppress(httpx.TransportError), self._open(url, start, end, version) as response:
+                if (start or end) and response.status_code != _PARTIAL:
+                    cause = "it was replaced meanwhile, or the server does not send parts of files"
+                    raise LakeError(SqlState.IO_ERROR, f'could not read "{redact(url)}": {cause}')
+                version = response.headers.get("ETag") or response.headers.get("Last-Modified")
                 for chunk in response.iter_raw():
-                    wanted = chunk[max(start - position, 0) : end - position if end else None]
-                    position += len(chunk)
-                    start += len(wanted)
-                    if wanted:
-                        yield wanted
-                    if end and position > end:
-                        break
+                    start += len(chunk)
+                    yield chunk
                 return
-            if attempt == ATTEMPTS or versions == {(None, None)}:
+            if attempt == ATTEMPTS or not version:
                 raise Unreachable(url, "the transfer broke off")
             pause(attempt)
 
     def get(self, url: str) -> bytes:
-        return b"".join(self._read(url))
+        return b"".join(self.chunks(url))
 
     def get_range(self, url: str, start: int, end: int) -> bytes:
-        return b"".join(self._read(url, start, end)) if start < end else b""
-
-    def chunks(self, url: str) -> Iterator[bytes]:
-        return self._read(url)
+        return b"".join(self.chunks(url, start, end)) if start < end else b""
 
     def stat(self, url: str) -> Entry:
         # Not HEAD, which a signed URL does not permit.
@@ -93,7 +86,8 @@ class HttpStore:
         modified = 0.0
         with suppress(ValueError):
             modified = parsedate_to_datetime(headers.get("Last-Modified", "")).timestamp()
-        length = int(size) if size.isdecimal() else sum(map(len, self._read(url)))
+        # A file that the server computes, such as a spreadsheet's export, comes without a size.
+        length = int(size) if size.isdecimal() else sum(map(len, self.chunks(url)))
         return Entry(url, length, modified, headers.get("ETag", "").strip('"') or token_hex())
 
     def put(self, url: str, data: bytes) -> None:
@@ -102,7 +96,7 @@ class HttpStore:
     def upload(self, url: str, source: Path) -> None:
         raise _unsupported("write", url)
 
-    def list(self, folder: str) -> Iterator[Entry]:
+    def list(self, folder: str, deep: bool) -> Iterator[Entry]:
         raise _unsupported("list", folder)
 
     def delete(self, urls: Sequence[str]) -> None:

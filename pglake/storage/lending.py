@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from functools import lru_cache
 from typing import Any, TypedDict
 
 from pglake.errors import LakeError, SqlState
@@ -12,8 +11,6 @@ from pglake.storage.credentials import CredentialStore
 from pglake.storage.urls import split_url
 
 LIFE_SECONDS = 3600
-#: Stores such as MinIO narrow the caller's own rights, and ignore the role that they require.
-_ANY_ROLE = "arn:aws:iam::000000000000:role/pglake"
 _WRITING = ["s3:PutObject", "s3:AbortMultipartUpload"]
 
 
@@ -50,16 +47,6 @@ def _policy(location: str, rights: Rights, protected: str | None) -> str:
     return json.dumps({"Version": "2012-10-17", "Statement": statements}, separators=(",", ":"))
 
 
-@lru_cache(16)
-def _token_service(options: tuple[tuple[str, str], ...], endpoint: str | None) -> Any:
-    from botocore.config import Config
-
-    session = aws.session(dict(options))
-    config = Config(connect_timeout=3, read_timeout=10, retries={"max_attempts": 2})
-    region = session.region_name or os.environ.get("AWS_REGION") or "us-east-1"
-    return session.client("sts", region, endpoint_url=endpoint, config=config)
-
-
 def lend(
     store: CredentialStore, location: str, rights: Rights, protected: str | None = None
 ) -> dict[str, str] | None:
@@ -69,8 +56,6 @@ def lend(
     """
     if split_url(location)[0] != "s3":
         return None
-    from botocore.exceptions import BotoCoreError, ClientError
-
     prefix, options, _ = store.find(location)
     if "anonymous" in options:
         return None
@@ -83,19 +68,16 @@ def lend(
         raise _refusal(location, "On AWS that takes a role: give lake.set_credentials a role_arn.")
     # A role is assumed where the sidecar assumes it.
     at = options.get("sts_endpoint") if "role_arn" in options else endpoint
-    try:
-        service = _token_service(tuple(options.items()), at)
-        keys = service.assume_role(
-            RoleArn=options.get("role_arn", _ANY_ROLE),
+    failure = "The store's token service failed with {}.".format
+    with aws.failing_as(lambda cause: _refusal(location, failure(cause))):
+        service = aws.token_service(frozenset(options.items()), at)
+        keys = aws.assume_role(
+            service,
+            options,
             RoleSessionName="pglake-rest",
             DurationSeconds=LIFE_SECONDS,
             Policy=_policy(location, rights, protected),
-            **{"ExternalId": options["external_id"]} if "external_id" in options else {},
-        )["Credentials"]
-    except (BotoCoreError, ClientError, KeyError) as error:
-        code = error.response["Error"].get("Code") if isinstance(error, ClientError) else None
-        cause = code or type(error).__name__
-        raise _refusal(location, f"The store's token service failed with {cause}.") from None
+        )
     properties = {
         "s3.access-key-id": keys["AccessKeyId"],
         "s3.secret-access-key": keys["SecretAccessKey"],

@@ -70,14 +70,14 @@ def _entry(url: str, status: os.stat_result) -> Entry:
     return Entry(url, status.st_size, status.st_mtime, etag)
 
 
-def _walk(folder: Path, url: str) -> Iterator[Entry]:
+def _walk(folder: Path, url: str, deep: bool) -> Iterator[Entry]:
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                yield from _walk(Path(entry), f"{url}/{entry.name}")
-                continue
-            with suppress(FileNotFoundError):
-                yield _entry(f"{url}/{entry.name}", entry.stat(follow_symlinks=False))
+            if deep and entry.is_dir(follow_symlinks=False):
+                yield from _walk(Path(entry), f"{url}/{entry.name}", deep)
+            elif entry.is_file():
+                with suppress(FileNotFoundError):
+                    yield _entry(f"{url}/{entry.name}", entry.stat())
 
 
 class LocalStore:
@@ -110,9 +110,9 @@ class LocalStore:
             # Across file systems it copies, and within one it costs nothing.
             shutil.move(source, draft)
 
-    def list(self, folder: str) -> Iterator[Entry]:
+    def list(self, folder: str, deep: bool) -> Iterator[Entry]:
         with _path_to("list", folder) as path:
-            yield from _walk(path, folder)
+            yield from _walk(path, folder, deep)
 
     def delete(self, urls: Sequence[str]) -> None:
         for url in urls:

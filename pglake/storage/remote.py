@@ -90,8 +90,12 @@ class RemoteStore:
 
     def chunks(self, url: str) -> Iterator[bytes]:
         with self._key_to("read", url) as key:
+            whole = self._bucket.get(key)
+            if (item := whole.meta)["size"] <= _PART_SIZE:
+                yield bytes(whole.bytes())
+                return
             # By ranges, since a slow reader would keep one request open past its time limit.
-            item = self._bucket.head(key)
+            del whole
             for start in range(0, item["size"], _PART_SIZE):
                 options: Any = {"range": (start, min(start + _PART_SIZE, item["size"]))}
                 if item["e_tag"]:
@@ -114,10 +118,14 @@ class RemoteStore:
             bucket = self._client(patient=size > _SMALL_UPLOAD)
             bucket.put(key, content, chunk_size=part, max_concurrency=_PARALLEL_PARTS)
 
-    def list(self, folder: str) -> Iterator[Entry]:
+    def list(self, folder: str, deep: bool) -> Iterator[Entry]:
         with self._key_to("list", folder) as key:
-            for page in self._client(patient=True).list(key or None, chunk_size=1000):
-                yield from map(self._entry, page)
+            bucket, prefix = self._client(patient=True), key or None
+            if deep:
+                for page in bucket.list(prefix, chunk_size=1000):
+                    yield from map(self._entry, page)
+            else:
+                yield from map(self._entry, bucket.list_with_delimiter(prefix)["objects"])
 
     def delete(self, urls: Sequence[str]) -> None:
         try:

@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage.clouds import bucket_url, open_bucket
-from pglake.storage.credentials import Credentials, CredentialStore
+from pglake.storage.credentials import CredentialStore
 from pglake.storage.http import HttpStore
 from pglake.storage.local import LocalStore
 from pglake.storage.remote import RemoteStore
 from pglake.storage.urls import Entry, Store, local_path, redact, split_url
 from pglake.storage.web import Web
+
+_OPEN_BUCKETS = 256
 
 
 class Storage:
@@ -23,8 +25,11 @@ class Storage:
         self.web = Web(self.credentials)
         self._local = LocalStore()
         self._http = HttpStore(self.web, self.credentials)
-        #: By the bucket's URL and the prefix of the credentials.
-        self._buckets: dict[tuple[str, str], tuple[Credentials, Store]] = {}
+        self._bucket = lru_cache(_OPEN_BUCKETS)(self._open_bucket)
+
+    def _open_bucket(self, root: str, options: frozenset[tuple[str, str]], guarded: bool) -> Store:
+        opener = partial(open_bucket, root, dict(options), guarded, self.web)
+        return RemoteStore(root, cache(opener))
 
     def _store(self, url: str) -> Store:
         if local_path(url) is not None:
@@ -38,13 +43,8 @@ class Storage:
                 hint="Use /path, s3://bucket/path, gs://bucket/path, az://container/path, "
                 "abfss://container@account.dfs.core.windows.net/path or https://host/path.",
             )
-        credentials = self.credentials.find(url)
-        known = self._buckets.get((root, credentials.prefix))
-        if known is None or known[0] != credentials:
-            opener = partial(open_bucket, root, credentials, self.web)
-            known = credentials, RemoteStore(root, cache(opener))
-            self._buckets[root, credentials.prefix] = known
-        return known[1]
+        _, options, guarded = self.credentials.find(url)
+        return self._bucket(root, frozenset(options.items()), guarded)
 
     def get(self, url: str) -> bytes:
         return self._store(url).get(url)
@@ -77,9 +77,9 @@ class Storage:
         """As `put`, from a file: a local store takes it away, another reads it in parts."""
         self._store(url).upload(url, source)
 
-    def list(self, folder: str) -> Iterator[Entry]:
-        """Every file at any depth under a folder, which need not exist, a page at a time."""
-        return self._store(folder).list(folder.rstrip("/"))
+    def list(self, folder: str, *, deep: bool = True) -> Iterator[Entry]:
+        """The files in a folder, which need not exist. If `deep`, those at any depth."""
+        return self._store(folder).list(folder.rstrip("/"), deep)
 
     def delete(self, urls: Iterable[str]) -> None:
         """Remove files, of which some may be gone already."""

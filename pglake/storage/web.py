@@ -22,6 +22,7 @@ TRANSIENT = {408, 429, 500, 502, 503, 504}
 
 _MOST_REDIRECTS = 10
 _LONGEST_PAUSE = 10
+_LONGEST_ANSWER = 256 << 20
 
 
 class Unreachable(LakeError):
@@ -128,10 +129,15 @@ class Web:
         raise LakeError(SqlState.IO_ERROR, f'could not read "{redact(url)}": too many redirects')
 
     def call(self, request: httpx.Request, attempts: int = ATTEMPTS) -> httpx.Response:
-        """With the whole answer read, and without redirects."""
+        """The status and the whole body of the answer. It follows no redirects."""
         with closing(self._insist(request, attempts)) as response:
+            body, url = bytearray(), str(request.url)
             try:
-                response.read()
+                for chunk in response.iter_bytes():
+                    body += chunk
+                    if len(body) > _LONGEST_ANSWER:
+                        message = f'"{redact(url)}" sent more than {_LONGEST_ANSWER >> 20} MB'
+                        raise LakeError(SqlState.PROGRAM_LIMIT_EXCEEDED, message)
             except httpx.HTTPError as error:
-                raise Unreachable(str(request.url), _cause(error)) from None
-        return response
+                raise Unreachable(url, _cause(error)) from None
+        return httpx.Response(response.status_code, content=bytes(body), request=request)

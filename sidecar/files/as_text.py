@@ -14,7 +14,7 @@ NUMBERS = ("int", "long", "float", "double", "decimal", "numeric_text", "numeric
 MOMENTS = ("date", "timestamp", "timestamptz")
 #: Blank text is NULL for these.
 _BLANKABLE = (*NUMBERS, *MOMENTS, "time", "bool", "uuid")
-_INTERVAL_MEMBERS = ["months", "days", "microseconds"]
+INTERVAL_MEMBERS = ["months", "days", "microseconds"]
 _NESTED = ("json", "jsonb", "array", "composite")
 _JSON_TOKEN = r'"(?:[^"\\]|\\.)*"|[\[\],{}]|[^\[\],{}"\s]+'
 
@@ -101,7 +101,7 @@ class Texts(NamedTuple):
             return self._array(value, field)
         if kind == "composite" and value.members():
             return self._row(value, value.members(), field)
-        if kind == "interval" and list(value.members()) == _INTERVAL_MEMBERS:
+        if kind == "interval" and list(value.members()) == INTERVAL_MEMBERS:
             parts = (f"{part.sql} || ' {unit} '" for unit, part in value.members().items())
             return " || ".join(parts)
         if value.is_text:

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from pglake.file_formats import Options, suffix_of
 
 _AS_POSTGRES = "delim = ',', skip = 0"
 _VALUE = re.compile(r"\s*[-+]?[.,]?\d[\d\s.,:/T+-]*Z?\s*")
+_PERIOD = re.compile(r"\s*(19|20)\d\d(-\d\d){0,2}\s*")
 
 
 class Layout(NamedTuple):
@@ -33,6 +34,11 @@ class Layout(NamedTuple):
     has_title: bool = False
     #: Whether the header has a space after each delimiter, which then is no part of the values.
     is_spaced: bool = False
+
+    def records(self, file: File, path: str, strict: bool = False) -> Iterator[Record]:
+        """Those below the header."""
+        with text_files.opened(file, path) as text:
+            yield from islice(text_files.records(file, text, self.dialect, strict), self.skip, None)
 
 
 def _sniffed(sample: str, quoting: str, width: int, talk: Conversation) -> str:
@@ -55,9 +61,8 @@ def _delimiter(
 ) -> str:
     _, quote, escape = quoting
     with text_files.opened(file, path) as text:
-        lines = [
-            ln.rstrip("\r\n") for ln in text_files.sampled(text_files.checked(file, text), len)
-        ]
+        first = text_files.sampled(text_files.bounded_lines(file, text), len)
+    lines = [line.rstrip("\r\n") for line in first]
     sample, filled = "".join(f"{line}\n" for line in lines), list(filter(None, lines))
     cells = re.split(r"[;|\t]", filled[0].replace(quote, "")) if filled else []
     is_named = len(cells) > 1 and set(names.by_name(columns, names.usable(cells))) - {None}
@@ -113,10 +118,26 @@ def _row_of_names(rows: list[list[str]], columns: Sequence[str]) -> int | None:
 def _first_wide_row(rows: list[list[str]]) -> int:
     """The first that is no title, which fills half of the table's width at most."""
     width = max(map(_extent, rows))
-    return next((i for i, cells in enumerate(rows) if 2 * _extent(cells) > width), 0)
+    index = next((i for i, cells in enumerate(rows) if 2 * _extent(cells) > width), 0)
+    # Names of groups of columns leave gaps, above the columns' own names.
+    upper, lower, data = [*rows[index : index + 3], [], []][:3]
+    has_gaps = _filled(upper) < _filled(lower) == width
+    return index + (has_gaps and _has_values(data) and not _has_values(upper + lower))
 
 
-def _header(rows: list[list[str]], options: Options, columns: Sequence[str] | None) -> int | None:
+def _has_values(cells: Sequence[str]) -> bool:
+    return any(map(_VALUE.fullmatch, cells))
+
+
+def _names_periods(cells: Sequence[str]) -> bool:
+    """As the header of a table with a column for each year does."""
+    values = list(filter(_VALUE.fullmatch, cells))
+    return len(set(values)) == len(values) > 1 and all(map(_PERIOD.fullmatch, values))
+
+
+def _header(
+    file: File, rows: list[list[str]], options: Options, columns: Sequence[str] | None
+) -> int | None:
     stated = options.get("header")
     if stated == "false" or not any(map(_filled, rows)):
         return None
@@ -127,7 +148,12 @@ def _header(rows: list[list[str]], options: Options, columns: Sequence[str] | No
     if columns and (index := _row_of_names(rows, columns)) is not None:
         return index
     index = _first_wide_row(rows)
-    has_values = any(_VALUE.fullmatch(cell) for cell in rows[index])
+    has_values = _has_values(rows[index])
+    if _names_periods(rows[index]) and not any(map(_names_periods, rows[index + 1 :][:1])):
+        if not stated and columns is None and len(rows) > index + 1:
+            problem = "its first row is ambiguous: it may be data, or name columns by year"
+            raise text_files.bad_file(file, problem, "Set the option header to true or false.")
+        has_values = False
     if stated:
         # A row of values below a short one is more likely data than a header.
         return next(i for i, cells in enumerate(rows) if _filled(cells)) if has_values else index
@@ -153,7 +179,7 @@ def find_layout(
         sample = text_files.sampled(records, lambda record: sum(map(len, record.cells)))
     line_end = options.get("new_line") or _line_end(file, path, sample)
     rows = [record.cells for record in sample]
-    index = _header(rows, options, columns)
+    index = _header(file, rows, options, columns)
     if index is not None:
         header = tuple(names.usable(rows[index][: _extent(rows[index]) or 1]))
         has_title = any(map(_filled, rows[:index]))

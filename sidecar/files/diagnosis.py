@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine_errors import DataError, ReadError
-from pglake_sidecar.files import extra_rows, json_values, problems, text_files
+from pglake_sidecar.files import json_values, problems, text_files
 from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.queries import fetch
 from pglake_sidecar.files.readers import Reader
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from pglake_sidecar.files.reading import Reading
 
 _MALFORMED = re.compile(
-    r"CSV Error|The CSV Parser|Malformed JSON|\"maximum_object_size|.*(GZIP|zstd)|"
-    + extra_rows.EMPTY_ROW
+    r"CSV Error|The CSV Parser|Malformed JSON|\"maximum_object_size|.*(GZIP|zstd)"
 )
 _HEADER_HINT = "If the first line is a header, set the option header to true."
 _UNITS_HINT = "If that line gives the columns' units, set the option skip_units to true."
@@ -32,12 +31,10 @@ _UNITS_HINT = "If that line gives the columns' units, set the option skip_units 
 def _data(file: File, path: str, reader: Reader, strict: bool = False) -> Iterator[Record]:
     """The records that become rows."""
     assert reader.layout is not None
-    with text_files.opened(file, path) as text:
-        records = text_files.records(file, text, reader.layout.dialect, strict)
-        for record in islice(records, reader.layout.skip, None):
-            is_kept = reader.condition == "true" and (record.cells or reader.layout.width == 1)
-            if is_kept or any(record.cells):
-                yield record
+    for record in reader.layout.records(file, path, strict):
+        is_kept = reader.condition == "true" and (record.cells or reader.layout.width == 1)
+        if is_kept or any(record.cells):
+            yield record
 
 
 def place_of(reading: "Reading", row: int) -> str:
@@ -71,12 +68,10 @@ def _malformed_csv(file: File, path: str, reader: Reader) -> LakeError | None:
 
 
 def _malformed(file: File, path: str, reader: Reader | None, error: LakeError) -> LakeError:
-    if reader and reader.layout:
-        is_empty = error.message == extra_rows.EMPTY_ROW
-        found = extra_rows.empty_row_error(file, path, reader.layout) if is_empty else None
-        if found := found or _malformed_csv(file, path, reader):
-            return found
-    reason = (error.detail or error.message).replace(path, "the file").partition("\n")[0]
+    if reader and reader.layout and (found := _malformed_csv(file, path, reader)):
+        return found
+    reason = (error.detail or error.message).replace(f' in file "{path}"', "")
+    reason = reason.replace(path, "the file").partition("\n")[0]
     if reason.startswith("The CSV Parser"):
         return bad_file(file, "its lines do not all end alike", "Save it again with one kind.")
     if file.format == "json" and (line := re.search(r"in (?:line|record/value) (\d+)", reason)):

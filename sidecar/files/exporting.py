@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar import batches
 from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.files.empty_rows import mark_rows_of_nulls
 from pglake_sidecar.files.listing import scratch_path
 from pglake_sidecar.queries import choose
 from pglake_sidecar.query_sources import Sources
@@ -111,6 +112,7 @@ def deliver(request: Request, talk: Conversation) -> None:
     """Compresses the spool, and stores it at the URL. Without one, the backend sends it on."""
     url, options, spool = request["url"], request["options"], Path(request["spool"])
     compression = compression_of(url or "", options)
+    mark_rows_of_nulls(spool, request["csv"], talk)
     with ExitStack() as held:
         draft = scratch_path(talk, held)
         if compression == "none" or format_of(url or "", options) == "parquet":

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from pglake_sidecar import relation_sql as sql
 from pglake_sidecar.conversation import Conversation
-from pglake_sidecar.engine_errors import DataError
+from pglake_sidecar.engine_errors import DataError, QueryRejected
 from pglake_sidecar.file_sets import FileSet, Mask
 from pglake_sidecar.files import diagnosis, listing, problems
 from pglake_sidecar.files.as_stored import is_storable, stored
-from pglake_sidecar.files.as_text import Texts, Value
+from pglake_sidecar.files.as_text import MOMENTS, Texts, Value
 from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.queries import stream
 from pglake_sidecar.files.readers import FILE_INDEX
@@ -26,6 +26,7 @@ from pglake_sidecar.scans import ROW_ID, Sources
 from pglake_sidecar.server import handler
 from pglake_sidecar.tables import PendingChanges, TableState
 
+from pglake.errors import SqlState
 from pglake.file_formats import known_format
 from pglake.protocol import ColumnStats, DataFile, Definition, Field, Request
 
@@ -56,6 +57,7 @@ class FileTable(TableState):
         self.definition = {**definition, "fields": fields, "token": token}
         super().__init__(self.definition, FileSet(self._data_files()), PendingChanges())
         self.read_files = self._relation
+        self._has_rejected = False
 
     def digits(self, attnum: int) -> None:
         """Files tell nothing about the numbers that they hold as text."""
@@ -84,7 +86,8 @@ class FileTable(TableState):
             except DataError as error:
                 if not (problem := problems.raised(error)):
                     raise
-                place = f"the path of {self._listed[texts.index(problem.value)].title}"
+                starts = [text and text[: problems.SHOWN] for text in texts]
+                place = f"the path of {self._listed[starts.index(problem.value)].title}"
                 raise problem.error(place, self._declared[attnum]) from None
         return columns
 
@@ -159,6 +162,14 @@ class FileTable(TableState):
             column = f"({_list_of(texts)}::{wanted}[])[{FILE_INDEX} + 1]"
         return f"{column} AS c{attnum}"
 
+    def _reject_infinities(self, readings: list[Reading], read: list[Field]) -> None:
+        """The translator knows only finite dates. What follows a rejection computes nothing."""
+        kinds = {each["kind"] for field in read for each in (field, *field["children"])}
+        has_any = any(reading.plan.reader.has_infinity for reading in readings)
+        if has_any and kinds.intersection(MOMENTS) and not self._has_rejected:
+            self._has_rejected, reason = True, "a file has infinite dates"
+            raise QueryRejected(SqlState.FEATURE_NOT_SUPPORTED, reason, detail=reason)
+
     def _relation(self, attnums: Sequence[int], wanted: Mask, sources: Sources) -> str:
         indexes = np.flatnonzero(wanted).tolist()
         sources.bytes += int(self.files.sizes[wanted].sum())
@@ -166,6 +177,7 @@ class FileTable(TableState):
         readings = self._readings([self._listed[index] for index in indexes], sources)
         groups: dict[Plan, dict[int, str]] = {}
         read = [f for at, f in self.fields.items() if at in attnums and f["kind"] != "other"]
+        self._reject_infinities(readings, read)
         for index, untuned in zip(indexes, readings, strict=True):
             reading = tuned(untuned, read, self.definition["token"], self._talk)
             groups.setdefault(reading.plan, {})[index] = reading.path

@@ -1,13 +1,16 @@
 """The Postgres columns that hold all of some files' values as they are."""
 
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from enum import IntFlag, auto
+from itertools import islice
 
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 from pglake_sidecar.conversation import Conversation
-from pglake_sidecar.files import extra_rows, names, spelling
+from pglake_sidecar.files import names, spelling, totals
+from pglake_sidecar.files.as_text import INTERVAL_MEMBERS
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.listing import File, paths_of, some_files_at
 from pglake_sidecar.files.queries import fetch
@@ -47,6 +50,8 @@ _WIDENING = (
     ("smallint", "integer", "double precision"),
     ("date", "timestamp without time zone", "timestamp with time zone"),
 )
+_UNIT = re.compile(r"\D{1,20}((?<=[a-zA-Z])[23]\W?)?")
+_NO_VALUE = re.compile(r"(?i)[-?.#\\]*(n[./]?a\.?|n|null|none|nil|missing|unknown|tbd)?")
 
 
 class _Form(IntFlag):
@@ -84,11 +89,7 @@ def _postgres_type(source: DuckDBPyType) -> str:
     if source.id in ("list", "array"):
         element = _postgres_type(source.child)
         return "jsonb" if element == "jsonb" or element.endswith("[]") else f"{element}[]"
-    if source.id == "struct" and [n for n, _ in source.children] == [
-        "months",
-        "days",
-        "microseconds",
-    ]:
+    if source.id == "struct" and [name for name, _ in source.children] == INTERVAL_MEMBERS:
         return "interval"
     return _TYPES.get(source.id, "text")
 
@@ -161,9 +162,15 @@ def _check_units(
         for rows in ("LIMIT 1", f"LIMIT {spelling.SAMPLED_ROWS} OFFSET 1")
     )
     typed = [at for at, forms in enumerate(below) if _covering(forms) not in (None, "text")]
-    if all(first[at] in (0, _Form.TEXT) for at in typed):
-        numbers = [at for at in typed if below[at] & _NUMBERS]
-        extra_rows.check_units(file, path, reader.layout, numbers)
+    rows = list(islice(reader.layout.records(file, path), 3))
+    if len(rows) < 3 or any(first[at] not in (0, _Form.TEXT) for at in typed):
+        return
+    line, cells = rows[0]
+    texts = [cell.strip() for at, cell in enumerate(cells) if at in typed and below[at] & _NUMBERS]
+    units = [text for text in texts if not _NO_VALUE.fullmatch(text)]
+    if units and all(map(_UNIT.fullmatch, units)):
+        hint = "Set the option skip_units to true to leave it out, or to false to load it."
+        raise bad_file(file, f'line {line} looks like a row of units, such as "{units[0]}"', hint)
 
 
 def _json_type(sniffed: str, of_text: str | None) -> str | None:
@@ -228,10 +235,10 @@ def infer(request: Request, talk: Conversation) -> list[tuple[str, str]]:
     for listed in files:
         with ExitStack() as held:
             (path,) = paths_of([listed], talk, held, patience=0)
-            file, path = tidied(listed, path, options, talk, held)
+            file, path = tidied(listed, path, options, None, talk, held)
             with explained(file, path, None):
                 reader = reader_of(file, path, options, None, talk)
-            extra_rows.check_totals(file, path, reader.layout, options)
+            totals.check_totals(file, path, reader.layout, options)
             with explained(file, path, reader):
                 found = _types(file, path, reader, options, talk)
         for position, found_type in enumerate(found):

@@ -69,8 +69,9 @@ def matching(url: str, talk: Conversation, reader: int | None = None) -> list[En
         return [talk.services.storage.stat(url)]
     pattern = f"{url}**" if url.endswith("/") else url
     folder = pattern[: pattern.rindex("/", 0, pattern.index("*"))]
-    expression, found = _expression(pattern[len(folder) + 1 :]), []
-    for entry in talk.services.storage.list(folder):
+    rest = pattern[len(folder) + 1 :]
+    expression, found = _expression(rest), []
+    for entry in talk.services.storage.list(folder, deep="/" in rest or "**" in rest):
         talk.check_cancelled()
         if expression.fullmatch(entry.url, len(folder) + 1):
             found.append(entry)

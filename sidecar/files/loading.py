@@ -47,7 +47,7 @@ class _Load:
     def __init__(self, request: Request, talk: Conversation) -> None:
         self.request, self.talk = request, talk
         self.fields: list[Field] = request["fields"]
-        self.notices: dict[str, None] = {}
+        self.notices: list[str] = []
         self.empty_rows = 0
 
     def files(self) -> list[File]:
@@ -68,28 +68,26 @@ class _Load:
             with self.opened(file) as reading:
                 self._review(reading)
                 found |= {f["attnum"] for f in self.fields if reading.value(f)}
-        chosen = [field for field in self.fields if field["attnum"] in found] or self.fields
-        lacking = ", ".join(field["name"] for field in self.fields if field not in chosen)
+        found = found or {field["attnum"] for field in self.fields}
+        lacking = ", ".join(field["name"] for field in self.fields if field["attnum"] not in found)
         if lacking and self.request["listed"] and files[0].format != "json":
             raise bad_file(files[0], f"it lacks these columns: {lacking}")
         if lacking:
-            self.notices[
-                f"these columns are not in the file, and get their defaults: {lacking}"
-            ] = None
-        return chosen
+            notice = f"these columns are not in the file, and get their defaults: {lacking}"
+            self.notices.append(notice)
+        return [field for field in self.fields if field["attnum"] in found]
 
     def _review(self, reading: Reading) -> None:
         file, layout = reading.file, reading.plan.reader.layout
         if layout and layout.has_title:
-            self.notices[f"skipped the title above the header of {file.title}"] = None
+            self.notices.append(f"skipped the title above the header of {file.title}")
         if not (unused := reading.unused()) or self.request["listed"]:
             return
+        listed = ", ".join(unused)
         if layout and not all(name.removeprefix("column").isdigit() for name in unused):
             hint = "To leave them out, list the columns to load."
-            raise bad_file(file, f"the table lacks its columns {', '.join(unused)}", hint)
-        self.notices[f"the table lacks these columns, which were left out: {', '.join(unused)}"] = (
-            None
-        )
+            raise bad_file(file, f"the table lacks its columns {listed}", hint)
+        self.notices.append(f"the table lacks these columns, which were left out: {listed}")
 
     def batches(
         self, reading: Reading, columns: list[str]
@@ -112,8 +110,8 @@ class _Load:
     def report(self) -> None:
         if self.empty_rows:
             skipped = f"skipped {self.empty_rows} empty rows; keep_empty_rows loads them as nulls"
-            self.notices[skipped] = None
-        for notice in self.notices:
+            self.notices.append(skipped)
+        for notice in dict.fromkeys(self.notices):
             _tell(self.talk, notice=[notice])
 
 
@@ -146,10 +144,8 @@ def _stored_value(reading: Reading, field: Field, load: _Load) -> str:
     if not (value := reading.value(field)):
         return f"NULL::{duckdb_type(field)}"
     element = field["children"][0] if field["kind"] == "array" else field
-    is_zoned = "WITH TIME ZONE" in str(value.type) or load.request["time_zone"] in (
-        "UTC",
-        "Etc/UTC",
-    )
+    is_utc = load.request["time_zone"] in ("UTC", "Etc/UTC")
+    is_zoned = is_utc or "WITH TIME ZONE" in str(value.type)
     if not is_storable(field, value.is_list) or (element["kind"] == "timestamptz" and not is_zoned):
         raise Decline(f"column {field['name']}, which only Postgres can read")
     return stored(value, field, reading.plan.texts(value, field))

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-_NAME_BYTES = 63
+from pglake.types import MAX_NAME_BYTES
+
 #: Postgres keeps these for itself.
 _SYSTEM_COLUMNS = {"tableoid", "ctid", "xmin", "xmax", "cmin", "cmax"}
 
@@ -24,10 +25,10 @@ def usable(cells: Sequence[str]) -> list[str]:
     taken, names = set(_SYSTEM_COLUMNS), []
     for position, cell in enumerate(cells):
         stem = cell.replace("\0", "").strip() or unnamed(position)
-        name, number = _clipped(stem, _NAME_BYTES), 0
+        name, number = _clipped(stem, MAX_NAME_BYTES), 0
         while name in taken:
             number += 1
-            name = f"{_clipped(stem, _NAME_BYTES - 6)}_{number}"
+            name = f"{_clipped(stem, MAX_NAME_BYTES - 6)}_{number}"
         taken.add(name)
         names.append(name)
     return names

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from pglake_sidecar.files.as_text import MOMENTS
 from pglake_sidecar.files.spelling import Fail
 
 from pglake.errors import LakeError
@@ -57,12 +58,7 @@ class Problem(NamedTuple):
 
     def error(self, place: str, field: Field, hint: str = "") -> LakeError:
         state, wrong, advice = REASONS[self.reason]
-        if self.reason == "syntax" and field["kind"] in (
-            "date",
-            "time",
-            "timestamp",
-            "timestamptz",
-        ):
+        if self.reason == "syntax" and field["kind"] in (*MOMENTS, "time"):
             state = "22007"
         message = f'{place}, column "{field["name"]}": "{self.value}" {wrong}'
         return LakeError(state, message, hint=advice or hint)

@@ -33,6 +33,8 @@ class Reader(NamedTuple):
     #: True of the rows that count.
     condition: str = "true"
     layout: Layout | None = None
+    #: Whether a Parquet file's statistics show an infinite date or timestamp.
+    has_infinity: bool = False
 
     def source(self, paths: Sequence[str]) -> str:
         """A relation with the columns that `value` names."""
@@ -66,7 +68,11 @@ def _parquet(path: str, talk: Conversation) -> Reader:
     found, types = zip(*described(f"read_parquet({file_name(path)}{options}", talk), strict=True)
     aliases = [f"p{position}" for position in range(len(found))]
     closing = f"{options} AS file({', '.join(aliases)})"
-    return Reader(f"{_select(aliases)} read_parquet(", closing, tuple(names.usable(found)), types)
+    reader = Reader(f"{_select(aliases)} read_parquet(", closing, tuple(names.usable(found)), types)
+    infinite = f"""FROM parquet_metadata({file_name(path)}) WHERE type IN ('INT32', 'INT64')
+                   AND (stats_min_value = '-infinity' OR stats_max_value = 'infinity') LIMIT 1"""
+    has_moments = any("DATE" in name or "TIMESTAMP" in name for name in types)
+    return reader._replace(has_infinity=has_moments and bool(fetch(f"SELECT 1 {infinite}", talk)))
 
 
 def _csv(
@@ -96,9 +102,9 @@ def _csv(
 
 def json_options(file: File, options: Options) -> str:
     size = max(int(options.get("maximum_object_size", 0)), LONGEST_ROW)
-    return f""", format = 'auto', hive_partitioning = false, compression = '{
-        file.compression.replace("none", "uncompressed")
-    }', maximum_object_size = {size}"""
+    compression = file.compression.replace("none", "uncompressed")
+    return f""", format = 'auto', hive_partitioning = false, compression = '{compression}',
+        maximum_object_size = {size}"""
 
 
 def _json(file: File, path: str, options: Options, talk: Conversation) -> Reader:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from duckdb.sqltypes import VARCHAR
 from pglake_sidecar.conversation import Conversation
-from pglake_sidecar.files import extra_rows, json_values, names
+from pglake_sidecar.files import empty_rows, json_values, names, totals
 from pglake_sidecar.files.as_text import MOMENTS, NUMBERS, Texts, Value
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.listing import File
@@ -146,18 +146,19 @@ def prepare(
     talk: Conversation,
     held: ExitStack,
 ) -> Reading:
-    saved, supplied = path, constants_of(file, fields)
+    supplied = constants_of(file, fields)
     wanted = [field for field in fields if field["attnum"] not in supplied]
-    file, path = tidied(file, path, options, talk, held, len(wanted))
-    columns = tuple((field["attnum"], field["name"], field["kind"]) for field in wanted)
-    key = file.url, file.version, tuple(options.items()), columns
+    columns = [field["name"] for field in wanted]
+    file, path = tidied(file, path, options, columns, talk, held)
+    shape = tuple((field["attnum"], field["name"], field["kind"]) for field in wanted)
+    key = file.url, file.version, tuple(options.items()), shape
     if plan := _plans.get(key):
         return Reading(file, path, plan)
     with explained(file, path, None):
-        reader = reader_of(file, path, options, [field["name"] for field in wanted], talk)
-    extra_rows.check_totals(file, path, reader.layout, options)
-    reader = extra_rows.with_empty_rows_settled(file, path, path != saved, reader, options, talk)
-    found = _match(file, reader, [field["name"] for field in wanted], options)
+        reader = reader_of(file, path, options, columns, talk)
+    totals.check_totals(file, path, reader.layout, options)
+    reader = empty_rows.settled(file, path, reader, options, talk)
+    found = _match(file, reader, columns, options)
     matched = [(field, at) for field, at in zip(wanted, found, strict=True) if at is not None]
     spelled = [reader.value(at) for field, at in matched if field["kind"] in (*NUMBERS, *MOMENTS)]
     with explained(file, path, reader):

@@ -63,7 +63,7 @@ def trimmed(value: str) -> str:
     return f"replace(trim({value}, ' \t\u00a0'), '\u2212', '-')"
 
 
-def _number(decimal: str) -> str:
+def number_pattern(decimal: str) -> str:
     group = "," if decimal == "." else "."
     whole = rf"(\d*|[1-9]\d{{0,2}}([{group}{SPACES}]\d{{3}})+)"
     return rf"[-+]?{whole}([{decimal}]\d*)?{EXPONENT}"
@@ -76,8 +76,8 @@ def _doubtful(separators: str) -> str:
 _SIGNS = (
     (rf"[-+]?[\d{SPACES}]*{EXPONENT}|NaN|-?Infinity", Sign(0)),
     (_doubtful(".,"), Sign.EITHER_SEPARATOR),
-    (_number("."), Sign.POINT),
-    (_number(","), Sign.COMMA),
+    (number_pattern("."), Sign.POINT),
+    (number_pattern(","), Sign.COMMA),
     (r"(1[3-9]|[23]\d)[-/.]\d\d?[-/.]\d{4}\b.*", Sign.DAY_FIRST),
     (r"\d\d?[-/.](1[3-9]|[23]\d)[-/.]\d{4}\b.*", Sign.MONTH_FIRST),
     (r"\d\d?[-/]\d\d?[-/]\d{4}\b.*", Sign.EITHER_ORDER),
@@ -130,10 +130,10 @@ def number(value: str, spelling: Spelling, fail: Fail) -> str:
     def read(decimal: str) -> str:
         groups = literal(f"[{SPACES}{',' if decimal == '.' else '.'}]")
         plain = f"replace(regexp_replace({value}, {groups}, '', 'g'), ',', '.')"
-        return f"WHEN {matches(value, _number(decimal))} THEN {plain}"
+        return f"WHEN {matches(value, number_pattern(decimal))} THEN {plain}"
 
     if spelling.decimal:
-        other = _number("," if spelling.decimal == "." else ".")
+        other = number_pattern("," if spelling.decimal == "." else ".")
         arms = [read(spelling.decimal), f"WHEN {matches(value, other)} THEN {fail('separators')}"]
     else:
         doubt = f"WHEN {matches(value, _doubtful(spelling.doubtful))} THEN {fail('separator')}"

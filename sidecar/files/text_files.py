@@ -40,19 +40,18 @@ def bad_file(file: File, problem: str, hint: str = "", detail: str = "") -> Lake
     return LakeError(_BAD_FILE_FORMAT, message, detail=detail, hint=hint)
 
 
-def bytes_of(file: File, path: str) -> pa.NativeFile:
-    return pa.input_stream(path, None if file.compression == "none" else file.compression)
-
-
 @contextmanager
-def opened(file: File, path: str, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """Bytes that are not UTF-8 become surrogates, so that `checked` can name their line."""
-    name, errors = ("utf-8-sig", "surrogateescape") if encoding == "utf-8" else (encoding, "strict")
+def opened(file: File, path: str, encoding: str = "utf-8-sig") -> Iterator[TextIO]:
+    data = pa.input_stream(path, None if file.compression == "none" else file.compression)
     try:
-        with io.TextIOWrapper(bytes_of(file, path), name, errors, newline="") as text:
+        with io.TextIOWrapper(data, encoding, newline="") as text:
             yield text
     except UnicodeError as error:
-        raise bad_file(file, f"it is not in encoding {encoding}", detail=str(error)) from None
+        problem = f"it is not text in {encoding.removesuffix('-sig')}"
+        hint = "If it is compressed, set the option compression."
+        if file.format == "csv":
+            hint = f"Set the option encoding, such as 'win1252' or 'utf-16'. {hint}"
+        raise bad_file(file, problem, hint, str(error)) from None
     except OSError as error:
         if error.errno:
             raise
@@ -64,19 +63,10 @@ def _too_long(file: File, line: int) -> LakeError:
     return bad_file(file, f"the row on line {line} is longer than {LONGEST_ROW >> 20} MB")
 
 
-def checked(file: File, text: TextIO) -> Iterator[str]:
+def bounded_lines(file: File, text: TextIO) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: text.readline(LONGEST_ROW + 1), ""), 1):
         if len(line) > LONGEST_ROW:
             raise _too_long(file, number)
-        try:
-            line.encode()
-        except UnicodeError:
-            hint = (
-                "Set the option encoding, such as 'win1252' or 'utf-16'; or the option compression."
-                if file.format == "csv"
-                else "JSON is always UTF-8. If the file is compressed, set the option compression."
-            )
-            raise bad_file(file, f"line {number} is not UTF-8 text", hint) from None
         yield line
 
 
@@ -86,7 +76,7 @@ def records(file: File, text: TextIO, dialect: Dialect, strict: bool = False) ->
 
     def lines() -> Iterator[str]:
         nonlocal length
-        for each in checked(file, text):
+        for each in bounded_lines(file, text):
             if (length := length + len(each)) > LONGEST_ROW:
                 raise _too_long(file, line)
             yield each

@@ -1,17 +1,17 @@
 """Copies, line for line, of the text files that DuckDB would refuse or misread as they are."""
 
-import os
 import re
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.files import text_files
-from pglake_sidecar.files.extra_rows import totals_at_end
 from pglake_sidecar.files.listing import File, scratch_path
+from pglake_sidecar.files.totals import without_totals
 
 from pglake.file_formats import Options
 
-_HEAD_BYTES = 64 << 10
+_HEAD = 64 << 10
 _CHUNK = 1 << 20
 
 
@@ -27,33 +27,34 @@ def _is_untidy(head: str, quote: str, is_one_column: bool) -> bool:
 
 
 def tidied(
-    file: File, path: str, options: Options, talk: Conversation, held: ExitStack, width: int = 0
+    file: File,
+    path: str,
+    options: Options,
+    columns: Sequence[str] | None,
+    talk: Conversation,
+    held: ExitStack,
 ) -> tuple[File, str]:
-    """The file itself if it can be, and else a copy in UTF-8. `width` is the table's, if known."""
+    """The file itself if it can be, and else a copy in UTF-8. `columns` are the table's."""
     if file.format == "parquet":
         return file, path
     encoding, quote = options.get("encoding", "utf-8"), options.get("quote", '"')
-    with text_files.opened(file, path) as text:
-        head = text.buffer.read(_HEAD_BYTES).decode(errors="replace")
-    is_untidy = (
-        file.format == "csv" and "escape" not in options and _is_untidy(head, quote, width == 1)
-    )
-    skips_totals = file.format == "csv" and options.get("skip_totals") == "true"
+    with text_files.opened(file, path, encoding) as text:
+        head = text.read(_HEAD)
+    is_plain_csv = file.format == "csv" and "escape" not in options
+    is_untidy = is_plain_csv and _is_untidy(head, quote, len(columns or ()) == 1)
     # DuckDB takes a quote after a byte order mark for text.
-    if encoding == "utf-8" and not (is_untidy or skips_totals or head.startswith(f"\ufeff{quote}")):
-        return file, path
-    mark = re.escape(quote)
-    surplus = re.compile(rf"(?m)({mark}[^{mark}]*(?:{mark}|\Z))|\r(?=\n)|^ +(?=\r?\n)")
-    copy, inside = scratch_path(talk, held), ""
-    with (
-        text_files.opened(file, path, encoding) as text,
-        copy.open("w", encoding="utf-8", errors="surrogateescape", newline="") as tidy,
-    ):
-        while chunk := text.read(_CHUNK) + text.readline(_CHUNK):
-            talk.check_cancelled()
-            tidy.write(surplus.sub(r"\1", inside + chunk)[len(inside) :] if is_untidy else chunk)
-            inside = quote * ((inside + chunk).count(quote) % 2)
-    file = file._replace(compression="none")
-    if skips_totals and (totals := totals_at_end(file, str(copy))):
-        os.truncate(copy, copy.stat().st_size - totals[1])
-    return file, str(copy)
+    if encoding != "utf-8" or is_untidy or head.startswith(f"\ufeff{quote}"):
+        mark = re.escape(quote)
+        surplus = re.compile(rf"(?m)({mark}[^{mark}]*(?:{mark}|\Z))|\r(?=\n)|^ +(?=\r?\n)")
+        copy, inside = scratch_path(talk, held), ""
+        with (
+            text_files.opened(file, path, "utf-8-sig" if encoding == "utf-8" else encoding) as text,
+            copy.open("w", encoding="utf-8", newline="") as tidy,
+        ):
+            while chunk := text.read(_CHUNK) + text.readline(_CHUNK):
+                talk.check_cancelled()
+                whole = inside + chunk
+                tidy.write(surplus.sub(r"\1", whole)[len(inside) :] if is_untidy else chunk)
+                inside = quote * (whole.count(quote) % 2)
+        file, path = file._replace(compression="none"), str(copy)
+    return without_totals(file, path, options, columns, talk, held)

@@ -1,0 +1,77 @@
+"""Rows of only delimiters: a spreadsheet's empty rows, or a database's rows of nulls.
+
+Below a header they are taken for the former. So that an export can be loaded again without loss,
+one that has such rows gets quotes around its first name alone, which nothing else writes.
+"""
+
+import mmap
+import re
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+from pglake_sidecar.conversation import Conversation
+from pglake_sidecar.files import text_files
+from pglake_sidecar.files.csv_layout import Layout
+from pglake_sidecar.files.listing import File, scratch_path
+from pglake_sidecar.files.readers import Reader
+
+from pglake.file_formats import Options
+
+_CHUNK = 1 << 20
+
+
+def _bare_name(delimiter: str, quote: str) -> str:
+    return rf"[^{re.escape(delimiter + quote)}\r\n]+"
+
+
+def mark_rows_of_nulls(path: Path, options: Options, talk: Conversation) -> None:
+    """In a file that Postgres's COPY has written with these options."""
+    if options.get("header") != "true" or options.get("null"):
+        return
+    delimiter, quote = options.get("delimiter", ","), options.get("quote", '"')
+    name, between = _bare_name(delimiter, quote), re.escape(delimiter)
+    with ExitStack() as held:
+        plain = held.enter_context(path.open("rb"))
+        data = held.enter_context(mmap.mmap(plain.fileno(), 0, prot=mmap.PROT_READ))
+        first = re.match(f"{name}(?={between}{name})".encode(), data)
+        if first and re.search(f"\n{between}{between}*\n".encode(), data):
+            with (copy := scratch_path(talk, held)).open("wb") as marked:
+                marked.write(quote.encode() + plain.read(first.end()) + quote.encode())
+                shutil.copyfileobj(plain, marked)
+            shutil.move(copy, path)
+
+
+def _are_nulls(file: File, path: str, layout: Layout) -> bool:
+    """Whether the file may be an export: it has the mark, or no header and no blank line."""
+    if layout.line_end != "\n" or layout.skip > bool(layout.header):
+        return False
+    if not layout.header:
+        rows = text_files.sampled(layout.records(file, path), lambda r: sum(map(len, r.cells)))
+        return all(row.cells for row in rows)
+    delimiter, quote, _ = layout.dialect
+    name, between, around = _bare_name(delimiter, quote), re.escape(delimiter), re.escape(quote)
+    with text_files.opened(file, path) as text:
+        return bool(re.match(f"{around}{name}{around}{between}{name}", text.readline()))
+
+
+def _may_have_any(file: File, path: str, layout: Layout, talk: Conversation) -> bool:
+    """A search of the bytes costs much less than a look at every column of every row."""
+    if file.compression != "none" or layout.is_spaced or not layout.skip:
+        return True
+    row = (layout.line_end[-1] + layout.dialect.delimiter * (layout.width - 1)).encode()
+    with open(path, "rb") as data:
+        while len(chunk := data.read(_CHUNK)) == _CHUNK and row not in chunk:
+            talk.check_cancelled()
+            data.seek(-len(row), 1)
+    return row in chunk
+
+
+def settled(file: File, path: str, reader: Reader, options: Options, talk: Conversation) -> Reader:
+    """Without its condition, if that has no rows to leave out."""
+    if (layout := reader.layout) is None or reader.condition == "true":
+        return reader
+    keeps_all = ("keep_empty_rows" not in options and _are_nulls(file, path, layout)) or (
+        options.get("null_padding") != "true" and not _may_have_any(file, path, layout, talk)
+    )
+    return reader._replace(condition="true") if keeps_all else reader
