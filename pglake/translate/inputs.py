@@ -1,6 +1,7 @@
 """Turns what only Postgres can read or compute into inputs of a fragment, if it is small."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -94,6 +95,8 @@ class Inputs:
         self._catalog = catalog
         self._make = make
         self._check = check
+        #: Each level of a statement asks again about all the subqueries below it.
+        self._tried: dict[Node, Node | None] = {}
         self._marks = count(FIRST_INPUT)
         self._most_rows = max([_FEW_ROWS, *catalog.iceberg.values()])
 
@@ -122,12 +125,13 @@ class Inputs:
         """A subquery with inputs of its own, or None if it is better made an input itself."""
         if refers_outside(query):
             return self.added_to(query)
-        try:
-            result = self.added_to(query) if self._catalog.reads_iceberg(query) else query
-            self._check(result)
-        except Unpushable:
-            return None
-        return result
+        if query not in self._tried:
+            self._tried[query] = None
+            with suppress(Unpushable):
+                result = self.added_to(query) if self._catalog.reads_iceberg(query) else query
+                self._check(result)
+                self._tried[query] = result
+        return self._tried[query]
 
     def _nested(self, node: Node) -> Node | None:
         """For the query of a sublink, of a CTE or of a set operation's branch."""

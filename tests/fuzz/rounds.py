@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from random import Random
 
-from support.random_queries import OPAQUE, random_query, tables
+from support.random_queries import OPAQUE, random_change, random_query, tables
 from support.readers import assert_pyiceberg_reads_every_table
 from support.twins import Twins, outcome
 
@@ -21,8 +21,9 @@ EXPLAINING = """LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0;
     SET auto_explain.log_analyze = on; SET auto_explain.log_timing = off;
     SET auto_explain.log_level = notice"""
 BUILD_COPIES = LakeOnly("SELECT FROM lake_engine.cache_status(wait => true)")
-#: What to make of one of the three tables of the large queries.
+#: For the large statements, which have three tables.
 VARIANTS = [
+    LakeOnly("SET pg_lake_table.enable_full_query_pushdown = off; SET enable_nestloop = off"),
     LakeOnly("ALTER TABLE r SET ACCESS METHOD heap"),
     LakeOnly("ALTER TABLE q SET (partition_by = 'b')"),
     "CREATE TABLE q2 () INHERITS (q); INSERT INTO q2 SELECT * FROM r",
@@ -76,10 +77,17 @@ class Round:
         for number in range(LARGE_QUERIES):
             if native and number == 10:
                 self._must(BUILD_COPIES)
-            query = random_query(f"{self.seed} {number}", opacity=number % 3 * 0.03)
-            if number % 16 == 15:
-                query = f"CREATE TABLE made{number} AS {query}; TABLE made{number}"
-            self._count(query)
+            seed, opacity = f"{self.seed} {number}", number % 3 * 0.03
+            if number % 10 == 4:
+                self._must("BEGIN")
+                if not self._count(random_change(seed, opacity)):
+                    self._must("TABLE q")
+                self._must("ROLLBACK")
+            elif number % 20 == 9:
+                query = random_query(seed, opacity)
+                self._count(f"CREATE TABLE made{number} AS {query}; TABLE made{number}")
+            else:
+                self._count(random_query(seed, opacity))
 
     def _must(self, statement):
         if (result := self._compare(statement)).sqlstate:

@@ -101,6 +101,10 @@ def tables(seed=0):
     return ";".join(script)
 
 
+def columns_of(alias):
+    return [(kind, f"{alias}.{name}") for kind, names in COLUMNS.items() for name in names]
+
+
 class Generator:
     """A scope is a list of (kind, SQL) that an expression may use."""
 
@@ -185,8 +189,7 @@ class Generator:
             if self.chance(0.3):
                 kinds, body = self.cte(kinds, depth - 1)
             return f"{body} {alias}", [(kind, f"{alias}.x{n}") for n, kind in enumerate(kinds)]
-        columns = [(kind, f"{alias}.{name}") for kind, names in COLUMNS.items() for name in names]
-        return f"{self.pick('pqr')} {alias}", columns
+        return f"{self.pick('pqr')} {alias}", columns_of(alias)
 
     def cte(self, kinds, depth):
         if not self.ctes or self.chance(0.5):
@@ -263,10 +266,29 @@ class Generator:
             return f"{self.same_looking(kinds, query)} ORDER BY {order} {limit}"
         return query
 
+    def with_clause(self):
+        ctes = ", ".join(f"{name} AS ({body})" for _, name, body in self.ctes)
+        return ctes and f"WITH {ctes} "
+
 
 def random_query(seed, opacity=0):
     """`opacity` is the share of expressions that are passed through `OPAQUE`."""
     generator = Generator(seed, opacity)
     query = generator.query(generator.kinds(1, 3), [], generator.pick([1, 1, 2]))
-    ctes = ", ".join(f"{name} AS ({body})" for _, name, body in generator.ctes)
-    return f"WITH {ctes} SELECT * FROM ({query}) whole" if ctes else query
+    return f"{generator.with_clause()}SELECT * FROM ({query}) whole" if generator.ctes else query
+
+
+def random_change(seed, opacity=0):
+    """An UPDATE or DELETE of q. What it sets does not depend on which row it is joined with."""
+    generator, own = Generator(seed, opacity), columns_of("target")
+    source, others = generator.source([], 1) if generator.chance(0.5) else ("", [])
+    where = generator.expression("bool", own + others, 2)
+    if others:
+        where += f" AND {generator.column('int', own)} = {generator.column('int', others)}"
+    if generator.chance(0.4):
+        change = f"DELETE FROM q target {source and 'USING'}"
+    else:
+        name, kind = generator.pick([("k", "int"), ("u", "num"), ("s", "text"), ("z", "stamp")])
+        value = generator.expression(kind, own, 2)
+        change = f"UPDATE q target SET {name} = {value} {source and 'FROM'}"
+    return f"{generator.with_clause()}{change} {source} WHERE {where}"
