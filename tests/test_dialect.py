@@ -108,6 +108,7 @@ ROW(`NULL::int`, NULL) IS NULL, `(NULL, NULL)::pair` IS NULL
 json_array_length(`'{}'::json`)
 `'{}'::json` IS JSON
 JSON_OBJECT('a': `1`)
+`'t'::text`::public.bool, `'t'::text`::public.bool::text
 `'sad'::mood` < `'happy'::mood`, greatest(`'sad'::mood`, `'happy'::mood`)
 """
 QUERIES = """
@@ -140,6 +141,7 @@ def translator(request, cluster, new_database):
         twins = Twins(lambda: cluster.connect(name))
         twins.heap.execute(TYPES)
         twins.heap.execute("""
+            CREATE TYPE public.bool AS ENUM ('t');
             CREATE TYPE public.pair AS (a int, b text);
             CREATE COLLATION public.ignoring_case
                 (provider = icu, locale = 'und-u-ks-level2', deterministic = false);

@@ -10,7 +10,7 @@ from pglake.translate.functions import Call, containers, find_rule, is_allowed
 from pglake.translate.nodes import Node
 from pglake.translate.scope import Scope
 from pglake.translate.trees import EXTERNAL_PARAM, GROUP, JOIN, SUBLINK_PARAM, meaning
-from pglake.translate.values import Form, Value
+from pglake.translate.values import Value
 
 Handler = Callable[[Scope, Node], Value | str]
 _HANDLERS: dict[str, Handler] = {}
@@ -247,10 +247,17 @@ def coerced(scope: Scope, value: Value, type_oid: int) -> Value:
     if value.type in oids.STRINGS and target in oids.STRINGS:
         text = comparisons.trimmed(value) if value.type == oids.BPCHAR else value
         return text._replace(type=target, width=None)
-    routine = Routine(catalog.type(target).name, [catalog.type(value.type).name])
-    if not is_allowed(routine):
-        raise Unpushable(f"cast from {routine.arguments[0]} to {routine.name}")
-    return scope.context.note(apply(scope, routine, [value], target, 0))
+    return scope.context.note(_cast(scope, value, target))
+
+
+def _cast(scope: Scope, value: Value, target: int, prefix: str = "") -> Value:
+    """Rules go by the names of types, which a user's type may share with one of Postgres's."""
+    source, result = map(scope.context.catalog.type, (value.type, target))
+    routine = Routine(prefix + result.name, ["anyenum" if source.is_enum else source.name])
+    is_users = max(result.oid, 0 if source.is_enum else source.oid) >= oids.FIRST_USER_OID
+    if is_users or not is_allowed(routine):
+        raise Unpushable(f"cast from {source.name} to {result.name}")
+    return apply(scope, routine, [value], target, 0)
 
 
 @handles("RELABELTYPE")
@@ -260,12 +267,7 @@ def _relabel(scope: Scope, node: Node) -> Value:
 
 @handles("COERCEVIAIO")
 def _cast_through_text(scope: Scope, node: Node) -> Value:
-    catalog, value = scope.context.catalog, expression(scope, node.arg)
-    source = "anyenum" if value.form is Form.LABEL else catalog.type(value.type).name
-    routine = Routine(f"::{catalog.type(node.resulttype).name}", [source])
-    if not is_allowed(routine):
-        raise Unpushable(f"cast from {catalog.type(value.type).name} to {routine.name[2:]}")
-    return apply(scope, routine, [value], node.resulttype, 0)
+    return _cast(scope, expression(scope, node.arg), node.resulttype, "::")
 
 
 @handles("SUBSCRIPTINGREF")

@@ -56,14 +56,15 @@ def _disagreements(name: str, samples: str) -> list[int]:
 
 def _place(environment: Environment, name: str) -> Zone | None:
     """With the stretch of agreement that holds the present, if there is one."""
-    samples = environment.ask("zone_offsets", name, _FIRST, _LAST)
+    if not (samples := environment.ask("zone_offsets", name, _FIRST, _LAST)):
+        return None
     try:
         wrong, now = _disagreements(name, samples), time.time()
     except duckdb.NotImplementedException:
         return None
     first = max((second for second in wrong if second < now), default=_FIRST) + _MARGIN
     last = min((second for second in wrong if second >= now), default=_END_OF_TIME) - _MARGIN
-    return Zone(None, name, (first, last)) if samples and last - first > 400 * _MARGIN else None
+    return Zone(None, name, (first, last)) if last - first > 400 * _MARGIN else None
 
 
 def zone_named(environment: Environment, name: str) -> Zone:
