@@ -61,7 +61,7 @@ lint: .venv/installed-dev
 
 # COUNT random statements against heap, in rounds with the seeds from SEED on.
 fuzz: dev
-	FUZZ_COUNT=$(or $(COUNT),10000) FUZZ_SEED=$(or $(SEED),1) $(BIN)/pytest tests/test_fuzz.py
+	PYTHONPATH=tests $(BIN)/python -m fuzz --count $(or $(COUNT),10000) --seed $(or $(SEED),1)
 
 bench: dev environment-peers
 	scripts/provide minio

@@ -35,6 +35,10 @@ def work(seeds):
                 SCRIPTS.mkdir(parents=True, exist_ok=True)
                 (path := SCRIPTS / f"{seed}.sql").write_text(difference.script)
                 print(f"\n{difference}\nRepeat: make fuzz COUNT=1 SEED={seed}, or see {path}")
+                if "XX000" in str(difference):
+                    print(cluster.log(40))
+            except Exception as error:
+                raise RuntimeError(f"seed {seed} has ended the run:\n{cluster.log(40)}") from error
             print(".", end="", flush=True)
         with cluster.connect() as db:
             query = "SELECT hits, misses FROM lake_engine.cache WHERE tier = 'native'"

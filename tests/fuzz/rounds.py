@@ -30,6 +30,7 @@ VARIANTS = [
     "ALTER TABLE p RENAME TO p2; CREATE VIEW p WITH (security_barrier) AS TABLE p2",
     "DELETE FROM p WHERE i = 1; INSERT INTO p SELECT * FROM r",
 ]
+_AS_ICEBERG = "SET default_table_access_method = iceberg; SET pglake.small_table_rows = 0"
 #: The extension's own statements name its catalog or Postgres's.
 _USERS_PLAN = re.compile(r"(?!.*\bpg(lake\.|_)).*Query Text", re.DOTALL)
 _WORK_IN_POSTGRES = re.compile(r"Aggregate|WindowAgg|Join  |Nested Loop|Sort  |SetOp|SubPlan")
@@ -138,7 +139,7 @@ class Round:
 
     def _difference(self, statement, text):
         difference = Difference(f"seed {self.seed}: {statement}\n{text}")
-        difference.script = ";\n".join([SETUP, *self._script, statement])
+        difference.script = ";\n".join([SETUP, _AS_ICEBERG, *self._script, statement])
         return difference
 
 

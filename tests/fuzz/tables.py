@@ -19,7 +19,7 @@ QUERIES = [
     "SELECT id, {b} FROM t WHERE {where} ORDER BY {a} {way}, id LIMIT 4",
     "SELECT id, rank() OVER (PARTITION BY {b} ORDER BY {a} {way}), lag({b}) OVER (ORDER BY id)"
     " FROM t",
-    "SELECT x.id, y.id FROM (SELECT id, {a} AS k FROM t WHERE {where}) x"
+    "SELECT x.id, y.id FROM (SELECT id, {a} AS k FROM t WHERE {where} AND id < 10000) x"
     " LEFT JOIN (SELECT id, {alike} AS k FROM t) y USING (k)",
     "SELECT id FROM t WHERE {a} NOT IN (SELECT {alike} FROM t WHERE {where}) IS NOT FALSE",
     "SELECT id FROM t WHERE {a} >= (SELECT {alike} FROM t ORDER BY id LIMIT 1) OR id % 3 = 0",
@@ -67,6 +67,10 @@ class RandomTable:
         if self.chance(0.7):
             yield self.layout()
         yield self.insert(12)
+        if self.chance(0.1):
+            # More than DuckDB handles at a time, and enough for it to compress.
+            copies = f"10000 * n + id, {', '.join(self.columns)} FROM t, generate_series(1, 250) n"
+            yield f"INSERT INTO t SELECT {copies} ORDER BY {self.pick(['id', 'n'])}"
 
     def layout(self):
         choices = [(n, t) for n, kind in self.columns.items() for t in TRANSFORMS.get(kind, ())]
