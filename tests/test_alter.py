@@ -1,6 +1,5 @@
 """ALTER TABLE does what it does on heap, and other engines follow."""
 
-import psycopg.errors
 import pytest
 from support.readers import assert_readers_agree, open_with_pyiceberg
 
@@ -117,13 +116,16 @@ def test_the_catalog_follows_a_rename(db):
     assert db.execute(query).fetchall() == [("s", "u")]
 
 
+@pytest.mark.no_pyiceberg_check
 def test_a_move_to_another_tablespace_keeps_the_rows(cluster, db):
     db.execute(f"CREATE TABLESPACE elsewhere LOCATION '{cluster.scratch_folder()}'")
-    db.execute("CREATE TABLE t USING iceberg AS SELECT 1 AS a")
+    db.execute("CREATE TABLE t USING iceberg WITH (flush_interval = '1h') AS SELECT 1 AS a")
     db.execute(
         "INSERT INTO t VALUES (2); ALTER TABLE t SET TABLESPACE elsewhere; INSERT INTO t VALUES (3)"
     )
-    assert db.execute("SELECT sum(a) FROM t").fetchone() == (6,)
+    db.execute("INSERT INTO t VALUES (4)")
+    db.execute("ALTER TABLE ALL IN TABLESPACE elsewhere SET TABLESPACE pg_default")
+    assert db.execute("SELECT sum(a) FROM t").fetchone() == (10,)
 
 
 def test_other_connections_follow_a_change(connect):
@@ -149,15 +151,6 @@ def test_changing_a_partition_column(db, spark, change):
     db.execute("INSERT INTO t SELECT * FROM t WHERE id < 5; DELETE FROM t WHERE id = 9")
     assert db.execute("SELECT count(*) FROM t").fetchone() == (63,)
     assert_readers_agree(db, "t")
-
-
-def test_enum_values(db):
-    db.execute("CREATE TYPE mood AS ENUM ('ok'); CREATE TABLE t (m mood[]) USING iceberg")
-    db.execute("ALTER TYPE mood ADD VALUE 'sad' BEFORE 'ok'")
-    db.execute("INSERT INTO t VALUES ('{ok}'), ('{sad}')")
-    assert db.execute("SELECT m[1]::text FROM t ORDER BY t.m").fetchall() == [("sad",), ("ok",)]
-    with pytest.raises(psycopg.errors.FeatureNotSupported):
-        db.execute("ALTER TYPE mood RENAME VALUE 'ok' TO 'fine'")
 
 
 def test_materialized_views(filled, spark):

@@ -50,6 +50,18 @@ def test_a_background_worker_publishes(db):
     assert buffered_rows(db) == 0
 
 
+def test_the_background_worker_waits_for_no_writer(db, connect):
+    db.execute(CREATE.replace("1h", "1s"))
+    writer = connect()
+    writer.execute("BEGIN; DELETE FROM t")
+    db.execute("INSERT INTO t VALUES (1)")
+    (inserted,) = db.execute("SELECT now()").fetchone()
+    has_run = "SELECT FROM pglake.jobs WHERE succeeded_at > %s"
+    wait_until(lambda: db.execute(has_run, [inserted]).rowcount)
+    writer.execute("COMMIT")
+    wait_until(lambda: read_with_pyiceberg(db, "t").num_rows == 1)
+
+
 def test_a_bulk_load_skips_the_buffer(db):
     db.execute(CREATE)
     db.execute("INSERT INTO t SELECT generate_series(1, 60000)")
@@ -119,6 +131,16 @@ def test_an_old_snapshot_sees_each_row_once_across_a_flush(db, connect):
     assert old.execute("DELETE FROM t WHERE id = 2").rowcount == 0
     with pytest.raises(psycopg.errors.SerializationFailure):
         old.execute("DELETE FROM t WHERE id = 1")
+
+
+def test_a_rollback_puts_rows_back_in_the_buffer(db, connect):
+    db.execute(CREATE)
+    db.execute("INSERT INTO t VALUES (1)")
+    db.execute("BEGIN; SAVEPOINT s; SELECT lake_iceberg.flush('t')")
+    connect().execute("INSERT INTO t VALUES (2)")
+    for step in ("ROLLBACK TO s", "COMMIT"):
+        assert db.execute("SELECT id FROM t ORDER BY id").fetchall() == [(1,), (2,)]
+        db.execute(step)
 
 
 def test_writers_and_flushes_at_random(db, connect):

@@ -2,11 +2,11 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from functools import partial
 
 import psycopg.errors
 import pytest
-from support.waiting import wait_until
+from support import waiting
 
 LEVELS = ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"]
 
@@ -19,22 +19,7 @@ def pair(db, connect):
 
 @pytest.fixture
 def blocked(db):
-    """Starts a statement and returns once it waits for a lock."""
-
-    @contextmanager
-    def blocked(connection, statement):
-        with ThreadPoolExecutor(1) as pool:
-            future = pool.submit(connection.execute, statement)
-            query = "SELECT pg_blocking_pids(%s) <> '{}'"
-            wait_until(
-                lambda: (
-                    future.done() or db.execute(query, [connection.info.backend_pid]).fetchone()[0]
-                )
-            )
-            assert not future.done()
-            yield future
-
-    return blocked
+    return partial(waiting.blocked, db)
 
 
 def totals(db):
@@ -210,3 +195,22 @@ def test_random_writers_and_vacuum_keep_a_heap_twin_equal(db, connect, level):
     with ThreadPoolExecutor(3) as pool:
         assert sum(pool.map(write, range(3))) > 10
     assert db.execute(difference).fetchall() == []
+
+
+def test_a_row_is_checked_again_with_the_columns_that_it_has_now(db, pair, blocked):
+    first, second = pair
+    db.execute("CREATE TABLE h AS SELECT 2 AS id, 0 AS v")
+    first.execute("BEGIN; SELECT FROM t FOR UPDATE; ALTER TABLE t ALTER id TYPE bigint")
+    second.execute("BEGIN; UPDATE h SET v = 1")
+    with blocked(first, "UPDATE h SET v = t.id FROM t WHERE t.id = h.id RETURNING h.v") as update:
+        second.execute("COMMIT")
+    assert update.result().fetchall() == [(2,)]
+    first.execute("COMMIT")
+
+
+def test_vacuum_waits_for_a_writer_without_getting_in_its_way(db, pair, blocked):
+    writer, cleaner = pair
+    writer.execute("BEGIN; UPDATE t SET v = 1")
+    with blocked(cleaner, "VACUUM t") as vacuum:
+        writer.execute("ALTER TABLE t ADD w int; COMMIT")
+    assert vacuum.exception() is None

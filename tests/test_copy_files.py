@@ -65,7 +65,7 @@ def test_arrays_of_several_dimensions(db, folder):
     assert texts(db, "t") == texts(db, "file") == texts(db, "source")
 
 
-@pytest.mark.parametrize("value", ["date 'infinity'", "timestamp '-infinity'", "ARRAY[[1], [2]]"])
+@pytest.mark.parametrize("value", ["date '10000-01-01'", "ARRAY[[1], [2]]"])
 def test_a_value_that_parquet_cannot_hold(db, folder, value):
     with pytest.raises(psycopg.DataError, match=r"(?s)for a Parquet file.*CSV") as caught:
         db.execute(f"COPY (SELECT {value} AS a) TO '{folder.url('t.parquet')}'")

@@ -3,6 +3,8 @@
 import os
 
 import psycopg
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
 from support.file_folder import FileFolder
@@ -160,3 +162,18 @@ def test_a_value_that_postgres_refuses_is_located(db, folder, column, good):
     for query in ("TABLE f", "SELECT max(v) FROM f WHERE id > 1"):
         with pytest.raises(psycopg.DataError, match=r'b\.csv", line 3, column "v": .*nonsense'):
             db.execute(query)
+
+
+@pytest.mark.parametrize(
+    ("values", "error"),
+    [
+        (pa.array([-(2**31) + 9], pa.date32()), errors.DatetimeFieldOverflow),
+        (pa.array([-(2**63) + 9], pa.timestamp("us")), errors.DatetimeFieldOverflow),
+        (pa.array(["a", "a\0b"]), errors.CharacterNotInRepertoire),
+    ],
+)
+def test_a_value_that_postgres_cannot_hold_is_refused(db, folder, values, error):
+    pq.write_table(pa.table({"a": values}), folder.path / "t.parquet")
+    create(db, folder.url("t.parquet"))
+    with pytest.raises(error):
+        db.execute("TABLE f")

@@ -2,6 +2,7 @@
 
 import psycopg.errors
 import pytest
+from support.queries import messages
 from support.readers import open_with_pyiceberg, read_with_pyiceberg
 
 
@@ -142,3 +143,15 @@ def test_who_may_create_where(cluster, db, connect):
     assert user.execute("SELECT table_name FROM iceberg_tables").fetchall() == [("t",)]
     db.execute("GRANT pg_write_server_files TO newcomer")
     user.execute(on_server)
+
+
+@pytest.mark.parametrize("prefix", ["pglake", "pg_lake", "pg_lake_iceberg", "pg_lake_table"])
+def test_a_misspelt_setting_is_refused(db, prefix):
+    with pytest.raises(psycopg.errors.InvalidName):
+        db.execute(f"SET {prefix}.target_file_size = 1")
+
+
+def test_a_setting_of_pg_lake_without_an_effect_says_so(db):
+    notices = messages(db)
+    db.execute("SET pg_lake_iceberg.default_catalog = 'rest'")
+    assert notices == ["this setting of pg_lake has no effect in pglake"]

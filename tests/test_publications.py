@@ -1,5 +1,6 @@
-"""Everything works in a database that publishes all its tables."""
+"""Logical replication: a database that publishes all its tables, and one that subscribes."""
 
+from support.cluster import running_cluster
 from support.files import NO_RETENTION
 from support.pipelines import assert_rollup_equals, paused_pipeline, paused_rollup
 from support.queries import column
@@ -24,3 +25,30 @@ def test_a_publication_for_all_tables(db):
     assert column(db, "SELECT a FROM log ORDER BY a") == [3, 5]
     db.execute("SELECT lake.drop_pipeline('p'); DROP TABLE r; DROP TABLE t")
     db.execute("VACUUM (ICEBERG)")
+
+
+def test_a_subscription_only_adds_rows():
+    with running_cluster({"wal_level": "logical"}) as cluster:
+        cluster.execute("CREATE DATABASE source")
+        with cluster.connect("source") as source, cluster.connect() as lake:
+            source.execute(
+                """CREATE TABLE t AS SELECT generate_series(1, 3) a, 'old' b;
+                   ALTER TABLE t REPLICA IDENTITY FULL; CREATE PUBLICATION p FOR TABLE t"""
+            )
+            source.execute("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
+            lake.execute(
+                "CREATE TABLE t (a int, b text) USING iceberg WITH (flush_interval = '1h')"
+            )
+            lake.execute(
+                f"""CREATE SUBSCRIPTION s CONNECTION '{cluster.url("source")}' PUBLICATION p
+                    WITH (create_slot = false)"""
+            )
+            query = "SELECT t::text FROM t ORDER BY a"
+            for change in (
+                "INSERT INTO t VALUES (4, 'new')",
+                "TRUNCATE t; INSERT INTO t VALUES (5)",
+            ):
+                source.execute(change)
+                wait_until(lambda: column(lake, query) == column(source, query))
+            source.execute("DELETE FROM t")
+            wait_until(lambda: "a subscription cannot update or delete" in cluster.log())

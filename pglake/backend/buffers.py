@@ -13,5 +13,12 @@ def follow_option(relid: int, flush_interval: str | None) -> None:
 
 
 def flush(relid: str) -> None:
-    sql = "SELECT lake_iceberg.flush(relid) FROM pglake.buffers WHERE relid = $1::oid LIMIT 1"
-    postgres.rows(sql, relid)
+    """A busy table is left for the next run: its writer may want the lock that this one holds."""
+    is_free = postgres.value(
+        """SELECT pglake.take_lock('pg_class', relid, 0, 'RowExclusiveLock', wait => false)
+                  AND pglake.lock_for_removal(relid, wait => false)
+           FROM pglake.buffers WHERE relid = $1::oid LIMIT 1""",
+        relid,
+    )
+    if is_free:
+        postgres.rows("SELECT lake_iceberg.flush($1::oid)", relid)

@@ -1,6 +1,7 @@
 """Checks rows that did not come through INSERT against what the table promises."""
 
 from pglake.backend import catalog, fields, postgres
+from pglake.backend.roles import run_as
 from pglake.errors import LakeError
 from pglake.protocol import DataFile, Field
 from pglake.types import SPELLED_KINDS
@@ -42,7 +43,7 @@ def _check(relid: int, conditions: list[postgres.Row], rows: str) -> None:
     (table,) = postgres.rows(sql, relid)
     for each in conditions:
         query = f"SELECT 1 FROM ONLY {table['name']} WHERE NOT ({each['condition']}) LIMIT 1"
-        if postgres.value("SELECT pglake.finds_row_as($1::oid, $2)", table["relowner"], query):
+        if run_as(table["relowner"], query, unforced=True).rows:
             raise LakeError(each["state"], f"a row of {rows} violates {each['name']}")
 
 

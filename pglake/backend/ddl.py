@@ -20,9 +20,9 @@ from pglake.backend import (
 )
 from pglake.backend.columns import writer_spec
 from pglake.backend.hooks import hook
-from pglake.backend.privileges import require_role
+from pglake.backend.privileges import require_table_creator
 from pglake.errors import unsupported
-from pglake.protocol import Definition
+from pglake.protocol import Definition, Field
 
 _REMEMBER_DROPPED = """
 INSERT INTO pglake.dropped_tables
@@ -48,6 +48,18 @@ class Evolution(NamedTuple):
     outdates_files: bool
 
 
+def _describe(relid: int, chosen: dict[str, str]) -> list[Field]:
+    """A type may have changed until it was locked, so the columns are then described again."""
+    locked: set[int] = set()
+    while True:
+        columns = postgres.read_latest(lambda: fields.describe(relid, chosen))
+        types = {f["pg_type"] for f in fields.walk(columns) if f["kind"] in ("enum", "composite")}
+        if types <= locked:
+            return columns
+        postgres.rows("SELECT pglake.lock_type(unnest($1::oid[]))", sorted(types))
+        locked |= types
+
+
 def _evolve(relid: int, old: Definition) -> Evolution:
     """The same catalog rows always give the same definition, ids and token included."""
     chosen = options.read(relid)
@@ -57,7 +69,7 @@ def _evolve(relid: int, old: Definition) -> Evolution:
             hint="Copy the rows with CREATE TABLE ... USING iceberg WITH (location = ...) AS.",
         )
     attaching.check_options(old, chosen)
-    columns = postgres.read_latest(lambda: fields.describe(relid, chosen))
+    columns = _describe(relid, chosen)
     last_id, lost = fields.assign_ids(columns, old["fields"], old["last_field_id"])
     for name in ("partition_by", "sort_by"):
         if name in chosen and chosen[name] == old["options"].get(name):
@@ -87,8 +99,7 @@ def _stored(relid: int) -> Definition:
     """The stored definition; for a new table, one without columns."""
     if table := catalog.find(relid):
         return table.definition
-    for role in ("lake_read", "lake_write"):
-        require_role(role, "create an Iceberg table", grant="lake_read_write")
+    require_table_creator()
     chosen = options.read(relid)
     mode = postgres.setting("pg_lake_iceberg.default_compatibility_mode")
     if "compatibility_mode" not in chosen and mode != "auto":

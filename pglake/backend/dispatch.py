@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -48,6 +47,13 @@ MODULES = [
     "pipelines.rollup_functions",
 ]
 
+_VERSIONS = """
+SELECT library, coalesce(extversion, library) AS extension, age(e.xmin) <= 0 AS is_changing
+FROM pglake.library_version() library LEFT JOIN pg_extension e ON extname = 'pglake'
+"""
+
+_versions_agree = False
+
 
 def _find(registry: dict[str, Callable[..., Any]], name: str) -> Callable[..., Any]:
     for module in MODULES:
@@ -64,10 +70,20 @@ def answer(asked: str) -> list[str]:
     return [reply if isinstance(reply, Json) else json.dumps(reply)]
 
 
-@cache
-def _check_version() -> None:
-    library = plpy.execute("SELECT pglake.library_version() AS version")[0]["version"]
-    require_same_as_library("Python package", library)
+def _check_versions() -> None:
+    """Until they are found to agree. An update's own scripts run between two versions."""
+    global _versions_agree
+    (found,) = plpy.execute(_VERSIONS)
+    require_same_as_library("Python package", found["library"])
+    _versions_agree = found["extension"] == found["library"]
+    if not (_versions_agree or found["is_changing"]):
+        raise LakeError(
+            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+            f'extension "pglake" has version {found["extension"]} in this database,'
+            f" but the server runs version {found['library']}",
+            hint="If the server's is the older one, restart it."
+            " Otherwise run ALTER EXTENSION pglake UPDATE.",
+        )
 
 
 def dispatch(name: str, user: str, generation: int, arguments: list[str]) -> list[object]:
@@ -75,19 +91,24 @@ def dispatch(name: str, user: str, generation: int, arguments: list[str]) -> lis
     outer = call.user
     call.user, call.generation = int(user) or outer, generation
     try:
-        _check_version()
+        if not _versions_agree:
+            _check_versions()
         return [None, *(_find(HOOKS, name)(*arguments) or ())]
     except LakeError as error:
         return [error.sqlstate, error.message, error.detail, error.hint]
     except plpy.SPIError as error:
         detail, hint = error.spidata[1:3]
         return [_sqlstate(error.spidata[0]), str(error), detail or "", hint or ""]
-    except Exception as error:
+    except plpy.Error as error:  # such as a cancel that came while a notice was sent
+        return [error.sqlstate, str(error), error.detail or "", error.hint or ""]
+    except MemoryError:
+        return [SqlState.OUT_OF_MEMORY, "out of memory", "", ""]
+    except Exception:
         from traceback import format_exc
 
         plpy.log(format_exc())
-        detail = "The server log has more."
-        return [SqlState.INTERNAL_ERROR, f"internal error in pglake: {error!r}", detail, ""]
+        message = f'internal error in pglake during "{name}"'
+        return [SqlState.INTERNAL_ERROR, message, "", "The server log has the details."]
     finally:
         call.user = outer
 

@@ -43,11 +43,11 @@ def execute_latest(sql: str, *arguments: object, locked: bool = False) -> str | 
     `locked` promises that the pointer lock keeps those rows still, and that the statement does
     not match a row that it has itself changed.
     """
-    call = "SELECT pglake.execute_latest($1, $2, $3) AS value"
+    call = "SELECT pglake.execute_latest($1, $2, $3) AS outcome"
     if call not in _plans:
         _plans[call] = plpy.prepare(call, ["text", "text[]", "bool"])
     found = _plans[call].execute([sql, [_text(argument) for argument in arguments], locked])
-    result: str | None = found[0]["value"]
+    result: str | None = found[0]["outcome"][1]
     return result
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
@@ -125,25 +125,34 @@ class _TableVacuum:
             postgres.execute_latest(_NOTE_VACUUM, self._relid, self._done["kept"])
         self._report(name, time.monotonic() - started)
 
-    def _lock(self) -> bool:
+    def _lock(self, wait: bool = True) -> bool:
         """For this transaction. False if the table is busy and need not be waited for, or gone."""
         sql = "SELECT pglake.lock_for_maintenance($1::oid, $2::bool)"
-        if not postgres.value(sql, self._relid, not self._manner.skip_locked):
+        if not postgres.value(sql, self._relid, wait and not self._manner.skip_locked):
             return False
         catalog.forget(self._relid)
         return catalog.find(self._relid) is not None
 
-    def _lock_for_removal(self) -> bool:
-        if self._manner.skip_locked:
-            return bool(postgres.value("SELECT pglake.try_lock_for_removal($1::oid)", self._relid))
-        postgres.rows("SELECT pglake.lock_for_removal($1::oid)", self._relid)
-        return True
+    def _lock_for_compaction(self) -> Generator[None, None, bool]:
+        """It never waits for one lock while it holds the other, which that writer may want next."""
+        sql = "SELECT pglake.lock_for_removal($1::oid, $2::bool)"
+        while self._lock():
+            if postgres.value(sql, self._relid, False):
+                return True
+            if self._manner.skip_locked:
+                break
+            yield
+            postgres.rows(sql, self._relid, True)
+            if self._lock(wait=False):
+                return True
+            yield
+        return False
 
     def _compact(self) -> Steps:
         sql = "SELECT next_row FROM pglake.pointers WHERE relid = $1::oid"
         members = {"full": self._manner.full, "before_row": postgres.value(sql, self._relid)}
         for _ in range(int(postgres.setting("pg_lake_table.max_compactions_per_vacuum"))):
-            if not (self._lock() and self._lock_for_removal()):
+            if not (yield from self._lock_for_compaction()):
                 break
             changes = postgres.read_latest(
                 lambda: sidecar.request(

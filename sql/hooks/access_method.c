@@ -86,6 +86,13 @@ scan_begin(Relation relation, Snapshot snapshot, int key_count, struct ScanKeyDa
 	if (key_count > 0 || parallel)
 		elog(ERROR, "an Iceberg table cannot be scanned by keys or in parallel");
 
+	/* Only a subscription looks for a row this way. It would lose the TID, and try again for ever. */
+	if (snapshot && snapshot->snapshot_type == SNAPSHOT_DIRTY)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a subscription cannot update or delete rows of Iceberg table \"%s\"",
+					   RelationGetRelationName(relation)),
+				errhint("Publish only inserts, or subscribe with a heap table."));
+
 	TableScanDesc scan = begin_table_scan(relation, snapshot, "");
 
 	/* The scan has registered the snapshot for itself. */
@@ -240,6 +247,7 @@ truncate_in_place(Relation relation)
 static void
 copy_data(Relation relation, const RelFileLocator *file)
 {
+	take_buffer(RelationGetRelid(relation), GetLatestSnapshot());
 	create_file(relation, file, relation->rd_rel->relpersistence, pending_of(relation));
 	RelationDropStorage(relation);
 }
@@ -336,7 +344,7 @@ needs_toast_table(Relation relation)
 	return false;
 }
 
-/* Stands for each callback that only an index reaches, all of which take the table first. */
+/* Stands for each callback that only an index reaches. Those that can come first take the table. */
 static void
 no_index(Relation relation)
 {

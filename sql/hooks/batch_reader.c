@@ -8,8 +8,10 @@
 #include "common/shortest_dec.h"
 #include "funcapi.h"
 #include "mb/pg_wchar.h"
+#include "parser/parse_coerce.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/date.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -29,10 +31,10 @@ struct Array
 	bool		by_value;
 	char		align;
 	bool		is_text;
-	bool		needs_recoding;
 	bool		needs_settings;
 	FmgrInfo	input;
 	Oid			input_parameter;
+	Oid			element_type;	/* as declared, which may be a domain */
 	TupleDesc	members;
 	int			child_count;
 	Array	   *children;
@@ -43,6 +45,7 @@ struct Array
 	const uint8 *validity;
 	const int32 *offsets;
 	const char *data;
+	bool		needs_check;	/* its strings may be ones that the database cannot hold */
 	const char *parsing;		/* while the type's input function runs */
 };
 
@@ -66,18 +69,18 @@ prepare(Array *array, Oid declared)
 
 	array->type = type;
 	array->is_text = type == TEXTOID || type == VARCHAROID || type == BPCHAROID || type == JSONOID;
-	array->needs_recoding = GetDatabaseEncoding() != PG_UTF8;
 	array->needs_settings = !text_ignores_settings(type);
 	get_typlenbyvalalign(type, &array->length, &array->by_value, &array->align);
 	getTypeInputInfo(type, &input, &array->input_parameter);
 	fmgr_info(input, &array->input);
 
-	if (type_is_array(type) || type == INTERVALOID)
+	array->element_type = get_element_type(type);
+	if (OidIsValid(array->element_type) || type == INTERVALOID)
 	{
 		array->child_count = type == INTERVALOID ? 3 : 1;
 		array->children = palloc0(array->child_count * sizeof(Array));
 		for (int i = 0; i < array->child_count; i++)
-			prepare(&array->children[i], type == INTERVALOID ? INT8OID : get_element_type(type));
+			prepare(&array->children[i], type == INTERVALOID ? INT8OID : array->element_type);
 	}
 	else if (get_typtype(type) == TYPTYPE_COMPOSITE)
 	{
@@ -127,6 +130,8 @@ attach(Array *array, const ArrayHeader **next, const char **buffer)
 	*buffer += TYPEALIGN(8, header->offsets_size);
 	array->data = *buffer;
 	*buffer += TYPEALIGN(8, header->data_size);
+	array->needs_check = array->layout == LAYOUT_STRING &&
+		(GetDatabaseEncoding() != PG_UTF8 || memchr(array->data, '\0', header->data_size));
 
 	if (array->layout != LAYOUT_LIST && array->layout != LAYOUT_STRUCT)
 		return;
@@ -179,14 +184,18 @@ from_integer(Array *array, int128 value)
 				return Int64GetDatum(value);
 			break;
 		case DATEOID:
+			if (IS_VALID_DATE(value - EPOCH_DAYS))
+				return Int32GetDatum(value - EPOCH_DAYS);
 			if (value >= PG_INT32_MAX || value <= -PG_INT32_MAX)
-				return Int32GetDatum(value > 0 ? PG_INT32_MAX : PG_INT32_MIN);
-			return Int32GetDatum(value - EPOCH_DAYS);
+				return Int32GetDatum(value > 0 ? DATEVAL_NOEND : DATEVAL_NOBEGIN);
+			break;
 		case TIMESTAMPOID:
 		case TIMESTAMPTZOID:
 			if (value >= PG_INT64_MAX || value <= -PG_INT64_MAX)
-				return Int64GetDatum(value > 0 ? PG_INT64_MAX : PG_INT64_MIN);
-			return Int64GetDatum(value - EPOCH_MICROSECONDS);
+				return Int64GetDatum(value > 0 ? DT_NOEND : DT_NOBEGIN);
+			if (IS_VALID_TIMESTAMP(value - EPOCH_MICROSECONDS))
+				return Int64GetDatum(value - EPOCH_MICROSECONDS);
+			break;
 		case NUMERICOID:
 			return numeric_of_decimal(value, 0, allocate(array, NUMERIC_BYTES));
 		case FLOAT4OID:
@@ -198,7 +207,9 @@ from_integer(Array *array, int128 value)
 				report_mismatch(array);
 			return ObjectIdGetDatum(value);
 	}
-	ereport(ERROR, errcode(ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
+	ereport(ERROR,
+			errcode(TypeCategory(array->type) == TYPCATEGORY_DATETIME ?
+					ERRCODE_DATETIME_VALUE_OUT_OF_RANGE : ERRCODE_NUMERIC_VALUE_OUT_OF_RANGE),
 			errmsg("%s out of range", format_type_be(array->type)));
 }
 
@@ -238,8 +249,12 @@ from_bytes(Array *array, int64 index)
 		if (array->type != BYTEAOID)
 			report_mismatch(array);
 	}
-	else if (unlikely(array->needs_recoding))
-		return from_text(array, pg_any_to_server(pnstrdup(bytes, length), length, PG_UTF8));
+	else if (unlikely(array->needs_check))
+	{
+		char	   *recoded = pg_any_to_server(bytes, length, PG_UTF8);
+
+		return from_text(array, recoded == bytes ? pnstrdup(bytes, length) : recoded);
+	}
 	else if (!array->is_text)
 		return from_text(array, pnstrdup(bytes, length));
 
@@ -262,7 +277,7 @@ from_list(Array *array, int64 index)
 	for (int i = 0; i < count; i++)
 		values[i] = value_at(element, array->offsets[index] + i, &nulls[i]);
 	return PointerGetDatum(construct_md_array(values, nulls, 1, &count, &first,
-											  get_element_type(array->type), element->length,
+											  array->element_type, element->length,
 											  element->by_value, element->align));
 }
 

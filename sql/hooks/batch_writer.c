@@ -7,6 +7,7 @@
 #include "mb/pg_wchar.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/date.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
@@ -54,8 +55,8 @@ struct BatchWriter
 	int			array_count;
 	Array		row;			/* a struct whose children are the columns */
 	Array	   *column;			/* the one being appended to */
-	bool		torn;			/* an error left part of a row */
 	int64		bytes;
+	int64		whole_bytes;	/* less than that if an error left part of a row */
 	MemoryContext memory;
 	MemoryContext row_memory;
 };
@@ -238,9 +239,16 @@ integer_of(BatchWriter *writer, Array *array, Datum value)
 		default:
 			return DatumGetObjectId(value);
 	}
-	if (unlikely(number < array->least || number > array->most))
-		out_of_range(writer, array, value, true);
-	return Max(array->least, Min(array->most, number));
+	if (likely(number >= array->least && number <= array->most))
+		return number;
+
+	/* In a file that is no table's, the greatest integer and its negative stand for infinity. */
+	bool		is_date = array->type == DATEOID;
+
+	if (writer->is_export && (is_date ? DATE_NOT_FINITE(DatumGetInt32(value)) : TIMESTAMP_NOT_FINITE(DatumGetInt64(value))))
+		return (number > 0 ? 1 : -1) * (is_date ? PG_INT32_MAX : PG_INT64_MAX);
+	out_of_range(writer, array, value, true);
+	return number < array->least ? array->least : array->most;
 }
 
 static inline bool
@@ -255,6 +263,14 @@ put_decimal(BatchWriter *writer, Array *array, Datum value, char *into)
 		out_of_range(writer, array, value, false);
 	memcpy(into, &unscaled, sizeof(unscaled));
 	return fits;
+}
+
+static inline void
+check_size(BatchWriter *writer, int64 more)
+{
+	if (unlikely(writer->bytes + more > MAX_BATCH_BYTES))
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("a row of an Iceberg table cannot be larger than %d MB", MAX_BATCH_BYTES >> 20));
 }
 
 static inline void
@@ -279,9 +295,7 @@ put_bytes(BatchWriter *writer, Array *array, Datum value)
 		bytes = pg_server_to_any(bytes, strlen(bytes), PG_UTF8);
 		length = strlen(bytes);
 	}
-	if (writer->bytes + length > MAX_BATCH_BYTES)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("a row of an Iceberg table cannot be larger than %d MB", MAX_BATCH_BYTES >> 20));
+	check_size(writer, length);
 	if (start + length > array->data_capacity)
 	{
 		int64		capacity = Max(2 * array->data_capacity, start + length);
@@ -311,7 +325,10 @@ put_list(BatchWriter *writer, Array *array, Datum value)
 	deconstruct_array(list, ARR_ELEMTYPE(list), element->type_length, element->by_value,
 					  element->align, &values, &nulls, &count);
 	for (int i = 0; i < count; i++)
+	{
+		check_size(writer, 0);
 		append(writer, element, values[i], nulls[i]);
+	}
 	array->offsets[array->length + 1] = element->length;
 	return true;
 }
@@ -444,16 +461,15 @@ writer_append(BatchWriter *writer, const Datum *values, const bool *nulls)
 	Array	   *row = &writer->row;
 	MemoryContext outer = MemoryContextSwitchTo(writer->row_memory);
 
-	if (unlikely(writer->torn))
+	if (unlikely(writer->bytes != writer->whole_bytes))
 		truncate_array(row, row->length);
-	writer->torn = true;
+	writer->bytes = writer->whole_bytes + 1;	/* so that rows without columns fill a batch too */
 	for (Array *column = row->children; column < row->children + row->child_count; column++)
 	{
 		writer->column = column;
 		append_inline(writer, column, values[column->attnum - 1], nulls[column->attnum - 1]);
 	}
-	writer->torn = false;
-	writer->bytes++;			/* so that rows without columns fill a batch too */
+	writer->whole_bytes = writer->bytes;
 	row->length++;
 	MemoryContextSwitchTo(outer);
 	MemoryContextReset(writer->row_memory);
@@ -462,7 +478,7 @@ writer_append(BatchWriter *writer, const Datum *values, const bool *nulls)
 bool
 writer_is_full(BatchWriter *writer)
 {
-	return writer->bytes >= Max(FULL_BYTES, writer->array_count * (FULL_BYTES / 64));
+	return writer->whole_bytes >= Max(FULL_BYTES, writer->array_count * (FULL_BYTES / 64));
 }
 
 static void
@@ -521,5 +537,5 @@ void
 writer_clear(BatchWriter *writer)
 {
 	truncate_array(&writer->row, 0);
-	writer->bytes = 0;
+	writer->bytes = writer->whole_bytes = 0;
 }

@@ -19,7 +19,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-/* Past either, a transaction is a bulk load, and worth a file of its own. */
+/* Past these rows for a table, or these bytes for all, a transaction is a bulk load, and worth a file of its own. */
 #define BULK_ROWS 50000
 #define BULK_BYTES (16 << 20)
 
@@ -60,7 +60,7 @@ hold_for_buffer(Pending *pending, int64 row, TupleTableSlot *slot)
 	if (!pending->held)
 		pending->held = makeStringInfo();
 	MemoryContextSwitchTo(outer);
-	if (pending->held_rows == BULK_ROWS || pending->held->len > BULK_BYTES)
+	if (pending->held_rows == BULK_ROWS || open_work.held_bytes > BULK_BYTES)
 		return;
 
 	HeapTuple	tuple = self_contained_tuple(slot);
@@ -71,6 +71,7 @@ hold_for_buffer(Pending *pending, int64 row, TupleTableSlot *slot)
 		appendBinaryStringInfoNT(pending->held, (char *) &entry, sizeof(entry));
 		appendBinaryStringInfoNT(pending->held, (char *) tuple->t_data, entry.length);
 		pending->held_rows++;
+		open_work.held_bytes += sizeof(entry) + entry.length;
 	}
 	heap_freetuple(tuple);
 }

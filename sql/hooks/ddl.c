@@ -97,7 +97,7 @@ prepare_creation(Node *statement, NewTable table)
 	*table.options = NIL;
 }
 
-/* Buffered rows fit a table as it is, so they are taken over before it, or its parent, is altered. */
+/* Buffered rows fit a table as it is: they are taken over before it, its parent or its type is altered. */
 static void
 take_buffers(AlterTableStmt *alter)
 {
@@ -108,7 +108,8 @@ take_buffers(AlterTableStmt *alter)
 
 	if (!OidIsValid(relid))
 		return;
-	foreach(cell, alter->relation->inh ? find_all_inheritors(relid, NoLock, NULL) : list_make1_oid(relid))
+	foreach(cell, get_rel_relkind(relid) == RELKIND_COMPOSITE_TYPE ? tables_using_type(get_rel_type_id(relid)) :
+			alter->relation->inh ? find_all_inheritors(relid, NoLock, NULL) : list_make1_oid(relid))
 	{
 		if (!is_iceberg_oid(lfirst_oid(cell)))
 			continue;
@@ -172,7 +173,8 @@ refuse_label_change(AlterEnumStmt *alter)
 				errmsg("cannot rename a value of an enum that Iceberg table \"%s\" uses",
 					   get_rel_name(linitial_oid(relids))),
 				errdetail("The table's files hold each value as its text."),
-				errhint("Add the new value, and UPDATE the rows that have the old one."));
+				errhint("Add the new value and UPDATE the rows. Or change the column's type to text, rename "
+						"the value, and change the type back with a USING clause that gives the new name."));
 }
 
 static void

@@ -48,12 +48,11 @@ delete_row(Pending *pending, int64 row, CommandId command)
 {
 	BlockNumber number = row / BLOCK_ROWS;
 	int			offset = row % BLOCK_ROWS;
-	HASHCTL		options = {.keysize = sizeof(number), .entrysize = sizeof(RowBlock), .hcxt = pending_memory()};
 	bool		found;
 
 	stage_delete(pending, row, command);
 	if (!pending->deleted)
-		pending->deleted = hash_create("pglake deleted rows", 16, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+		pending->deleted = pending_hash("pglake deleted rows", sizeof(RowBlock));
 
 	RowBlock	   *block = hash_search(pending->deleted, &number, HASH_ENTER, &found);
 	int			run = pending->deletes.run_count - 1;

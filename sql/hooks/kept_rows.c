@@ -1,6 +1,7 @@
 /*
  * Rows that UPDATE, MERGE and triggers fetch again by TID, in any order and until commit. They go
- * to a log whose tail is in memory and the rest in a temporary file; its index takes 8 bytes a row.
+ * to one log, whose tail is in memory and the rest in a temporary file. Each table has an index
+ * into it, which takes 8 bytes a row.
  */
 #include "table.h"
 
@@ -10,6 +11,10 @@
 #include "pgstat.h"
 #include "storage/fd.h"
 #include "utils/resowner.h"
+
+#if PG_VERSION_NUM < 170000
+#define hashRowType hashTupleDesc
+#endif
 
 #define TAIL_BYTES (4 << 20)
 #define OFFSET_MASK ((1 << ROW_OFFSET_BITS) - 1)
@@ -24,50 +29,85 @@ typedef struct RowBlock
 
 typedef struct KeptRows
 {
+	uint32		row_type;
+	uint64		generation;		/* the schema_generation in which that was last seen */
 	HTAB	   *blocks;
+} KeptRows;
+
+typedef struct RowLog
+{
 	File		file;
 	int64		written;
 	StringInfoData tail;
-} KeptRows;
+} RowLog;
 
+/* Rows are forgotten when the columns change, which Postgres refuses while a trigger needs them. */
 static KeptRows *
-kept_rows(Pending *pending)
+kept_rows(Relation relation)
 {
-	if (pending->kept)
-		return pending->kept;
+	Pending    *pending = pending_of(relation);
+	KeptRows   *kept = pending->kept;
 
-	MemoryContext outer = MemoryContextSwitchTo(pending_memory());
-	HASHCTL		options = {.keysize = sizeof(BlockNumber), .entrysize = sizeof(RowBlock), .hcxt = CurrentMemoryContext};
-	KeptRows   *kept = palloc0(sizeof(KeptRows));
-
-	kept->blocks = hash_create("pglake kept rows", 16, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	initStringInfo(&kept->tail);
-	MemoryContextSwitchTo(outer);
+	if (likely(kept && kept->generation == schema_generation))
+		return kept;
+	if (!kept || kept->row_type != hashRowType(RelationGetDescr(relation)))
+	{
+		kept = MemoryContextAlloc(pending_memory(), sizeof(KeptRows));
+		kept->row_type = hashRowType(RelationGetDescr(relation));
+		kept->blocks = pending_hash("pglake kept rows", sizeof(RowBlock));
+	}
+	kept->generation = schema_generation;
 	return pending->kept = kept;
 }
 
+static RowLog *
+new_log(void)
+{
+	MemoryContext outer = MemoryContextSwitchTo(pending_memory());
+	RowLog	   *log = palloc0(sizeof(RowLog));
+
+	initStringInfo(&log->tail);
+	MemoryContextSwitchTo(outer);
+	return log;
+}
+
 static void
-spill(KeptRows *kept)
+spill(RowLog *log)
 {
 	ResourceOwner owner = CurrentResourceOwner;
 
 	CurrentResourceOwner = TopTransactionResourceOwner;
-	if (!kept->file)
-		kept->file = OpenTemporaryFile(false);
+	if (!log->file)
+		log->file = OpenTemporaryFile(false);
 	CurrentResourceOwner = owner;
-	if (FileWrite(kept->file, kept->tail.data, kept->tail.len, kept->written,
-				  WAIT_EVENT_BUFFILE_WRITE) != kept->tail.len)
+	if (FileWrite(log->file, log->tail.data, log->tail.len, log->written, WAIT_EVENT_BUFFILE_WRITE) != log->tail.len)
 		ereport(ERROR, errcode_for_file_access(), errmsg("could not write to a temporary file: %m"));
-	kept->written += kept->tail.len;
-	resetStringInfo(&kept->tail);
+	log->written += log->tail.len;
+	resetStringInfo(&log->tail);
+}
+
+/* Returns the tuple's position. Its length comes first. */
+static uint64
+write_log(HeapTuple tuple)
+{
+	RowLog	   *log = open_work.log = open_work.log ? open_work.log : new_log();
+
+	if (log->tail.len >= TAIL_BYTES)
+		spill(log);
+
+	uint64		position = log->written + log->tail.len;
+
+	appendBinaryStringInfoNT(&log->tail, (char *) &tuple->t_len, sizeof(tuple->t_len));
+	appendBinaryStringInfoNT(&log->tail, (char *) tuple->t_data, tuple->t_len);
+	return position;
 }
 
 static void
-read_log(KeptRows *kept, int64 position, void *into, int length)
+read_log(int64 position, void *into, int length)
 {
-	if (position >= kept->written)
-		memcpy(into, kept->tail.data + (position - kept->written), length);
-	else if (FileRead(kept->file, into, length, position, WAIT_EVENT_BUFFILE_READ) != length)
+	if (position >= open_work.log->written)
+		memcpy(into, open_work.log->tail.data + (position - open_work.log->written), length);
+	else if (FileRead(open_work.log->file, into, length, position, WAIT_EVENT_BUFFILE_READ) != length)
 		ereport(ERROR, errcode_for_file_access(), errmsg("could not read from a temporary file: %m"));
 }
 
@@ -114,24 +154,16 @@ self_contained_tuple(TupleTableSlot *slot)
 void
 keep_row(Relation relation, TupleTableSlot *slot)
 {
-	KeptRows   *kept = kept_rows(pending_of(relation));
+	KeptRows   *kept = kept_rows(relation);
 	int64		row = row_of_tid(&slot->tts_tid);
 	BlockNumber number = row >> ROW_OFFSET_BITS;
 	int			offset = row & OFFSET_MASK;
 	HeapTuple	tuple = self_contained_tuple(slot);
+	uint64		position = write_log(tuple);
 	bool		found;
-
-	if (kept->tail.len >= TAIL_BYTES)
-		spill(kept);
-
-	uint64		position = kept->written + kept->tail.len;
-
-	appendBinaryStringInfoNT(&kept->tail, (char *) &tuple->t_len, sizeof(tuple->t_len));
-	appendBinaryStringInfoNT(&kept->tail, (char *) tuple->t_data, tuple->t_len);
-	heap_freetuple(tuple);
-
 	RowBlock	   *block = hash_search(kept->blocks, &number, HASH_ENTER, &found);
 
+	heap_freetuple(tuple);
 	if (!found)
 		*block = (RowBlock) {number};
 
@@ -143,27 +175,27 @@ keep_row(Relation relation, TupleTableSlot *slot)
 bool
 fetch_kept_row(Relation relation, int64 row, TupleTableSlot *slot)
 {
-	KeptRows   *kept = pending_of(relation)->kept;
+	KeptRows   *kept = kept_rows(relation);
 	BlockNumber number = row >> ROW_OFFSET_BITS;
-	uint64	   *entry = kept ? find_entry(hash_search(kept->blocks, &number, HASH_FIND, NULL), row & OFFSET_MASK) : NULL;
+	uint64	   *entry = find_entry(hash_search(kept->blocks, &number, HASH_FIND, NULL), row & OFFSET_MASK);
 	uint32		length;
 
 	if (!entry)
 		return false;
-	read_log(kept, *entry >> ROW_OFFSET_BITS, &length, sizeof(length));
+	read_log(*entry >> ROW_OFFSET_BITS, &length, sizeof(length));
 
 	HeapTuple	tuple = palloc(HEAPTUPLESIZE + length);
 
 	*tuple = (HeapTupleData) {.t_len = length, .t_data = (HeapTupleHeader) ((char *) tuple + HEAPTUPLESIZE)};
-	read_log(kept, (*entry >> ROW_OFFSET_BITS) + sizeof(length), tuple->t_data, length);
+	read_log((*entry >> ROW_OFFSET_BITS) + sizeof(length), tuple->t_data, length);
 	ExecForceStoreHeapTuple(tuple, slot, true);
 	return true;
 }
 
+/* An abort closes the file by itself. */
 void
-close_kept_rows(Pending *pending)
+close_row_log(void)
 {
-	if (pending->kept && pending->kept->file)
-		FileClose(pending->kept->file);
-	pending->kept = NULL;
+	if (open_work.log && open_work.log->file)
+		FileClose(open_work.log->file);
 }

@@ -1,4 +1,4 @@
-/* The two locks of a table, and their taking when a statement starts. Readers take neither. */
+/* The locks that statements take when they start. sql/objects/07_locks.sql describes them all. */
 #include "table.h"
 
 #include "access/xact.h"
@@ -7,12 +7,11 @@
 #include "miscadmin.h"
 #include "parser/parsetree.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
-/* As pg_locks shows them: the objsubid of an object lock on the table. */
 #define REMOVAL_LOCK 1
-#define POINTER_LOCK 2
 
 static ExecutorStart_hook_type next_start;
 static ExecutorFinish_hook_type next_finish;
@@ -23,33 +22,36 @@ lock_for_removal(Oid relid)
 	LockDatabaseObject(RelationRelationId, relid, REMOVAL_LOCK, ExclusiveLock);
 }
 
-void
-lock_pointer(Oid relid)
-{
-	LockDatabaseObject(RelationRelationId, relid, POINTER_LOCK, ExclusiveLock);
-}
-
-PG_FUNCTION_INFO_V1(sql_lock_for_removal);
+/* As a statement that writes rows does, or one that alters columns. */
+PG_FUNCTION_INFO_V1(lock_table);
 Datum
-sql_lock_for_removal(PG_FUNCTION_ARGS)
+lock_table(PG_FUNCTION_ARGS)
 {
-	lock_for_removal(PG_GETARG_OID(0));
+	LockRelationOid(PG_GETARG_OID(0), PG_GETARG_BOOL(1) ? AccessExclusiveLock : RowExclusiveLock);
 	PG_RETURN_VOID();
 }
 
-PG_FUNCTION_INFO_V1(try_lock_for_removal);
+PG_FUNCTION_INFO_V1(take_lock);
 Datum
-try_lock_for_removal(PG_FUNCTION_ARGS)
+take_lock(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_BOOL(ConditionalLockDatabaseObject(RelationRelationId, PG_GETARG_OID(0), REMOVAL_LOCK, ExclusiveLock));
-}
+	Oid			class = PG_GETARG_OID(0);
+	Oid			object = PG_GETARG_OID(1);
+	int			part = PG_GETARG_INT32(2);
+	bool		is_table = class == RelationRelationId && part == 0;
+	char	   *name = TextDatumGetCString(PG_GETARG_DATUM(3));
+	LOCKMODE	mode = AccessShareLock;
 
-PG_FUNCTION_INFO_V1(sql_lock_pointer);
-Datum
-sql_lock_pointer(PG_FUNCTION_ARGS)
-{
-	lock_pointer(PG_GETARG_OID(0));
-	PG_RETURN_VOID();
+	while (mode < AccessExclusiveLock && strcmp(GetLockmodeName(DEFAULT_LOCKMETHOD, mode), name) != 0)
+		mode++;
+	if (!PG_GETARG_BOOL(4))
+		PG_RETURN_BOOL(is_table ? ConditionalLockRelationOid(object, mode) :
+					   ConditionalLockDatabaseObject(class, object, part, mode));
+	if (is_table)
+		LockRelationOid(object, mode);
+	else
+		LockDatabaseObject(class, object, part, mode);
+	PG_RETURN_BOOL(true);
 }
 
 static void

@@ -16,50 +16,44 @@ typedef struct Contents
 	Pending    *pending;
 } Contents;
 
-static MemoryContext memory = NULL;
-static HTAB *all_contents = NULL;
-static List *all_pending = NIL;
-static Contents *last_used = NULL;
-static Contents *last_started = NULL;
+OpenWork	open_work;
 
 MemoryContext
 pending_memory(void)
 {
-	if (!memory)
-		memory = AllocSetContextCreate(TopTransactionContext, "pglake pending", ALLOCSET_DEFAULT_SIZES);
-	return memory;
+	if (!open_work.memory)
+		open_work.memory = AllocSetContextCreate(TopTransactionContext, "pglake pending", ALLOCSET_DEFAULT_SIZES);
+	return open_work.memory;
 }
 
-void
-forget_pending(void)
+/* Its key is an OID or a block number, and it lasts as long as the transaction. */
+HTAB *
+pending_hash(const char *name, Size entry_size)
 {
-	memory = NULL;
-	all_contents = NULL;
-	all_pending = NIL;
-	last_used = last_started = NULL;
-	forget_streams();
+	HASHCTL		options = {.keysize = sizeof(uint32), .entrysize = entry_size, .hcxt = pending_memory()};
+
+	return hash_create(name, 16, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 }
 
 static Contents *
 find_contents(Oid file_number)
 {
-	if (last_used && last_used->file_number == file_number)
-		return last_used;
-	return all_contents ? last_used = hash_search(all_contents, &file_number, HASH_FIND, NULL) : NULL;
+	if (open_work.last_used && open_work.last_used->file_number == file_number)
+		return open_work.last_used;
+	return open_work.contents ? open_work.last_used = hash_search(open_work.contents, &file_number, HASH_FIND, NULL) : NULL;
 }
 
 static Contents *
 add_contents(Relation relation, Oid file_number, Pending *pending)
 {
 	MemoryContext outer = MemoryContextSwitchTo(pending_memory());
-	HASHCTL		options = {.keysize = sizeof(Oid), .entrysize = sizeof(Contents), .hcxt = memory};
 
-	if (!all_contents)
-		all_contents = hash_create("pglake contents", 8, &options, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	if (!open_work.contents)
+		open_work.contents = pending_hash("pglake contents", sizeof(Contents));
 	if (!pending)
-		all_pending = lappend(all_pending, pending = palloc0(sizeof(Pending)));
+		open_work.pending = lappend(open_work.pending, pending = palloc0(sizeof(Pending)));
 
-	Contents   *contents = hash_search(all_contents, &file_number, HASH_ENTER, NULL);
+	Contents   *contents = hash_search(open_work.contents, &file_number, HASH_ENTER, NULL);
 
 	*contents = (Contents) {file_number, RelationGetRelid(relation), relation->rd_rel->relrewrite, pending};
 	MemoryContextSwitchTo(outer);
@@ -78,23 +72,23 @@ pending_of(Relation relation)
 void
 start_contents(Relation relation, Oid file_number, Pending *inherited)
 {
-	last_started = add_contents(relation, file_number, inherited);
+	open_work.last_started = add_contents(relation, file_number, inherited);
 	if (!inherited)
-		last_started->pending->replaced = true;
+		open_work.last_started->pending->replaced = true;
 }
 
 /* If Postgres has just made a transient table to rewrite `relid` into: that table's file number. */
 Oid
 transient_file_number(Oid relid)
 {
-	return last_started && last_started->rewrites == relid ? last_started->file_number : InvalidOid;
+	return open_work.last_started && open_work.last_started->rewrites == relid ? open_work.last_started->file_number : InvalidOid;
 }
 
 void
 note_transient_table(Oid transient, Oid relid)
 {
-	if (last_started && last_started->relid == transient)
-		last_started->rewrites = relid;
+	if (open_work.last_started && open_work.last_started->relid == transient)
+		open_work.last_started->rewrites = relid;
 }
 
 static void
@@ -102,7 +96,7 @@ close_all_streams(void)
 {
 	ListCell   *cell;
 
-	foreach(cell, all_pending)
+	foreach(cell, open_work.pending)
 	{
 		stream_close(&((Pending *) lfirst(cell))->rows);
 		stream_close(&((Pending *) lfirst(cell))->deletes);
@@ -216,7 +210,7 @@ pending_row_change(Relation relation)
 static Contents *
 current_contents(Oid relid)
 {
-	HeapTuple	tuple = all_contents ? SearchSysCache1(RELOID, ObjectIdGetDatum(relid)) : NULL;
+	HeapTuple	tuple = open_work.contents ? SearchSysCache1(RELOID, ObjectIdGetDatum(relid)) : NULL;
 
 	if (!tuple)
 		return NULL;
@@ -283,13 +277,11 @@ publish_pending(void)
 	List	   *arguments = NIL;
 	ListCell   *cell;
 
-	if (!all_contents)
+	if (!open_work.contents)
 		return;
-	hash_seq_init(&status, all_contents);
+	hash_seq_init(&status, open_work.contents);
 	while ((contents = hash_seq_search(&status)))
 		relids = lappend_oid(lappend_oid(relids, contents->relid), contents->rewrites);
-	foreach(cell, all_pending)
-		close_kept_rows(lfirst(cell));
 	list_sort(relids, list_oid_cmp);
 	list_deduplicate_oid(relids);
 	foreach(cell, relids)
@@ -313,11 +305,14 @@ publish_early(Oid relid)
 }
 
 /* Subtransactions are numbered as they start, so the runs of this one and its children come last. */
-static void
+static bool
 roll_back_stream(Stream *stream, SubTransactionId subtransaction)
 {
+	int			before = stream->run_count;
+
 	while (stream->run_count && stream->runs[stream->run_count - 1].subtransaction >= subtransaction)
 		stream->run_count--;
+	return stream->run_count < before;
 }
 
 void
@@ -325,10 +320,14 @@ roll_back_pending(SubTransactionId subtransaction)
 {
 	ListCell   *cell;
 
-	foreach(cell, all_pending)
+	foreach(cell, open_work.pending)
 	{
-		roll_back_stream(&((Pending *) lfirst(cell))->rows, subtransaction);
-		roll_back_stream(&((Pending *) lfirst(cell))->deletes, subtransaction);
+		Pending    *pending = lfirst(cell);
+
+		/* Rows that were taken from the buffer are back in it, even for the same snapshot. */
+		if (roll_back_stream(&pending->rows, subtransaction))
+			pending->shown = NULL;
+		roll_back_stream(&pending->deletes, subtransaction);
 	}
-	last_started = NULL;
+	open_work.last_started = NULL;
 }

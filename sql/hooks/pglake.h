@@ -85,9 +85,8 @@ extern char *table_references(List *relids, Snapshot snapshot);
 /* kept_rows.c: keep the whole row in `slot`, which the executor may fetch again by its TID. */
 extern void keep_row(Relation relation, TupleTableSlot *slot);
 
-/* locks.c: held until commit by whatever removes rows or files, and by whatever publishes. */
+/* locks.c: held until commit by whatever removes rows or files. */
 extern void lock_for_removal(Oid relid);
-extern void lock_pointer(Oid relid);
 
 /* ddl.c. hook_utility returns what the hook must call in turn; the last one added comes first. */
 #define UTILITY_PARAMETERS PlannedStmt *plan, const char *text, bool read_only, ProcessUtilityContext context, \
@@ -113,10 +112,7 @@ extern bool run_vacuum(ProcessUtility_hook_type run, PlannedStmt *plan, const ch
 /* writer_name.c: the "writer" of a request, which the sidecar's `Origin` reads. */
 extern char *writer_name(void);
 
-/* versions.c */
-extern void check_extension_version(void);
-
-/* maintenance_functions.c */
+/* primitives.c */
 extern uint64 full_xid(TransactionId xid);
 
 extern void init_agenda(void);

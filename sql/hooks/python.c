@@ -1,14 +1,17 @@
 /* Calls from C into pglake.backend, through two PL/Python functions. */
 #include "pglake.h"
 
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
+#include "commands/extension.h"
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -23,20 +26,22 @@ oid_text(Oid oid)
 	return psprintf("%u", oid);
 }
 
-/* Looked up without the search path or privileges, neither of which may matter. */
-Oid
-extension_function(const char *name, int count, const Oid *types)
-{
-	return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
-						   PointerGetDatum(buildoidvector(types, count)),
-						   ObjectIdGetDatum(get_namespace_oid("pglake", true)));
-}
-
 bool
 extension_is_ready(void)
 {
 	return OidIsValid(GetSysCacheOid1(AMNAME, Anum_pg_am_oid, CStringGetDatum("iceberg"))) &&
 		OidIsValid(get_namespace_oid("pglake", true));
+}
+
+/* Neither the search path nor privileges matter. Without the extension the schema may be anyone's. */
+Oid
+extension_function(const char *name, int count, const Oid *types)
+{
+	if (!extension_is_ready() && !(creating_extension && CurrentExtensionObject == get_extension_oid("pglake", true)))
+		return InvalidOid;
+	return GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+						   PointerGetDatum(buildoidvector(types, count)),
+						   ObjectIdGetDatum(get_namespace_oid("pglake", true)));
 }
 
 Datum
@@ -76,6 +81,28 @@ raise_error(const char *sqlstate, const char *message, const char *detail, const
 			*hint ? errhint("%s", hint) : 0);
 }
 
+/* Errors come back as values, since PL/Python would add a traceback to a raised one. */
+static List *
+results_of(Datum array)
+{
+	List	   *reply = strings_of_array(array);
+
+	if (linitial(reply))
+		raise_error(linitial(reply), lsecond(reply), lthird(reply), lfourth(reply));
+	return list_delete_first(reply);
+}
+
+static void
+load_package(void)
+{
+	static bool is_loaded;
+
+	if (!is_loaded)
+		results_of(OidFunctionCall1(extension_function("load_package", 1, (Oid[]) {TEXTOID}),
+									CStringGetTextDatum(GetConfigOption("pglake.package", false, false))));
+	is_loaded = true;
+}
+
 static List *
 call_hook(const char *function, const char *name, List *arguments, Snapshot snapshot)
 {
@@ -91,7 +118,11 @@ call_hook(const char *function, const char *name, List *arguments, Snapshot snap
 	if (!OidIsValid(hook))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
 				errmsg("extension \"pglake\" is not installed in this database"));
-	check_extension_version();
+	/* PL/Python would fail to start a subtransaction, which leaves its interpreter broken. */
+	if (IsInParallelMode())
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("an Iceberg table cannot be used in a parallel query"),
+				errhint("Mark the function that uses it PARALLEL UNSAFE, or at least STABLE."));
 
 	GetUserIdAndSecContext(&user, &security);
 	PushActiveSnapshot(snapshot ? snapshot :
@@ -104,6 +135,7 @@ call_hook(const char *function, const char *name, List *arguments, Snapshot snap
 	is_in_python = true;
 	PG_TRY();
 	{
+		load_package();
 		result = OidFunctionCall4(hook, CStringGetTextDatum(name), ObjectIdGetDatum(acting_for),
 								  Int64GetDatum(schema_generation), array_of_strings(arguments));
 	}
@@ -114,13 +146,7 @@ call_hook(const char *function, const char *name, List *arguments, Snapshot snap
 	}
 	PG_END_TRY();
 	PopActiveSnapshot();
-
-	/* Errors come back as values, since PL/Python would add a traceback to a raised one. */
-	List	   *reply = strings_of_array(result);
-
-	if (linitial(reply))
-		raise_error(linitial(reply), lsecond(reply), lthird(reply), lfourth(reply));
-	return list_delete_first(reply);
+	return results_of(result);
 }
 
 List *

@@ -1,15 +1,10 @@
-/* SQL functions whose bodies are in Python, and the ones that Python calls for what it cannot do. */
-#include "channel.h"
+/* SQL functions whose bodies are in Python. */
+#include "pglake.h"
 
-#include "access/xact.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
-#include "executor/spi.h"
 #include "funcapi.h"
-#include "miscadmin.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/snapmgr.h"
 
 static Datum
 value_of_text(char *text, Oid type, bool *isnull)
@@ -49,7 +44,7 @@ call_python(PG_FUNCTION_ARGS)
 	if (returns == VOIDOID)
 		PG_RETURN_VOID();
 	if (!fcinfo->flinfo->fn_retset)
-		return value_of_text(linitial(reply), returns, &fcinfo->isnull);
+		return value_of_text(reply ? linitial(reply) : NULL, returns, &fcinfo->isnull);
 
 	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 
@@ -60,93 +55,4 @@ call_python(PG_FUNCTION_ARGS)
 		tuplestore_puttuple(set->setResult,
 							BuildTupleFromCStrings(columns, (char **) list_nth_cell(reply, i)));
 	return 0;
-}
-
-PG_FUNCTION_INFO_V1(request_sidecar);
-Datum
-request_sidecar(PG_FUNCTION_ARGS)
-{
-	PG_RETURN_TEXT_P(cstring_to_text(request_in_context(text_to_cstring(PG_GETARG_TEXT_PP(0)), PG_GETARG_BOOL(1))));
-}
-
-PG_FUNCTION_INFO_V1(read_latest);
-Datum
-read_latest(PG_FUNCTION_ARGS)
-{
-	python_read("resume", NIL, GetLatestSnapshot());
-	PG_RETURN_VOID();
-}
-
-typedef struct KeptPlan
-{
-	char	   *sql;
-	SPIPlanPtr	plan;
-} KeptPlan;
-
-static SPIPlanPtr
-plan_for(const char *sql, int count)
-{
-	static List *plans = NIL;
-	ListCell   *cell;
-
-	foreach(cell, plans)
-		if (strcmp(((KeptPlan *) lfirst(cell))->sql, sql) == 0)
-			return ((KeptPlan *) lfirst(cell))->plan;
-
-	Oid		   *types = palloc(count * sizeof(Oid));
-
-	for (int i = 0; i < count; i++)
-		types[i] = TEXTOID;
-
-	SPIPlanPtr	plan = SPI_prepare_cursor(sql, count, types, CURSOR_OPT_GENERIC_PLAN);
-	MemoryContext outer = MemoryContextSwitchTo(TopMemoryContext);
-	KeptPlan   *kept = palloc(sizeof(KeptPlan));
-
-	SPI_keepplan(plan);
-	*kept = (KeptPlan) {pstrdup(sql), plan};
-	plans = lappend(plans, kept);
-	MemoryContextSwitchTo(outer);
-	return plan;
-}
-
-/*
- * Run a statement on the latest committed rows, at any isolation level, and return its first value.
- * Where a lock keeps those rows still, reading them is no dependency between transactions: it is
- * done with a snapshot that SERIALIZABLE does not track, or appenders would fail on each other.
- */
-PG_FUNCTION_INFO_V1(execute_latest);
-Datum
-execute_latest(PG_FUNCTION_ARGS)
-{
-	char	   *sql = text_to_cstring(PG_GETARG_TEXT_PP(0));
-	bool		untracked = PG_GETARG_BOOL(2) && IsolationIsSerializable();
-	Datum	   *values;
-	bool	   *nulls;
-	int			count;
-	text	   *result = NULL;
-
-	deconstruct_array(PG_GETARG_ARRAYTYPE_P(1), TEXTOID, -1, false, TYPALIGN_INT,
-					  &values, &nulls, &count);
-
-	char	   *flags = palloc(count);
-	MemoryContext outer = CurrentMemoryContext;
-
-	for (int i = 0; i < count; i++)
-		flags[i] = nulls[i] ? 'n' : ' ';
-	SPI_connect();
-
-	SPIPlanPtr	plan = plan_for(sql, count);
-
-	SPI_execute_snapshot(plan, values, flags, untracked ? SnapshotSelf : GetLatestSnapshot(),
-						 InvalidSnapshot, false, true, 0);
-	if (SPI_tuptable && SPI_processed > 0)
-	{
-		char	   *value = SPI_getvalue(SPI_tuptable->vals[0], SPI_tuptable->tupdesc, 1);
-
-		MemoryContextSwitchTo(outer);
-		result = value ? cstring_to_text(value) : NULL;
-	}
-	SPI_finish();
-	fcinfo->isnull = result == NULL;
-	PG_RETURN_TEXT_P(result);
 }

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 
+#include "access/parallel.h"
 #include "utils/guc.h"
 #include "utils/json.h"
 
@@ -107,6 +108,32 @@ static Setting settings[] = {
 	PGC_USERSET, EACH_REQUEST, ON},
 };
 
+/* Scripts that were written for pg_lake may set these. Any other name is a mistake. */
+static const char *const ignored[] = {
+	"pg_lake.stage_location",
+	"pg_lake_engine.enable_cache_manager", "pg_lake_engine.host",
+	"pg_lake_engine.max_parallel_file_uploads", "pg_lake_engine.vacuum_file_remove_max_retries",
+	"pg_lake_iceberg.default_catalog", "pg_lake_iceberg.enable_object_store_catalog",
+	"pg_lake_iceberg.object_store_catalog_max_age", "pg_lake_iceberg.rest_catalog_auth_type",
+	"pg_lake_iceberg.rest_catalog_client_id", "pg_lake_iceberg.rest_catalog_client_secret",
+	"pg_lake_iceberg.rest_catalog_enable_vended_credentials", "pg_lake_iceberg.rest_catalog_host",
+	"pg_lake_iceberg.rest_catalog_oauth_host_path", "pg_lake_iceberg.rest_catalog_scope",
+	"pg_lake_iceberg.unsupported_numeric_as_double",
+	"pg_lake_table.defer_drop_file_cleanup", "pg_lake_table.enable_delete_file_function",
+	"pg_lake_table.enable_partitioned_write_pushdown", "pg_lake_table.enable_strict_pushdown",
+	"pg_lake_table.max_open_files_for_partitioned_write",
+	"pg_lake_table.unbounded_numeric_default_precision", "pg_lake_table.unbounded_numeric_default_scale",
+};
+static char *ignored_values[lengthof(ignored)];
+
+static bool
+mention_ignored(char **value, void **extra, GucSource source)
+{
+	if (source >= PGC_S_INTERACTIVE && !IsParallelWorker())
+		ereport(NOTICE, errmsg("this setting of pg_lake has no effect in pglake"));
+	return true;
+}
+
 int
 number_setting(const char *name)
 {
@@ -151,6 +178,8 @@ sidecar_settings(void)
 void
 init_settings(void)
 {
+	ListCell   *prefix;
+
 	for (Setting *s = settings; s < settings + lengthof(settings); s++)
 	{
 		if (s->type == BOOLEAN)
@@ -163,5 +192,9 @@ init_settings(void)
 			DefineCustomStringVariable(s->name, s->description, NULL, &s->text, s->initial_text,
 									   s->context, 0, NULL, NULL, NULL);
 	}
-	MarkGUCPrefixReserved("pglake");
+	for (size_t i = 0; i < lengthof(ignored); i++)
+		DefineCustomStringVariable(ignored[i], "Has no effect.", NULL, &ignored_values[i], "", PGC_USERSET,
+								   GUC_NO_SHOW_ALL | GUC_SUPERUSER_ONLY, mention_ignored, NULL, NULL);
+	foreach(prefix, list_make5("pglake", "pg_lake", "pg_lake_engine", "pg_lake_iceberg", "pg_lake_table"))
+		MarkGUCPrefixReserved(lfirst(prefix));
 }

@@ -8,21 +8,13 @@
 #define MAX_BUFFERED_BYTES (48 << 20)
 #define ROWS_BETWEEN_CHECKS 1024
 
-static MemoryContext buffers = NULL;
-
-void
-forget_streams(void)
-{
-	buffers = NULL;
-}
-
 bool
 streams_are_too_large(void)
 {
 	static uint32 calls = 0;
 
-	return ++calls % ROWS_BETWEEN_CHECKS == 0 && buffers &&
-		MemoryContextMemAllocated(buffers, true) > MAX_BUFFERED_BYTES;
+	return ++calls % ROWS_BETWEEN_CHECKS == 0 && open_work.batches &&
+		MemoryContextMemAllocated(open_work.batches, true) > MAX_BUFFERED_BYTES;
 }
 
 void
@@ -31,8 +23,8 @@ stream_open(Stream *stream, TupleDesc descriptor, const char *spec, const char *
 	static int	last_id = 0;
 
 	stream_close(stream);
-	if (!buffers)
-		buffers = AllocSetContextCreate(pending_memory(), "pglake buffers", ALLOCSET_SMALL_SIZES);
+	if (!open_work.batches)
+		open_work.batches = AllocSetContextCreate(pending_memory(), "pglake batches", ALLOCSET_SMALL_SIZES);
 	if (!stream->id)
 		stream->id = ++last_id;
 	if (!stream->definition || strcmp(stream->definition, definition) != 0)
@@ -41,7 +33,7 @@ stream_open(Stream *stream, TupleDesc descriptor, const char *spec, const char *
 		stream->definition_sent = false;
 	}
 
-	MemoryContext outer = MemoryContextSwitchTo(buffers);
+	MemoryContext outer = MemoryContextSwitchTo(open_work.batches);
 
 	stream->writer = writer_create(descriptor, spec);
 	MemoryContextSwitchTo(outer);

@@ -56,8 +56,25 @@ typedef struct Pending
 	struct Shown *shown;
 } Pending;
 
+/* All that is known of the open transaction. Its end clears this, and frees the memory. */
+typedef struct OpenWork
+{
+	MemoryContext memory;
+	HTAB	   *contents;		/* pending.c, like the next three */
+	List	   *pending;
+	struct Contents *last_used;
+	struct Contents *last_started;
+	MemoryContext batches;		/* streams.c */
+	struct RowLog *log;			/* kept_rows.c */
+	int64		held_bytes;		/* buffers.c */
+	bool		is_watched;		/* transactions.c, like the next */
+	bool		is_preparing;
+} OpenWork;
+
 /* pending.c */
+extern OpenWork open_work;
 extern MemoryContext pending_memory(void);
+extern HTAB *pending_hash(const char *name, Size entry_size);
 extern Pending *pending_of(Relation relation);
 extern Pending *current_pending(Oid relid);
 extern void start_contents(Relation relation, Oid file_number, Pending *inherited);
@@ -72,7 +89,6 @@ extern void check_deletes(Oid relid);
 extern void publish_pending(void);
 extern void publish_early(Oid relid);
 extern void roll_back_pending(SubTransactionId subtransaction);
-extern void forget_pending(void);
 
 /* streams.c */
 extern void stream_open(Stream *stream, TupleDesc descriptor, const char *spec, const char *definition);
@@ -85,7 +101,6 @@ extern bool stream_has_row(Stream *stream, int64 row);
 extern int64 stream_live_rows(Stream *stream);
 extern char *stream_json(Stream *stream, CommandId before, Run also);
 extern bool streams_are_too_large(void);
-extern void forget_streams(void);
 
 /* buffers.c */
 extern void hold_for_buffer(Pending *pending, int64 row, TupleTableSlot *slot);
@@ -101,7 +116,7 @@ extern void delete_row(Pending *pending, int64 row, CommandId command);
 /* kept_rows.c */
 extern HeapTuple self_contained_tuple(TupleTableSlot *slot);
 extern bool fetch_kept_row(Relation relation, int64 row, TupleTableSlot *slot);
-extern void close_kept_rows(Pending *pending);
+extern void close_row_log(void);
 
 /* table_scan.c. `narrowing` is more JSON members for the request, or "". */
 extern TableScanDesc begin_table_scan(Relation relation, Snapshot snapshot, const char *narrowing);

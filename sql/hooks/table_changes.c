@@ -17,7 +17,6 @@
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "utils/array.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -84,16 +83,17 @@ touch_table(Oid relid, List *options)
 	MemoryContextSwitchTo(outer);
 }
 
+/* The lock waits for transactions that are adding one. */
 List *
 tables_using_type(Oid type)
 {
-	Datum		relids = OidFunctionCall1(extension_function("tables_using", 1, (Oid[]) {OIDOID}), type);
-	ArrayType  *array = DatumGetArrayTypeP(relids);
-	List	   *result = NIL;
+	List	   *relids = NIL;
+	ListCell   *cell;
 
-	for (int i = 0; i < ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array)); i++)
-		result = lappend_oid(result, ((Oid *) ARR_DATA_PTR(array))[i]);
-	return result;
+	LockDatabaseObject(TypeRelationId, type, 0, AccessExclusiveLock);
+	foreach(cell, sql_call("tables_using", list_make1(oid_text(type))))
+		relids = lappend_oid(relids, atooid(lfirst(cell)));
+	return relids;
 }
 
 static void

@@ -4,16 +4,14 @@
 #include "access/xact.h"
 
 static int64 watched_transactions = 0;
-static bool is_watched = false;
-static bool preparing = false;
 
 /* A number for this transaction, at whose end definitions are stale: it has some from elsewhere. */
 PG_FUNCTION_INFO_V1(watch_transaction);
 Datum
 watch_transaction(PG_FUNCTION_ARGS)
 {
-	watched_transactions += !is_watched;
-	is_watched = true;
+	watched_transactions += !open_work.is_watched;
+	open_work.is_watched = true;
 	PG_RETURN_INT64(watched_transactions);
 }
 
@@ -21,7 +19,7 @@ PG_FUNCTION_INFO_V1(is_preparing);
 Datum
 is_preparing(PG_FUNCTION_ARGS)
 {
-	PG_RETURN_BOOL(preparing);
+	PG_RETURN_BOOL(open_work.is_preparing);
 }
 
 static void
@@ -31,15 +29,15 @@ on_transaction(XactEvent event, void *unused)
 	{
 		case XACT_EVENT_PRE_COMMIT:
 		case XACT_EVENT_PRE_PREPARE:
-			preparing = event == XACT_EVENT_PRE_PREPARE;
+			open_work.is_preparing = event == XACT_EVENT_PRE_PREPARE;
 			publish_pending();
+			close_row_log();
 			break;
 		case XACT_EVENT_PARALLEL_PRE_COMMIT:
 			break;
 		default:
-			schema_generation += is_watched;
-			is_watched = false;
-			forget_pending();
+			schema_generation += open_work.is_watched;
+			open_work = (OpenWork) {0};
 			end_sidecar_transaction(event == XACT_EVENT_ABORT);
 	}
 }

@@ -31,19 +31,22 @@ CREATE TABLE pglake.files (
     PRIMARY KEY (relid, path)
 ) USING heap;
 
--- The Iceberg tables with a column that is of this type, or holds it at any depth.
-CREATE FUNCTION pglake.tables_using(type oid) RETURNS oid[]
+-- The Iceberg tables that have this type at any depth, in a column or as the type of their rows.
+CREATE FUNCTION pglake.tables_using(type text[]) RETURNS text[]
 LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     WITH RECURSIVE users (type, relid) AS (
-        SELECT $1, 0::oid
+        SELECT $1[1]::oid, 0::oid
         UNION
         SELECT coalesce(c.reltype, d.objid), coalesce(c.oid, 0)
         FROM users u
-        JOIN pg_depend d ON d.refclassid = 'pg_type'::regclass AND d.refobjid = u.type
+        JOIN LATERAL (SELECT classid, objid FROM pg_depend
+                      WHERE refclassid = 'pg_type'::regclass AND refobjid = u.type
+                      UNION ALL
+                      SELECT 'pg_class'::regclass, inhrelid FROM pg_inherits WHERE inhparent = u.relid) d ON true
         LEFT JOIN pg_class c ON d.classid = 'pg_class'::regclass AND c.oid = d.objid
         WHERE d.classid = 'pg_type'::regclass OR c.oid IS NOT NULL
     )
-    SELECT ARRAY(SELECT relid FROM users JOIN pglake.tables USING (relid) ORDER BY relid)
+    SELECT ARRAY(SELECT relid FROM users JOIN pglake.tables USING (relid) ORDER BY relid)::text[]
 $$;
 REVOKE ALL ON FUNCTION pglake.tables_using FROM PUBLIC;
 

@@ -32,12 +32,7 @@ CREATE FUNCTION pglake.oldest_reader(any_table regclass = 'pglake.deletion_queue
 LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 CREATE FUNCTION pglake.flush_log() RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME';
-CREATE FUNCTION pglake.lock_for_maintenance(relid oid, wait boolean) RETURNS boolean
-LANGUAGE c STRICT AS 'MODULE_PATHNAME';
-CREATE FUNCTION pglake.try_lock_for_removal(relid oid) RETURNS boolean
-LANGUAGE c STRICT AS 'MODULE_PATHNAME';
-REVOKE ALL ON FUNCTION pglake.oldest_reader, pglake.flush_log, pglake.lock_for_maintenance,
-    pglake.try_lock_for_removal FROM PUBLIC;
+REVOKE ALL ON FUNCTION pglake.oldest_reader, pglake.flush_log FROM PUBLIC;
 
 CREATE VIEW lake_table.files WITH (security_barrier) AS
 SELECT relid::regclass AS table_name,

@@ -53,11 +53,3 @@ GRANT SELECT ON lake_iceberg.dropped_tables TO PUBLIC;
 
 CREATE FUNCTION lake_iceberg.restore_table(dropped text, new_name text = NULL) RETURNS regclass
 LANGUAGE c AS 'MODULE_PATHNAME', 'call_python';
-
-CREATE FUNCTION pglake.has_pending(relid oid) RETURNS boolean
-LANGUAGE c STRICT AS 'MODULE_PATHNAME';
-CREATE FUNCTION pglake.keep_files(relid oid) RETURNS void
-LANGUAGE c STRICT AS 'MODULE_PATHNAME';
-CREATE FUNCTION pglake.finds_row_as(role oid, query text) RETURNS boolean
-LANGUAGE c STRICT AS 'MODULE_PATHNAME';
-REVOKE ALL ON FUNCTION pglake.has_pending, pglake.keep_files, pglake.finds_row_as FROM PUBLIC;

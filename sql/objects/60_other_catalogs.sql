@@ -44,7 +44,7 @@ CREATE VIEW lake.attached_catalogs WITH (security_barrier) AS
 SELECT server, role::regrole, schema_prefix, read_only, every,
        succeeded_at AS checked_at, error, problems
 FROM pglake.followed_catalogs
-LEFT JOIN pglake.jobs ON task = 'pglake.backend.importing.follow' AND subject = server
+LEFT JOIN pglake.jobs ON task = 'follow' AND subject = server
 WHERE pg_has_role(server_owner, 'USAGE');
 
 CREATE TABLE pglake.mirrors (
@@ -76,7 +76,7 @@ SELECT relid::regclass AS source, server, namespace, name,
 FROM pglake.mirrors m
 JOIN pglake.pointers p USING (relid)
 JOIN pg_class c ON c.oid = relid
-LEFT JOIN pglake.jobs ON task = 'pglake.backend.mirrors.synchronize' AND subject = relid::text
+LEFT JOIN pglake.jobs ON task = 'mirror' AND subject = relid::text
 WHERE pg_has_role(relowner, 'USAGE');
 
 GRANT SELECT ON lake.attached_catalogs, lake.mirrors TO PUBLIC;

@@ -56,7 +56,7 @@ SELECT d.name, d.owner, d.source, d.key_column, d.commands, d.every, d.is_implic
        clock_timestamp() - p.complete_at AS lag, coalesce(j.failures, 0) AS failures, j.error
 FROM lake_engine.pipeline_definitions d
 LEFT JOIN pglake.pipeline_progress p ON p.pipeline = d.name
-LEFT JOIN pglake.jobs j ON j.task = 'pglake.backend.pipelines.runs.run_scheduled' AND j.subject = d.name
+LEFT JOIN pglake.jobs j ON j.task = 'pipeline' AND j.subject = d.name
 WHERE NOT d.is_implicit OR d.name IN (SELECT pipeline FROM pglake.rollups);
 
 CREATE VIEW lake.pipelines WITH (security_barrier) AS

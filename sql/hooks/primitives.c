@@ -1,15 +1,29 @@
-/* What maintenance and history need of Postgres and cannot say in SQL. */
+/* What Python needs of Postgres and of this library, and cannot say in SQL. */
 #include "table.h"
 
 #include "access/table.h"
+#include "access/xact.h"
 #include "access/xlog.h"
-#include "executor/spi.h"
-#include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "storage/procarray.h"
 #include "utils/builtins.h"
-#include "utils/guc.h"
+#include "utils/inval.h"
+#include "utils/snapmgr.h"
 #include "utils/xid8.h"
+
+PG_FUNCTION_INFO_V1(request_sidecar);
+Datum
+request_sidecar(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_TEXT_P(cstring_to_text(request_in_context(text_to_cstring(PG_GETARG_TEXT_PP(0)), PG_GETARG_BOOL(1))));
+}
+
+PG_FUNCTION_INFO_V1(read_latest);
+Datum
+read_latest(PG_FUNCTION_ARGS)
+{
+	python_read("resume", NIL, GetLatestSnapshot());
+	PG_RETURN_VOID();
+}
 
 /* Of a transaction that began less than a wraparound ago. */
 uint64
@@ -41,17 +55,6 @@ flush_log(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Keeps DDL and other maintenance away, but neither readers nor writers. */
-PG_FUNCTION_INFO_V1(lock_for_maintenance);
-Datum
-lock_for_maintenance(PG_FUNCTION_ARGS)
-{
-	if (!PG_GETARG_BOOL(1))
-		PG_RETURN_BOOL(ConditionalLockRelationOid(PG_GETARG_OID(0), ShareUpdateExclusiveLock));
-	LockRelationOid(PG_GETARG_OID(0), ShareUpdateExclusiveLock);
-	PG_RETURN_BOOL(true);
-}
-
 static Pending *
 pending_by_oid(Oid relid)
 {
@@ -80,24 +83,12 @@ keep_files(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* Whether a query finds a row. It runs as the role, since it has expressions that the role wrote. */
-PG_FUNCTION_INFO_V1(finds_row_as);
+/* Every backend reads the table's definition anew. */
+PG_FUNCTION_INFO_V1(announce_definition);
 Datum
-finds_row_as(PG_FUNCTION_ARGS)
+announce_definition(PG_FUNCTION_ARGS)
 {
-	Oid			user;
-	int			security;
-	int			settings = NewGUCNestLevel();
-
-	GetUserIdAndSecContext(&user, &security);
-	SetUserIdAndSecContext(PG_GETARG_OID(0), security | SECURITY_RESTRICTED_OPERATION | SECURITY_NOFORCE_RLS);
-	SPI_connect();
-	SPI_execute(text_to_cstring(PG_GETARG_TEXT_PP(1)), false, 1);
-
-	bool		found = SPI_processed > 0;
-
-	SPI_finish();
-	AtEOXact_GUC(false, settings);
-	SetUserIdAndSecContext(user, security);
-	PG_RETURN_BOOL(found);
+	CacheInvalidateRelcacheByRelid(PG_GETARG_OID(0));
+	CommandCounterIncrement();
+	PG_RETURN_VOID();
 }

@@ -1,0 +1,22 @@
+-- The arguments are as pg_locks shows them. False if the lock is taken and `wait` is off.
+-- Each lock is held until the transaction ends, and readers need none of them.
+CREATE FUNCTION pglake.take_lock(classid regclass, objid oid, objsubid integer, mode text, wait boolean = true)
+RETURNS boolean LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+
+-- Keeps DDL and other maintenance away, but no writer.
+CREATE FUNCTION pglake.lock_for_maintenance(relid oid, wait boolean) RETURNS boolean
+RETURN pglake.take_lock('pg_class', relid, 0, 'ShareUpdateExclusiveLock', wait);
+
+-- For whatever removes rows or files. Statements take it in sql/hooks/locks.c.
+CREATE FUNCTION pglake.lock_for_removal(relid oid, wait boolean = true) RETURNS boolean
+RETURN pglake.take_lock('pg_class', relid, 1, 'ExclusiveLock', wait);
+
+-- For whatever publishes a version.
+CREATE FUNCTION pglake.lock_pointer(relid oid) RETURNS boolean
+RETURN pglake.take_lock('pg_class', relid, 2, 'ExclusiveLock');
+
+-- A table starts to store an enum or a composite type: a change to it waits, and then finds the table.
+CREATE FUNCTION pglake.lock_type(type oid) RETURNS boolean
+RETURN pglake.take_lock('pg_type', type, 0, 'AccessShareLock');
+
+REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pglake FROM PUBLIC;
