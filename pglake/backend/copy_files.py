@@ -77,6 +77,8 @@ class _Copy:
 @hook
 def plan_load(*arguments: str) -> list[str]:
     copy = _Copy(arguments, _LOAD_OPTIONS, write=False)
+    if not copy.attnums:
+        raise invalid("the table has no columns to load a file into")
     target = copy_targets.target(copy.relid)
     columns = {field["attnum"]: field for field in columns_of(copy.relid)}
     request: dict[str, object] = {

@@ -31,6 +31,19 @@ check_privileges(CopyTarget *target, RTEPermissionInfo *check)
 	PreventCommandIfParallelMode("COPY FROM");
 }
 
+/* They are still null when the filter is applied. */
+static void
+refuse_generated_columns(Node *filter, TupleDesc columns)
+{
+	Bitmapset  *used = NULL;
+
+	pull_varattnos(filter, 1, &used);
+	for (int i = 0; i < columns->natts; i++)
+		if (TupleDescAttr(columns, i)->attgenerated && (has_attribute(used, 0) || has_attribute(used, i + 1)))
+			ereport(ERROR, errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
+					errmsg("generated columns are not supported in COPY FROM WHERE conditions"));
+}
+
 static Node *
 prepare_filter(ParseState *parser, ParseNamespaceItem *item, Node *clause)
 {
@@ -52,6 +65,7 @@ open_copy_target(CopyStmt *statement, const char *text)
 
 	target.parser->p_sourcetext = text;
 	target.filter = prepare_filter(target.parser, item, statement->whereClause);
+	refuse_generated_columns(target.filter, RelationGetDescr(table));
 	target.attnums = CopyGetAttnums(RelationGetDescr(table), table, statement->attlist);
 	check_privileges(&target, item->p_perminfo);
 	return target;

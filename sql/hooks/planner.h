@@ -41,6 +41,7 @@ typedef enum ScanField
 extern List *all_queries(void *tree);
 extern List *all_entries(void *tree, RTEKind kind);
 extern List *functions_called(void *tree);
+extern bool has_attribute(Bitmapset *attributes, AttrNumber attnum);
 extern Var *column_of(Form_pg_attribute column, Index varno);
 extern List *target_list(List *expressions);
 extern Query *select_from(RangeTblEntry *entry, List *columns);

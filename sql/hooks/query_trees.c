@@ -1,6 +1,7 @@
 /* Looking through analysed queries, and making simple ones. A tree is a node or a list of them. */
 #include "planner.h"
 
+#include "access/sysattr.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 
@@ -65,6 +66,13 @@ functions_called(void *tree)
 
 	collect_functions(tree, &functions);
 	return functions;
+}
+
+/* In a set from pull_varattnos, where 0 is the whole row. */
+bool
+has_attribute(Bitmapset *attributes, AttrNumber attnum)
+{
+	return bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, attributes);
 }
 
 Var *

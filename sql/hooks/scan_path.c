@@ -70,12 +70,6 @@ all_columns(RangeTblEntry *entry, Relation table, Index varno)
 }
 
 static bool
-has_attribute(Bitmapset *attributes, AttrNumber attnum)
-{
-	return bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, attributes);
-}
-
-static bool
 is_too_deep(Node *node, void *depth)
 {
 	return (intptr_t) depth > DEEPEST_FILTER ||
