@@ -16,7 +16,7 @@ from pglake_sidecar.server import Decline, handler
 from pglake.protocol import Request
 from pglake.translate.datums import decode
 from pglake.translate.environment import Translation, Unpushable
-from pglake.translate.inputs import Catalog
+from pglake.translate.inputs import Survey
 from pglake.translate.nodes import Node, parse, text_of, write
 from pglake.translate.query import to_sql
 from pglake.translate.row_security import as_plain_query
@@ -60,20 +60,20 @@ def _reply(**members: list[str]) -> bytes:
 def plan(request: Request, talk: Conversation) -> bytes:
     """Answers with the statement in which fragments are marked, if it has any."""
     sources = Sources(request, talk)
-    catalog = Catalog({}, {}, frozenset(request["volatile"]), {})
+    survey = Survey({}, {}, frozenset(request["volatile"]), {})
     for relid, with_children, rows in request["relations"]:
         if rows == "iceberg" and relid in sources.tables:
             # Rounded, so that a split stays cached while the table changes.
             rows = 1 << sources.tables[relid].live_rows.bit_length()
-            catalog.iceberg[relid, bool(with_children)] = rows
+            survey.iceberg[relid, bool(with_children)] = rows
         elif isinstance(rows, int):
-            catalog.heap[relid, bool(with_children)] = rows
-    key = request["shape"], request["families"], repr(catalog), sources.signature
+            survey.heap[relid, bool(with_children)] = rows
+    key = request["shape"], request["families"], repr(survey), sources.signature
     if cached := _splits.get(key):
         return cached[0]
     for parent, *members in parse(request["families"]) or []:
-        catalog.families[decode(parent.consttype, parent.constvalue.data)] = members
-    splitter = Splitter(sources, catalog, Maker(parse(request["blanks"])))
+        survey.families[decode(parent.consttype, parent.constvalue.data)] = members
+    splitter = Splitter(sources, survey, Maker(parse(request["blanks"])))
     try:
         query = splitter.split(parse(request["shape"]))
         reply = _reply(query=[write(query)] if query else [], reasons=list(splitter.reasons))

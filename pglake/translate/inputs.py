@@ -42,7 +42,7 @@ _STOP_FILTERS = (
 )
 
 
-class Catalog(NamedTuple):
+class Survey(NamedTuple):
     """What is known of the tables and functions in a statement."""
 
     #: Rows of each Iceberg table and of each heap table, by OID and whether children count.
@@ -91,14 +91,14 @@ def _is_table(node: Node) -> bool:
 
 
 class Inputs:
-    def __init__(self, catalog: Catalog, make: Maker, check: Callable[[Node], object]) -> None:
-        self._catalog = catalog
+    def __init__(self, survey: Survey, make: Maker, check: Callable[[Node], object]) -> None:
+        self._survey = survey
         self._make = make
         self._check = check
         #: Each level of a statement asks again about all the subqueries below it.
         self._tried: dict[Node, Node | None] = {}
         self._marks = count(FIRST_INPUT)
-        self._most_rows = max([_FEW_ROWS, *catalog.iceberg.values()])
+        self._most_rows = max([_FEW_ROWS, *survey.iceberg.values()])
 
     def added_to(self, query: Node) -> Node:
         """An equivalent query in which the sidecar has less to read. May raise Unpushable."""
@@ -115,7 +115,7 @@ class Inputs:
                 result.rtable[index - 1] = transform(entry, self._nested)
             elif entry.rtekind == SUBQUERY and (part := self._pushable(entry.subquery)):
                 result.rtable[index - 1] = entry.replace(subquery=part)
-            elif self._catalog.is_iceberg(entry):
+            elif self._survey.is_iceberg(entry):
                 result.rtable[index - 1] = transform(entry, self._nested)
             elif entry.rtekind not in (JOIN, CTE) and not _is_correlated(entry):
                 self._replace_entry(result, index)
@@ -128,7 +128,7 @@ class Inputs:
         if query not in self._tried:
             self._tried[query] = None
             with suppress(Unpushable):
-                result = self.added_to(query) if self._catalog.reads_iceberg(query) else query
+                result = self.added_to(query) if self._survey.reads_iceberg(query) else query
                 self._check(result)
                 self._tried[query] = result
         return self._tried[query]
@@ -177,14 +177,14 @@ class Inputs:
             part = make.select(rewrite(columns, renumber), [source], tree, within).replace(
                 cteList=None, hasRecursive=False, hasSubLinks=query.hasSubLinks
             )
-            is_direct = self._catalog.is_iceberg(source)
+            is_direct = self._survey.is_iceberg(source)
             return make.subquery_entry(part if is_direct else self._marked(part, name))
 
-        if self._catalog.is_parent(entry) and not entry.tablesample:
+        if self._survey.is_parent(entry) and not entry.tablesample:
             whole = from_clause([reference(1)], [])
             branches = [
                 make.select(columns, [select(member.rtable[0], _attnums_in(member), member)], whole)
-                for member in self._catalog.families[entry.relid]
+                for member in self._survey.families[entry.relid]
             ]
             query.rtable[index - 1] = make.subquery_entry(make.union_all(branches))
         else:
@@ -199,7 +199,7 @@ class Inputs:
             for term in conjuncts(query.jointree.quals)
             if {(n.varno, n.varlevelsup) for n in walk(term) if n.tag == "VAR"} == {(index, 0)}
             and not contains(term, "SUBLINK")
-            and self._catalog.is_pure(term)
+            and self._survey.is_pure(term)
         ]
 
     def _filtered(self, query: Node, filters: list[Node]) -> Node:
@@ -231,9 +231,9 @@ class Inputs:
 
     def _marked(self, query: Node, name: str) -> Node:
         # If the sidecar declines after all, Postgres evaluates the input a second time.
-        if not self._catalog.is_pure(query) or contains(query, "TABLESAMPLECLAUSE"):
+        if not self._survey.is_pure(query) or contains(query, "TABLESAMPLECLAUSE"):
             raise Unpushable(f"{name}, which is volatile")
-        if self._catalog.most_rows(query) > self._most_rows or query.hasRecursive:
+        if self._survey.most_rows(query) > self._most_rows or query.hasRecursive:
             raise Unpushable(f"{name}, which may be too large to send to the sidecar")
         return query.replace(querySource=next(self._marks))
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 from pglake.translate import common_tables, layers
 from pglake.translate.environment import Environment, Translation, Unpushable
-from pglake.translate.inputs import Catalog, Inputs
+from pglake.translate.inputs import Inputs, Survey
 from pglake.translate.layers import Cut
 from pglake.translate.nodes import Node, transform, walk
 from pglake.translate.query import to_sql
@@ -32,11 +32,11 @@ from pglake.translate.trees import (
 
 
 class Splitter:
-    def __init__(self, environment: Environment, catalog: Catalog, make: Maker) -> None:
+    def __init__(self, environment: Environment, survey: Survey, make: Maker) -> None:
         self._environment = environment
-        self._catalog = catalog
+        self._survey = survey
         self._make = make
-        self._inputs = Inputs(catalog, make, self._translate)
+        self._inputs = Inputs(survey, make, self._translate)
         self._found = self._may_stop_early = False
         #: What keeps parts of the statement in Postgres.
         self.reasons: dict[str, None] = {}
@@ -50,7 +50,7 @@ class Splitter:
         return result if self._found else None
 
     def _split(self, query: Node, is_top: bool = False) -> Node:
-        if query.querySource == FRAGMENT or not self._catalog.reads_iceberg(query):
+        if query.querySource == FRAGMENT or not self._survey.reads_iceberg(query):
             return query
         is_select = query.commandType == SELECT and not query.rowMarks
         if is_select and is_top and layers.shows_quotients(query):
@@ -62,7 +62,7 @@ class Splitter:
         if is_select and (is_top or not _is_plain_scan(query)):
             with suppress(Unpushable):
                 return self._fragment(query)
-        query = common_tables.inlined(query, self._make, self._catalog.is_pure)
+        query = common_tables.inlined(query, self._make, self._survey.is_pure)
         for cut in self._cuts(query) if is_select else []:
             with suppress(Unpushable):
                 lower, finish = cut()
@@ -83,7 +83,7 @@ class Splitter:
             return
         is_ordered = query.sortClause or query.limitCount or query.windowClause
         # Postgres evaluates the select list for the rows that OFFSET skips.
-        skips_effects = query.limitOffset and not self._catalog.is_pure(query.targetList)
+        skips_effects = query.limitOffset and not self._survey.is_pure(query.targetList)
         if is_ordered and not (query.hasTargetSRFs or skips_effects):
             yield partial(layers.below_select_list, query, self._make)
         if query.hasAggs or query.groupClause:
@@ -188,7 +188,7 @@ class Splitter:
 
     def _fragment(self, query: Node) -> Node:
         query, translation = self._runnable(query)
-        if not any(self._catalog.is_iceberg(scan.entry) for scan in translation.scans):
+        if not any(self._survey.is_iceberg(scan.entry) for scan in translation.scans):
             raise Unpushable("no Iceberg table")
         self._found = True
         return query.replace(querySource=FRAGMENT)
