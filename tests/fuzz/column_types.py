@@ -60,8 +60,10 @@ TRANSFORMS = {
     **{kind: ["{}"] for kind in ("bool", "float4", "float8", "bpchar(3)", "mood", "time")},
     **{
         kind: ["{}", "bucket(3, {})", "truncate(2, {})"]
-        for kind in ("int2", "int4", "int8", "numeric(15,2)", "text", "varchar(5)", "bytea")
+        for kind in ("int2", "int4", "int8", "text", "varchar(5)", "bytea")
     },
+    # A width that divides the least value, which would else be rounded out of its type.
+    "numeric(15,2)": ["{}", "bucket(3, {})", "truncate(3, {})"],
     "uuid": ["{}", "bucket(2, {})"],
     "date": ["{}", "year({})", "month({})", "bucket(2, {})"],
     "timestamp": ["{}", "day({})", "year({})"],
