@@ -36,9 +36,7 @@ def test_a_subscription_only_adds_rows():
                    ALTER TABLE t REPLICA IDENTITY FULL; CREATE PUBLICATION p FOR TABLE t"""
             )
             source.execute("SELECT pg_create_logical_replication_slot('s', 'pgoutput')")
-            lake.execute(
-                "CREATE TABLE t (a int, b text) USING iceberg WITH (flush_interval = '1h')"
-            )
+            lake.execute("CREATE TABLE t (a int, b text) USING iceberg")
             lake.execute(
                 f"""CREATE SUBSCRIPTION s CONNECTION '{cluster.url("source")}' PUBLICATION p
                     WITH (create_slot = false)"""
