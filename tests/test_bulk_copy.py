@@ -77,7 +77,6 @@ def test_odd_values(shared, seed):
             assert_loads_as_on_heap(shared, f"COPY t FROM STDIN {'CSV' * csv}", lines)
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("last", ["1;1;x", "1;x;x", "\\.", "1;1;x\r", ""])
 def test_options_and_line_numbers_over_several_chunks(shared, ending, last):

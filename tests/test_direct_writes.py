@@ -20,7 +20,6 @@ def stays_in_sidecar(connection, statement):
     return any("Written by the Sidecar" in node for node in plan_nodes(connection, statement))
 
 
-@pytest.mark.core
 def test_writes_that_stay_in_the_sidecar(twins):
     twins.same_as_heap(SOURCE)
     for statement in (
@@ -68,7 +67,6 @@ def test_what_only_postgres_can_check_or_compute(twins):
         twins.same_as_heap(f"TABLE {table}")
 
 
-@pytest.mark.core
 def test_a_not_null_that_only_new_rows_must_meet(twins):
     if twins.lake.info.server_version < 180000:
         pytest.skip("NOT NULL ... NOT VALID came with Postgres 18")

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
-from support.files import NO_RETENTION, column, location, row_counts, snapshot_ids
+from support.files import NO_RETENTION, location, row_counts, snapshot_ids
+from support.queries import column
 from support.readers import (
     as_postgres_rows,
     assert_readers_agree,

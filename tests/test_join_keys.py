@@ -3,8 +3,8 @@
 import re
 
 import pytest
-from support.files import column
 from support.plans import steps
+from support.queries import column
 
 CHANGES = [
     "UPDATE {} t SET v = -1 FROM keys k WHERE t.id = k.id",

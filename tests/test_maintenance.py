@@ -7,15 +7,8 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from support.files import (
-    NO_RETENTION,
-    column,
-    location,
-    referenced,
-    row_counts,
-    snapshot_ids,
-    stored,
-)
+from support.files import NO_RETENTION, location, referenced, row_counts, snapshot_ids, stored
+from support.queries import column
 from support.readers import assert_readers_agree, metadata_location, open_with_pyiceberg
 
 
@@ -34,7 +27,6 @@ def fail_after_writing(db, statements):
             db.execute(f"SET LOCAL lock_timeout = 50; {statements}; INSERT INTO zz VALUES (1)")
 
 
-@pytest.mark.core
 def test_vacuum_compacts_expires_and_deletes(db):
     fill(db)
     db.execute("DELETE FROM t WHERE a % 50 = 0")

@@ -11,7 +11,6 @@ from support.waiting import wait_until
 NUMBERS = "CREATE TABLE t AS SELECT n AS id, n % 10 AS k FROM generate_series(1, {}) n"
 
 
-@pytest.mark.core
 def test_a_generic_plan_follows_data_parameters_and_schema(twins):
     twins.same_as_heap(NUMBERS.format(100) + "; SET plan_cache_mode = force_generic_plan")
     twins.same_as_heap(
@@ -48,7 +47,6 @@ def test_stable_expressions_are_evaluated_for_each_execution(twins):
         twins.same_outcome("EXECUTE q")
 
 
-@pytest.mark.core
 def test_plpgsql_variables_and_cursors(twins):
     twins.same_as_heap(NUMBERS.format(100))
     twins.same_as_heap(
@@ -135,7 +133,6 @@ def test_a_recheck_sees_the_same_joined_row(connect):
         assert first.execute("SELECT * FROM totals ORDER BY k").fetchall() == expected
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "change",
     [
@@ -161,7 +158,6 @@ def test_a_join_fetches_only_the_matching_rows_of_its_target(twins, change):
     twins.same_as_heap("SELECT count(*), sum(id), sum(k * id) FROM t")
 
 
-@pytest.mark.core
 def test_merge_still_sees_rows_that_the_source_lacks(twins):
     if twins.lake.info.server_version < 170000:
         pytest.skip("WHEN NOT MATCHED BY SOURCE came with Postgres 17")
@@ -173,7 +169,6 @@ def test_merge_still_sees_rows_that_the_source_lacks(twins):
     twins.same_as_heap("TABLE t")
 
 
-@pytest.mark.core
 def test_explain_counts_files_and_names_what_stays_in_postgres(db):
     db.execute("CREATE TABLE t (id int, note text) USING iceberg")
     for start in (0, 100, 200):
@@ -208,7 +203,6 @@ def test_an_unknown_sampling_method_is_refused(db):
         db.execute("SELECT * FROM t TABLESAMPLE system_rows(1)")
 
 
-@pytest.mark.core
 def test_aggregates_over_heap_and_iceberg_partitions(twins):
     twins.same_as_heap(
         """CREATE TABLE events (gone int, day int, kind text, amount numeric(6,2))

@@ -11,6 +11,7 @@ import tempfile
 import uuid
 from email.utils import formatdate
 from functools import cache
+from pathlib import Path
 
 import httpx
 
@@ -30,17 +31,19 @@ MINIO_KEYS = {
 def serve(command, port, **env):
     """Runs until the tests end."""
     folder = tempfile.TemporaryDirectory()
-    process = subprocess.Popen(
-        [str(part).replace("{folder}", folder.name) for part in command],
-        env=os.environ | env,
-        cwd=folder.name,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
+    log = Path(folder.name, "output")
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [str(part).replace("{folder}", folder.name) for part in command],
+            env=os.environ | env,
+            cwd=folder.name,
+            stdout=output,
+            stderr=output,
+        )
     atexit.register(lambda: (process.kill(), process.wait(), folder.cleanup()))
 
     def is_listening():
-        assert process.poll() is None, f"{command[0]} has exited"
+        assert process.poll() is None, f"{command[0]} has exited:\n{log.read_text()[-2000:]}"
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 

@@ -1,8 +1,10 @@
 """SeaweedFS on loopback: an Iceberg REST catalog that is not ours, with its own S3."""
 
+import atexit
 import os
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import boto3
@@ -26,12 +28,21 @@ class Seaweed(NamedTuple):
         return RestCatalog("seaweed", uri=self.catalog_url, warehouse=WAREHOUSE, **storage)
 
 
+def remove_sockets(ports):
+    for port in ports:
+        for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+            path.unlink(missing_ok=True)
+
+
 @cache
 def seaweed():
     parts = [
         f"{p}.port{grpc}" for p in ("master", "volume", "filer", "s3") for grpc in ("", ".grpc")
     ]
-    ports = {part: free_port() for part in [*parts, "s3.port.iceberg"]}
+    ports = {}
+    for part in [*parts, "s3.port.iceberg"]:
+        ports[part] = next(port for port in iter(free_port, None) if port not in ports.values())
+    atexit.register(remove_sockets, ports.values())
     command = [program("seaweedfs", "weed"), "server", "-dir={folder}", "-s3", "-ip=127.0.0.1"]
     command += ["-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]
     command += [
