@@ -86,6 +86,13 @@ def is_plain(value: Value, field: Field, spelling: Spelling) -> str | None:
     return None
 
 
+def has_right_length(value: Value, field: Field) -> str | None:
+    """For text of a limited length, a test that the value needs neither padding nor cutting."""
+    if field["kind"] not in ("text", "bpchar") or field["typmod"] < 0 or not value.is_text:
+        return None
+    return f"length({value.sql}) {'=' if field['kind'] == 'bpchar' else '<='} {field['typmod'] - 4}"
+
+
 def _limited(text: str, field: Field, fail: Fail) -> str:
     if (size := field["typmod"] - 4) < 0:
         return text

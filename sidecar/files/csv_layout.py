@@ -34,6 +34,8 @@ class Layout(NamedTuple):
     has_title: bool = False
     #: Whether the header has a space after each delimiter, which then is no part of the values.
     is_spaced: bool = False
+    #: Whether rows may be short.
+    is_padded: bool = False
 
     def records(self, file: File, path: str, strict: bool = False) -> Iterator[Record]:
         """Those below the header."""

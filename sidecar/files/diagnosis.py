@@ -57,11 +57,10 @@ def hint_for(reading: "Reading", row: int) -> str:
 
 
 def _malformed_csv(file: File, path: str, reader: Reader) -> LakeError | None:
+    assert reader.layout is not None
     width = len(reader.types)
     for line, cells in _data(file, path, reader, strict=True):
-        if any(cells[width:]) or (
-            len(cells) < width and "null_padding = true" not in reader.closing
-        ):
+        if any(cells[width:]) or (len(cells) < width and not reader.layout.is_padded):
             hint = "Check the options delimiter, skip and header; null_padding allows short rows."
             return bad_file(file, f"line {line} has {len(cells)} columns instead of {width}", hint)
     return None

@@ -55,9 +55,9 @@ def _are_nulls(file: File, path: str, layout: Layout) -> bool:
         return bool(re.match(f"{around}{name}{around}{between}{name}", text.readline()))
 
 
-def _may_have_any(file: File, path: str, layout: Layout, talk: Conversation) -> bool:
+def may_have_any(file: File, path: str, layout: Layout, talk: Conversation) -> bool:
     """A search of the bytes costs much less than a look at every column of every row."""
-    if file.compression != "none" or layout.is_spaced or not layout.skip:
+    if file.compression != "none" or layout.is_padded or not layout.skip:
         return True
     row = (layout.line_end[-1] + layout.dialect.delimiter * (layout.width - 1)).encode()
     with open(path, "rb") as data:
@@ -67,11 +67,8 @@ def _may_have_any(file: File, path: str, layout: Layout, talk: Conversation) -> 
     return row in chunk
 
 
-def settled(file: File, path: str, reader: Reader, options: Options, talk: Conversation) -> Reader:
-    """Without its condition, if that has no rows to leave out."""
-    if (layout := reader.layout) is None or reader.condition == "true":
-        return reader
-    keeps_all = ("keep_empty_rows" not in options and _are_nulls(file, path, layout)) or (
-        options.get("null_padding") != "true" and not _may_have_any(file, path, layout, talk)
-    )
-    return reader._replace(condition="true") if keeps_all else reader
+def settled(file: File, path: str, reader: Reader, options: Options) -> Reader:
+    """Without its condition, if such rows are to be kept."""
+    if reader.layout and "keep_empty_rows" not in options and _are_nulls(file, path, reader.layout):
+        return reader._replace(condition="true")
+    return reader

@@ -155,7 +155,10 @@ class FileTable(TableState):
             return "0::BIGINT AS row_id"
         wanted = sql.duckdb_type(self.fields[attnum])
         column = f"NULL::{wanted}"
-        if value := plan.value(self._declared[attnum]):
+        value = plan.value(self._declared[attnum])
+        if value and attnum in plan.plain:
+            column = f"{value.sql}::{wanted}"
+        elif value:
             column = self._convert(value, attnum, plan.spelling)
         elif attnum in self._constants:
             texts = self._constants[attnum]["text"].take(indexes).to_pylist()

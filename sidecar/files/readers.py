@@ -1,6 +1,7 @@
 """How DuckDB reads one file of each format, and what columns it then has."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import duckdb
@@ -19,6 +20,8 @@ from pglake.file_formats import Options
 _MOST_COLUMNS = 1600
 #: Every source has this column: the file's position among those read together.
 FILE_INDEX = "file_number"
+
+_parsed_type = lru_cache(1024)(duckdb.dtype)
 
 
 class Reader(NamedTuple):
@@ -45,7 +48,7 @@ class Reader(NamedTuple):
         return f"({self.opening}{files}{self.closing})"
 
     def value(self, position: int) -> Value:
-        return Value(f"a{position}", duckdb.dtype(self.types[position]))
+        return Value(f"a{position}", _parsed_type(self.types[position]))
 
 
 def _select(values: Sequence[str]) -> str:
@@ -78,11 +81,11 @@ def _parquet(path: str, talk: Conversation) -> Reader:
 def _csv(
     file: File, path: str, options: Options, columns: Sequence[str] | None, talk: Conversation
 ) -> Reader:
-    layout = find_layout(file, path, options, columns, talk)
+    pads = options.get("null_padding", "false")
+    layout = find_layout(file, path, options, columns, talk)._replace(is_padded=pads == "true")
     cells = [f"p{position}" for position in range(max(layout.width, 1))]
     if layout.is_spaced:
         cells[1:] = [f"if({p} = ' ', NULL, regexp_replace({p}, '^ ', ''))" for p in cells[1:]]
-    pads = options.get("null_padding", "false")
     delimiter, quote, escape = map(literal, layout.dialect)
     line_end = layout.line_end.encode("unicode_escape").decode()
     closing = f""", auto_detect = false, header = false, hive_partitioning = false,

@@ -36,6 +36,8 @@ class Plan(NamedTuple):
     spelling: Spelling
     #: Pairs of a position and the SQL for its value, under force_null or force_not_null.
     forced: tuple[tuple[int, str], ...] = ()
+    #: The attnums of the columns whose values are known to need no more than a cast.
+    plain: frozenset[int] = frozenset()
 
     def value(self, field: Field) -> Value | None:
         if (position := dict(self.positions).get(field["attnum"])) is None:
@@ -157,7 +159,7 @@ def prepare(
     with explained(file, path, None):
         reader = reader_of(file, path, options, columns, talk)
     totals.check_totals(file, path, reader.layout, options)
-    reader = empty_rows.settled(file, path, reader, options, talk)
+    reader = empty_rows.settled(file, path, reader, options)
     found = _match(file, reader, columns, options)
     matched = [(field, at) for field, at in zip(wanted, found, strict=True) if at is not None]
     spelled = [reader.value(at) for field, at in matched if field["kind"] in (*NUMBERS, *MOMENTS)]

@@ -1,10 +1,11 @@
-"""A CSV column that is queried again is checked once, and from then on read without the checks."""
+"""A column that is queried again is checked once, and from then on read without the checks."""
 
 from collections.abc import Hashable, Sequence
 
 from pglake_sidecar.conversation import Conversation
-from pglake_sidecar.files.as_stored import is_plain, plain_type
+from pglake_sidecar.files.as_stored import has_right_length, is_plain, plain_type
 from pglake_sidecar.files.diagnosis import explained
+from pglake_sidecar.files.empty_rows import may_have_any
 from pglake_sidecar.files.reading import Reading
 from pglake_sidecar.files.spelling import fold_columns
 from pglake_sidecar.lru import Lru
@@ -24,19 +25,23 @@ def _tests(reading: Reading, fields: Sequence[Field]) -> dict[int, str]:
     plan = reading.plan
     tests = {} if plan.reader.condition == "true" else {_ALL_ROWS: plan.reader.condition}
     for field in fields:
-        if (value := plan.value(field)) and (plain := is_plain(value, field, plan.spelling)):
-            tests[field["attnum"]] = f"{value.sql} IS NULL OR ({plain})"
+        if value := plan.value(field):
+            is_parsed = plan.reader.layout and is_plain(value, field, plan.spelling)
+            if plain := is_parsed or has_right_length(value, field):
+                tests[field["attnum"]] = f"{value.sql} IS NULL OR ({plain})"
     return tests
 
 
 def tuned(reading: Reading, fields: Sequence[Field], token: str, talk: Conversation) -> Reading:
-    """With a type for each of these columns in which every value is plain."""
+    """With the columns noted in which every value is plain. DuckDB parses those of a CSV file."""
     file, path, plan = reading
-    reader = plan.reader
-    if reader.layout is None or reader.layout.is_spaced or plan.forced:
+    reader, layout = plan.reader, plan.reader.layout
+    if (layout and layout.is_spaced) or plan.forced or not (tests := _tests(reading, fields)):
         return reading
-    key, tests = (file.url, file.version, token), _tests(reading, fields)
+    key = file.url, file.version, token
     known = _plain.get(key) or {}
+    if layout and _ALL_ROWS in tests and not known and not may_have_any(file, path, layout, talk):
+        known = {_ALL_ROWS: True}
     due = [attnum for attnum in tests if attnum in known and known[attnum] is None]
     codes = [f"(({tests[attnum]}) IS NOT TRUE)::INTEGER" for attnum in due]
     with explained(file, path, reader):
@@ -44,9 +49,10 @@ def tuned(reading: Reading, fields: Sequence[Field], token: str, talk: Conversat
     known = _plain.put(
         key, {**dict.fromkeys(tests), **known, **dict(zip(due, passed, strict=True))}
     )
-    positions = dict(plan.positions)
-    typed = {positions[f["attnum"]]: plain_type(f) for f in fields if known.get(f["attnum"])}
+    positions, plain = dict(plan.positions), [f for f in fields if known.get(f["attnum"])]
+    typed = {positions[field["attnum"]]: plain_type(field) for field in plain}
     types = tuple(typed.get(position, text) for position, text in enumerate(reader.types))
     condition = "true" if known.get(_ALL_ROWS) else reader.condition
     reader = reader._replace(types=types, condition=condition)
-    return reading._replace(plan=plan._replace(reader=reader))
+    attnums = frozenset(field["attnum"] for field in plain)
+    return reading._replace(plan=plan._replace(reader=reader, plain=attnums))
