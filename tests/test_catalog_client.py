@@ -211,6 +211,10 @@ def test_vended_credentials_reach_the_storage(db, space, front, table):
     db.execute("ALTER SERVER far OPTIONS (ADD enable_vended_credentials 'true')")
     db.execute("INSERT INTO t VALUES (21)")
     assert len(their_column(space)) == 21
+    db.execute(f"CREATE ROLE {space} IN ROLE lake_read; SET ROLE {space}")
+    with pytest.raises(errors.InsufficientPrivilege, match="folder of an Iceberg table"):
+        db.execute("SELECT lake_file.list(%s)", [f"{their_table(space).location()}/data/"])
+    db.execute("RESET ROLE")
 
 
 def test_a_connection_test_names_the_half_that_fails(db, space, front):
