@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Callable, Sequence
 
 from pglake.backend.options import boolean
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid, unsupported
 from pglake.file_formats import known_format
 
 _SEPARATORS = {"\\t": "\t", "\\n": "\n", "\\r\\n": "\r\n", "\\r": "\r"}
@@ -97,7 +97,7 @@ def _checked(options: dict[str, str], checks: dict[str, _Check]) -> dict[str, st
         check, valid = checks[name]
         if (spelled := check(value)) is None:
             message = f'invalid value for option "{name}": "{value}"'
-            raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message, hint=f"Use {valid}.")
+            raise invalid(message, hint=f"Use {valid}.")
         checked[name] = spelled
     return checked
 
@@ -105,11 +105,10 @@ def _checked(options: dict[str, str], checks: dict[str, _Check]) -> dict[str, st
 def _check_fit(url: str, options: dict[str, str]) -> None:
     file_format = known_format(url, options)
     for other, names in _BY_FORMAT.items():
-        for name in names.keys() & options if file_format not in (other, None) else ():
-            message = f'option "{name}" is for format {other}, not {file_format}'
-            raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+        if file_format not in (other, None) and (misplaced := names.keys() & options):
+            raise unsupported(f'option "{min(misplaced)}" is for format {other}, not {file_format}')
     if options.get("compression") == "snappy" and file_format != "parquet":
-        raise LakeError(SqlState.FEATURE_NOT_SUPPORTED, "snappy compression is only for Parquet")
+        raise unsupported("snappy compression is only for Parquet")
 
 
 def for_reading(url: str, options: dict[str, str]) -> dict[str, str]:

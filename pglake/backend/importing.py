@@ -9,7 +9,7 @@ from pglake.backend import attaching, catalog, jobs, options, postgres, servers,
 from pglake.backend.hooks import call, hook, sql_function
 from pglake.backend.outside_columns import qualified, run_as_caller
 from pglake.backend.privileges import acting_as
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 
 _NAME_BYTES = 63
 
@@ -41,7 +41,7 @@ def import_schema(server: str, namespace: str, schema: str, rule: str, *pairs: s
     named, chosen = {value for key, value in given if not key}, dict(given)
     if unknown := chosen.keys() - {"", "read_only"}:
         message = f'invalid option "{min(unknown)}"'
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message, hint="Valid is: read_only.")
+        raise invalid(message, hint="Valid is: read_only.")
     names = [name for name in _tables(server, namespace) if (name in named) == (rule == "only")]
     for name in names:
         _attach(server, namespace, name, schema, chosen.get("read_only", "false"))

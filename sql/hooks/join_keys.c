@@ -148,10 +148,9 @@ static const CustomExecMethods collector_methods = {
 static Node *
 create_collector(CustomScan *plan)
 {
-	KeyCollector *collector = palloc0(sizeof(KeyCollector));
+	CustomScanState *collector = (CustomScanState *) newNode(sizeof(KeyCollector), T_CustomScanState);
 
-	NodeSetTag(collector, T_CustomScanState);
-	collector->base.methods = &collector_methods;
+	collector->methods = &collector_methods;
 	return (Node *) collector;
 }
 

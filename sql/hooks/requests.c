@@ -1,7 +1,6 @@
 /* The JSON of requests about queries, and of their replies. sidecar/queries.py answers them. */
 #include "planner.h"
 
-#include "access/xact.h"
 #include "miscadmin.h"
 #include "pgtime.h"
 #include "utils/builtins.h"
@@ -21,11 +20,6 @@ json_string(const char *text)
 void
 start_request(StringInfo request, const char *op, List *tables, Snapshot snapshot)
 {
-	/* A parallel worker would not see the rows that its transaction has written. */
-	if (IsInParallelMode())
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("a parallel worker cannot read an Iceberg table"),
-				errhint("Mark the function that reads it STABLE or PARALLEL UNSAFE."));
 	initStringInfo(request);
 	appendStringInfo(request, "{\"op\":\"%s\",\"database\":%u,\"tables\":%s,%s,\"time_zone\":%s", op,
 					 MyDatabaseId, table_references(tables, snapshot), request_context(false),

@@ -367,9 +367,8 @@ static const CustomExecMethods scan_methods = {
 static Node *
 create_scan(CustomScan *plan)
 {
-	LakeScan   *scan = palloc0(sizeof(LakeScan));
+	LakeScan   *scan = (LakeScan *) newNode(sizeof(LakeScan), T_CustomScanState);
 
-	NodeSetTag(scan, T_CustomScanState);
 	scan->base.methods = &scan_methods;
 	return (Node *) scan;
 }

@@ -45,8 +45,11 @@ redirect_size_call(FuncExpr *call)
 {
 	bool		has_forks = call->funcid == F_PG_RELATION_SIZE_REGCLASS || call->funcid == F_PG_RELATION_SIZE_REGCLASS_TEXT;
 
-	if ((has_forks || call->funcid == F_PG_TABLE_SIZE || call->funcid == F_PG_TOTAL_RELATION_SIZE) &&
-		extension_is_ready())
-		call->funcid = extension_function(get_func_name(call->funcid), has_forks ? 2 : 1,
-										  (Oid[]) {REGCLASSOID, TEXTOID});
+	if (!has_forks && call->funcid != F_PG_TABLE_SIZE && call->funcid != F_PG_TOTAL_RELATION_SIZE)
+		return;
+
+	Oid			twin = extension_function(get_func_name(call->funcid), has_forks ? 2 : 1, (Oid[]) {REGCLASSOID, TEXTOID});
+
+	if (OidIsValid(twin))
+		call->funcid = twin;
 }
