@@ -177,3 +177,41 @@ def test_a_value_that_postgres_cannot_hold_is_refused(db, folder, values, error)
     create(db, folder.url("t.parquet"))
     with pytest.raises(error):
         db.execute("TABLE f")
+
+
+def test_infinite_dates_are_computed_on_as_in_a_heap_table(db, folder):
+    db.execute(f"""
+        CREATE TABLE heap (d date, t timestamp);
+        INSERT INTO heap VALUES ('infinity', '-infinity'), ('2024-01-31', '2024-01-31');
+        COPY heap TO '{folder.url("t.parquet")}';
+        CREATE TABLE loaded (LIKE heap); COPY loaded FROM '{folder.url("t.parquet")}'""")
+    create(db, folder.url("t.parquet"))
+    db.execute(f"COPY f TO '{folder.url('again.parquet')}'")
+    db.execute(f"CREATE TABLE again () WITH (load_from = '{folder.url('again.parquet')}')")
+    assert texts(db, "f") == texts(db, "loaded") == texts(db, "again") == texts(db, "heap")
+    for query in (
+        "SELECT max(extract(year FROM d))::text, min(date_trunc('day', t))::text FROM {}",
+        "SELECT d::text FROM {} WHERE extract(year FROM d) > 3000",
+    ):
+        assert rows(db, query.format("f")) == rows(db, query.format("heap"))
+
+
+def test_a_wildcard_follows_links_and_lists_no_deeper_than_it_reaches(db, folder):
+    folder.write("closed/x.csv", "a\n9\n")
+    (folder.path / "closed").chmod(0)
+    (folder.path / "link.csv").symlink_to(folder.path / "target")
+    create(db, folder.url("*.csv"), "a int, b int")
+    for content in ("a,b\n1,2\n", "b;a\n2;1\n"):
+        folder.write("target", content)
+        assert rows(db, "TABLE f") == [(1, 2)]
+    (folder.path / "closed").chmod(0o755)
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
+def test_lengths_hold_however_often_a_file_is_read(db, folder, name):
+    db.execute(f"COPY (VALUES ('ab', 'a', 'é', 'abc')) TO '{folder.url(name)}'")
+    create(db, folder.url(name), "a char(2), b char(2), c varchar(1), d varchar(2)")
+    for _ in range(3):
+        assert rows(db, "SELECT a, b, c FROM f WHERE b = 'a'") == [("ab", "a ", "é")]
+        with pytest.raises(errors.StringDataRightTruncation):
+            db.execute("SELECT d FROM f")
