@@ -120,8 +120,11 @@ class MetadataStore:
     def put_metadata(
         self, url: str, metadata: Json, base_url: str | None, uploads: Uploads
     ) -> None:
-        data = table_metadata.serialize(metadata)
+        before, _ = self._recent.get(("growing", base_url or "")) or ({}, 0)
+        data, growing = table_metadata.serialize_next(metadata, before)
         sizes.check(len(data), "the table's metadata")  # it could not be read again
         uploads.start(self._storage.put, url, data)
-        self._recent.discard(("metadata", base_url or ""))
+        for kind in ("metadata", "growing"):
+            self._recent.discard((kind, base_url or ""))
+        self._remember("growing", url, growing, len(data))
         self._remember("metadata", url, metadata, len(data) * _JSON_WEIGHT)

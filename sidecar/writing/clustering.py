@@ -11,7 +11,7 @@ from pglake_sidecar.server import Conversation
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import columns, transforms
-from pglake.protocol import Definition, PartitionValue
+from pglake.protocol import Definition, PartitionField, PartitionValue
 
 Run = tuple[list[PartitionValue], pa.RecordBatch]
 
@@ -129,14 +129,15 @@ class Clustering:
                 pc.not_equal(before, after), pc.xor(before.is_null(), after.is_null())
             )
             is_change |= differs.to_numpy(zero_copy_only=False)
-        for start, end in pairwise([0, *(np.flatnonzero(is_change) + 1).tolist(), batch.num_rows]):
-            yield self._partition_of(rows[start : start + 1]), rows[start:end]
+        starts = [0, *(np.flatnonzero(is_change) + 1).tolist()]
+        values = [self._values(field, rows, starts) for field in self._definition["partition"]]
+        for (start, end), *partition in zip(pairwise([*starts, len(rows)]), *values, strict=True):
+            yield partition, rows[start:end]
 
-    def _partition_of(self, row: pa.RecordBatch) -> list[PartitionValue]:
-        partition = []
-        for field in self._definition["partition"]:
-            source, transform = field["source"], field["transform"]
-            (bound,) = columns.bounds_of(row.column(self._index[source]))
+    def _values(
+        self, field: PartitionField, rows: pa.RecordBatch, positions: list[int]
+    ) -> Iterator[PartitionValue]:
+        source, transform = field["source"], field["transform"]
+        for bound in columns.bounds_of(rows.column(self._index[source]).take(positions)):
             value = transforms.apply(transform, self._types[source], bound)
-            partition.append(PartitionValue(source=source, transform=transform, value=value))
-        return partition
+            yield PartitionValue(source=source, transform=transform, value=value)

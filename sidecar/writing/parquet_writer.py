@@ -28,6 +28,7 @@ PARQUET_OPTIONS = {
     # Otherwise each new file's path is probed for which kind it is.
     "filesystem": LocalFileSystem(),
 }
+_UNCOMPRESSED = {"compression": "none", "use_dictionary": False}
 
 
 class LocalFile(NamedTuple):
@@ -71,8 +72,11 @@ class RollingWriter:
         settings: WriteSettings,
         new_path: Callable[[], Path],
         on_file: Callable[[LocalFile], None],
+        is_draft: bool = False,
     ) -> None:
+        """A draft is read once. Its first file, which most loads never fill, is not compressed."""
         self._fields, self._settings = fields, settings
+        self._options = PARQUET_OPTIONS | (_UNCOMPRESSED if is_draft else {})
         self._new_path, self._on_file = new_path, on_file
         self._open: tuple[Path, pq.ParquetWriter, StatsCollector] | None = None
 
@@ -85,7 +89,7 @@ class RollingWriter:
             path, version = self._new_path(), self._settings.page_version
             try:
                 new = pq.ParquetWriter(
-                    path, stored.schema, data_page_version=version, **PARQUET_OPTIONS
+                    path, stored.schema, data_page_version=version, **self._options
                 )
             except OSError:
                 path.unlink(missing_ok=True)
@@ -103,7 +107,7 @@ class RollingWriter:
             return
         path, writer, stats = self._open
         writer.close()
-        self._open = None
+        self._open, self._options = None, PARQUET_OPTIONS
         footer = writer.writer.metadata
         self._on_file(LocalFile(path, footer.num_rows, path.stat().st_size, stats.finish(footer)))
 

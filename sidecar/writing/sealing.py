@@ -122,7 +122,7 @@ def _adopt_segments(
             segment.file
             and counted == segment.rows
             and np.searchsorted(deleted, first) == np.searchsorted(deleted, end)
-            and not (definition["partition"] or definition["sort"])
+            and not (segment.is_draft or definition["partition"] or definition["sort"])
             and schema_fields(segment.fields) == schema_fields(definition["fields"])
         ):
             writer.add_file([], segment.file)

@@ -32,6 +32,8 @@ class Segment(NamedTuple):
     fields: list[Field]
     table: pa.Table | None = None
     file: LocalFile | None = None
+    #: Written for a table with partitions or an order, and so not fit to be a data file.
+    is_draft: bool = False
 
     @property
     def path(self) -> str | None:
@@ -94,11 +96,11 @@ class RowStream:
         self._is_discarded = False
 
     def define(self, definition: Definition, settings: WriteSettings) -> None:
-        fields = definition["fields"]
+        fields, is_draft = definition["fields"], bool(definition["partition"] or definition["sort"])
 
         def keep(file: LocalFile) -> None:
             first = self._files[-1].first + self._files[-1].rows if self._files else 0
-            self._files.append(Segment(first, file.rows, fields, file=file))
+            self._files.append(Segment(first, file.rows, fields, file=file, is_draft=is_draft))
 
         with self.lock:
             if fields == self._fields:
@@ -108,7 +110,7 @@ class RowStream:
                 self._finish_file()
             self._fields, self._settings = fields, settings
             self.schema = batches.arrow_schema(fields)
-            self._writer = RollingWriter(fields, settings, self._cache.temp_path, keep)
+            self._writer = RollingWriter(fields, settings, self._cache.temp_path, keep, is_draft)
 
     def append(self, start: int, batch: pa.RecordBatch) -> None:
         with self.lock:
