@@ -138,6 +138,8 @@ def test_the_rules_of_the_table_hold(db, folder, method):
     url = folder.write("a.parquet", {"N": [1, 2, 3], "name": ["a", "b", "c"]})
     db.execute(f"COPY t FROM '{url}' WHERE n <> 2")
     assert rows(db, "TABLE t ORDER BY 1") == [(1, "A", 1, 2), (3, "C", 3, 6)]
+    with pytest.raises(errors.InvalidColumnReference, match="generated"):
+        db.execute(f"COPY t FROM '{url}' WHERE twice > 2")
     folder.write("b.parquet", {"n": [5, -1], "name": ["a", "b"]})
     with pytest.raises(errors.CheckViolation, match=r'b\.parquet", row 2'):
         db.execute(f"COPY t FROM '{folder.url('*.parquet')}'")
@@ -292,6 +294,7 @@ def test_mistakes_get_clear_errors(db, folder):
         f"COPY t TO '{folder.url('t.json')}' (header)": "is for format csv",
         f"COPY t FROM '{folder.url('t.csv')}' (colour 'red')": "not recognized",
         f"COPY (SELECT 1, 2) TO '{folder.url('t.parquet')}'": "no two of one name",
+        f"CREATE TABLE u (); COPY u FROM '{good}'": "no columns to load",
         f"COPY v FROM '{good}'": "cannot copy to materialized view",
         f"CREATE TABLE u (a int) WITH (definition_from = '{good}')": "empty column list",
         f"CREATE TABLE u () WITH (load_from = '{good}', definition_from = '{good}')": "only one",

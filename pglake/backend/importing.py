@@ -10,8 +10,7 @@ from pglake.backend.hooks import call, hook, sql_function
 from pglake.backend.outside_columns import qualified, run_as_caller
 from pglake.backend.privileges import acting_as
 from pglake.errors import LakeError, SqlState, invalid
-
-_NAME_BYTES = 63
+from pglake.types import MAX_NAME_BYTES
 
 _ATTACHED = """
 SELECT c.oid::int8, relowner = $2::oid AS is_own FROM pglake.tables JOIN pg_class c ON c.oid = relid
@@ -20,7 +19,7 @@ WHERE 'catalog=' || $1 = ANY (reloptions) AND definition ->> 'location' = '' ORD
 
 
 def _attach(server: str, namespace: str, name: str, schema: str, read_only: object) -> None:
-    if max(len(name.encode()), len(schema.encode())) > _NAME_BYTES:
+    if max(len(name.encode()), len(schema.encode())) > MAX_NAME_BYTES:
         message = f'"{schema}.{name}" is too long for a name in Postgres'
         hint = "Attach it under another with CREATE TABLE and the option catalog_table_name."
         raise LakeError(SqlState.PROGRAM_LIMIT_EXCEEDED, message, hint=hint)
