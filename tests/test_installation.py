@@ -52,9 +52,10 @@ def folder():
 
 
 def install(home, requirement):
-    run(sys.executable, "-m", "venv", home / "env")
-    run(home / "env/bin/pip", "install", requirement, cwd="/")
-    return home / "env/bin/pglake"
+    env = home / "with a space"
+    run(sys.executable, "-m", "venv", env)
+    run(env / "bin/pip", "install", requirement, cwd="/")
+    return env / "bin/pglake"
 
 
 def wheel_of(source):

@@ -107,10 +107,11 @@ class Installation:
         source = extension_source()
         flags = os.environ.get("EXTRA_CFLAGS", "")
         with workspace("build", self.pg_config, self.version, source, runtime, flags) as build:
+            if not (build / "sql").is_symlink():
+                (build / "sql").symlink_to(source)  # make cannot have a space in a path
             run(
                 "make",
-                f"--directory={build}",
-                f"--file={source}/Makefile",
+                "--file=sql/Makefile",
                 f"--jobs={os.cpu_count()}",
                 "--silent",
                 "CC=gcc",
@@ -118,6 +119,7 @@ class Installation:
                 f"PYTHON_PATH={runtime.python}",
                 f"PACKAGE_PATH={runtime.package}",
                 env={**os.environ, "MAKEFLAGS": ""},
+                cwd=build,
             )
             copy_if_changed(build / "pglake.so", self.libraries / "pglake.so")
             scripts = (*build.glob("pglake--*.sql"), *source.glob("updates/pglake--*--*.sql"))
