@@ -1,6 +1,7 @@
 """Checks rows that did not come through INSERT against what the table promises."""
 
 from pglake.backend import catalog, fields, postgres
+from pglake.backend.roles import run_as
 from pglake.errors import LakeError
 from pglake.protocol import DataFile, Field
 from pglake.types import SPELLED_KINDS
@@ -34,8 +35,6 @@ SELECT format('the generation expression of column "%s"', attname), '23514',
 FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
 WHERE attrelid = $1::oid AND attgenerated = 's'
 """
-#: A condition has expressions that the owner wrote, and must see the rows that a policy hides.
-_AS_OWNER = "SELECT (pglake.run_as($1::oid, $2, '{}', '{}', unforced => true))[2]"
 _INT4, _INT8, _TEXT, _VARCHAR = 23, 20, 25, 1043
 
 
@@ -44,7 +43,7 @@ def _check(relid: int, conditions: list[postgres.Row], rows: str) -> None:
     (table,) = postgres.rows(sql, relid)
     for each in conditions:
         query = f"SELECT 1 FROM ONLY {table['name']} WHERE NOT ({each['condition']}) LIMIT 1"
-        if postgres.value(_AS_OWNER, table["relowner"], query):
+        if run_as(table["relowner"], query, unforced=True).rows:
             raise LakeError(each["state"], f"a row of {rows} violates {each['name']}")
 
 

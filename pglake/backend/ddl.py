@@ -8,7 +8,6 @@ from uuid import uuid4
 from pglake.backend import (
     arrangement,
     attaching,
-    belongings,
     buffers,
     catalog,
     fields,
@@ -24,23 +23,6 @@ from pglake.backend.privileges import require_table_creator
 from pglake.errors import unsupported
 from pglake.protocol import Definition, Field
 
-_REMEMBER_DROPPED = """
-INSERT INTO pglake.dropped_tables
-SELECT (t.definition ->> 'uuid')::uuid, c.oid, nspname, relname, relowner,
-       columns, t.definition, version, raw_text, relrowsecurity, relforcerowsecurity, $2::json
-FROM pglake.tables t
-JOIN pglake.pointers USING (relid)
-JOIN pg_class c ON c.oid = relid
-JOIN pg_namespace n ON n.oid = relnamespace,
-LATERAL (SELECT coalesce(json_agg(json_build_object(
-                    'attnum', attnum, 'name', field -> 'name', 'required', field -> 'required',
-                    'type', atttypid, 'typmod', atttypmod, 'collation', attcollation)),
-                '[]') AS columns
-         FROM json_array_elements(t.definition -> 'fields') field
-         JOIN pg_attribute ON attrelid = c.oid AND attnum = (field ->> 'attnum')::int) described
-WHERE relid = $1::oid AND version IS NOT NULL
-"""
-
 
 class Evolution(NamedTuple):
     definition: Definition
@@ -48,16 +30,19 @@ class Evolution(NamedTuple):
     outdates_files: bool
 
 
-def _describe(relid: int, chosen: dict[str, str]) -> list[Field]:
-    """A type may have changed until it was locked, so the columns are then described again."""
-    locked: set[int] = set()
+def _changeable_types(columns: list[Field]) -> set[int]:
+    return {f["pg_type"] for f in fields.walk(columns) if f["kind"] in ("enum", "composite")}
+
+
+def _describe(relid: int, chosen: dict[str, str], before: list[Field]) -> list[Field]:
+    """A type that is new to the table may change until it is locked, and is then read again."""
+    steady = _changeable_types(before)
     while True:
         columns = postgres.read_latest(lambda: fields.describe(relid, chosen))
-        types = {f["pg_type"] for f in fields.walk(columns) if f["kind"] in ("enum", "composite")}
-        if types <= locked:
+        if not (new := _changeable_types(columns) - steady):
             return columns
-        postgres.rows("SELECT pglake.lock_type(unnest($1::oid[]))", sorted(types))
-        locked |= types
+        postgres.rows("SELECT pglake.lock_type(unnest($1::oid[]))", sorted(new))
+        steady |= new
 
 
 def _evolve(relid: int, old: Definition) -> Evolution:
@@ -69,7 +54,7 @@ def _evolve(relid: int, old: Definition) -> Evolution:
             hint="Copy the rows with CREATE TABLE ... USING iceberg WITH (location = ...) AS.",
         )
     attaching.check_options(old, chosen)
-    columns = _describe(relid, chosen)
+    columns = _describe(relid, chosen, old["fields"])
     last_id, lost = fields.assign_ids(columns, old["fields"], old["last_field_id"])
     for name in ("partition_by", "sort_by"):
         if name in chosen and chosen[name] == old["options"].get(name):
@@ -229,33 +214,3 @@ def _mention_text_numerics(old: Definition, new: Definition) -> None:
             hint="If they calculate on them, declare numeric(p,s), or set the option"
             " unbounded_numeric = 'decimal(p,s)' or 'double'.",
         )
-
-
-def remember_dropped(relid: int, described: str = "") -> None:
-    if not described:
-        (described,) = postgres.read_latest(lambda: belongings.describe_belongings(str(relid)))
-    postgres.execute_latest(_REMEMBER_DROPPED, relid, described)
-
-
-@hook
-def drop(relid: str, described: str = "") -> None:
-    if catalog.find(int(relid)) is None:
-        return  # the transient table of a rewrite
-    remember_dropped(int(relid), described)
-    buffers.follow_option(int(relid), None)
-    postgres.execute_latest(
-        """WITH files AS (DELETE FROM pglake.files WHERE relid = $1::oid),
-                receipts AS (DELETE FROM pglake.receipts WHERE relid = $1::oid),
-                vacuums AS (DELETE FROM pglake.vacuums WHERE relid = $1::oid),
-                pointer AS (DELETE FROM pglake.pointers WHERE relid = $1::oid)
-           DELETE FROM pglake.tables WHERE relid = $1::oid""",
-        relid,
-    )
-    catalog.forget(int(relid))
-
-
-@hook
-def became_heap(relid: str) -> None:
-    drop(relid)
-    attaching.end(int(relid))
-    options.keep_only_heap_options(int(relid))

@@ -100,7 +100,7 @@ def dispatch(name: str, user: str, generation: int, arguments: list[str]) -> lis
         detail, hint = error.spidata[1:3]
         return [_sqlstate(error.spidata[0]), str(error), detail or "", hint or ""]
     except plpy.Error as error:  # such as a cancel that came while a notice was sent
-        return [error.sqlstate, str(error), error.detail or "", error.hint or ""]
+        return [getattr(error, "sqlstate", None) or SqlState.INTERNAL_ERROR, str(error), "", ""]
     except MemoryError:
         return [SqlState.OUT_OF_MEMORY, "out of memory", "", ""]
     except Exception:

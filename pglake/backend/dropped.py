@@ -1,14 +1,30 @@
-"""Brings back a dropped table whose files are still there."""
+"""Remembers a table that is dropped, and brings it back while its files are still there."""
 
 import json
 
-from pglake.backend import belongings, catalog, commit, ddl, options, postgres
-from pglake.backend.hooks import call, sql_function
+from pglake.backend import attaching, belongings, buffers, catalog, commit, ddl, options, postgres
+from pglake.backend.hooks import call, hook, sql_function
 from pglake.backend.outside_columns import declaration, qualified, run_as_caller
 from pglake.backend.privileges import require_owner
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Field
 
+_REMEMBER = """
+INSERT INTO pglake.dropped_tables
+SELECT (t.definition ->> 'uuid')::uuid, c.oid, nspname, relname, relowner,
+       columns, t.definition, version, raw_text, relrowsecurity, relforcerowsecurity, $2::json
+FROM pglake.tables t
+JOIN pglake.pointers USING (relid)
+JOIN pg_class c ON c.oid = relid
+JOIN pg_namespace n ON n.oid = relnamespace,
+LATERAL (SELECT coalesce(json_agg(json_build_object(
+                    'attnum', attnum, 'name', field -> 'name', 'required', field -> 'required',
+                    'type', atttypid, 'typmod', atttypmod, 'collation', attcollation)),
+                '[]') AS columns
+         FROM json_array_elements(t.definition -> 'fields') field
+         JOIN pg_attribute ON attrelid = c.oid AND attnum = (field ->> 'attnum')::int) described
+WHERE relid = $1::oid AND version IS NOT NULL
+"""
 _TAKE = """
 DELETE FROM pglake.dropped_tables WHERE uuid = (
     SELECT uuid FROM pglake.dropped_tables
@@ -32,6 +48,36 @@ LEFT JOIN pg_type t ON t.oid = x.type
 LEFT JOIN pg_collation c ON c.oid = x.collation AND c.oid <> t.typcollation
 ORDER BY attnum
 """
+
+
+def remember(relid: int, described: str = "") -> None:
+    if not described:
+        (described,) = postgres.read_latest(lambda: belongings.describe_belongings(str(relid)))
+    postgres.execute_latest(_REMEMBER, relid, described)
+
+
+@hook
+def drop(relid: str, described: str = "") -> None:
+    if catalog.find(int(relid)) is None:
+        return  # the transient table of a rewrite
+    remember(int(relid), described)
+    buffers.follow_option(int(relid), None)
+    postgres.execute_latest(
+        """WITH files AS (DELETE FROM pglake.files WHERE relid = $1::oid),
+                receipts AS (DELETE FROM pglake.receipts WHERE relid = $1::oid),
+                vacuums AS (DELETE FROM pglake.vacuums WHERE relid = $1::oid),
+                pointer AS (DELETE FROM pglake.pointers WHERE relid = $1::oid)
+           DELETE FROM pglake.tables WHERE relid = $1::oid""",
+        relid,
+    )
+    catalog.forget(int(relid))
+
+
+@hook
+def became_heap(relid: str) -> None:
+    drop(relid)
+    attaching.end(int(relid))
+    options.keep_only_heap_options(int(relid))
 
 
 def _name_parts(name: str) -> tuple[str | None, str]:

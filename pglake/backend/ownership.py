@@ -6,6 +6,7 @@ from pglake.backend import (
     catalog,
     commit,
     ddl,
+    dropped,
     listings,
     locations,
     options,
@@ -76,7 +77,7 @@ def _fork(relid: int) -> str:
         raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message)
 
     # What it was counts as a dropped table, whose purge lets go of the original's files.
-    ddl.remember_dropped(relid)
+    dropped.remember(relid)
     uuid = str(uuid4())
     location = locations.default_for(relid, uuid)
     chosen = {key: value for key, value in old["options"].items() if key != "location"}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import plpy
 
-_RUN = "SELECT pglake.run_as($1, $2, $3, $4) AS outcome"
+_RUN = "SELECT pglake.run_as($1, $2, $3, $4, $5) AS outcome"
 
 
 class Outcome(NamedTuple):
@@ -16,14 +16,19 @@ class Outcome(NamedTuple):
 
 
 def run_as(
-    role: int, sql: str, *arguments: object, settings: Mapping[str, str] | None = None
+    role: int,
+    sql: str,
+    *arguments: object,
+    settings: Mapping[str, str] | None = None,
+    unforced: bool = False,
 ) -> Outcome:
     """Parameters arrive as text. The search path is pg_catalog, unless `settings` has another.
 
     As in a materialized view's query, temporary objects and deferred triggers are refused.
+    `unforced` lets a table's owner see all its rows, despite FORCE ROW LEVEL SECURITY.
     """
     texts = [None if argument is None else str(argument) for argument in arguments]
     pairs = [part for pair in (settings or {}).items() for part in pair]
-    plan = plpy.prepare(_RUN, ["oid", "text", "text[]", "text[]"])
-    rows, value = plan.execute([role, sql, texts, pairs])[0]["outcome"]
+    plan = plpy.prepare(_RUN, ["oid", "text", "text[]", "text[]", "bool"])
+    rows, value = plan.execute([role, sql, texts, pairs, unforced])[0]["outcome"]
     return Outcome(int(rows), value)

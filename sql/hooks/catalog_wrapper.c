@@ -1,7 +1,6 @@
 /* The wrapper iceberg_catalog. It has no foreign tables: IMPORT FOREIGN SCHEMA attaches real ones. */
-#include "pglake.h"
+#include "files.h"
 
-#include "commands/defrem.h"
 #include "foreign/fdwapi.h"
 
 static List *
@@ -14,9 +13,7 @@ import_schema(ImportForeignSchemaStmt *import, Oid server)
 	/* Pairs of a name and a value, in which a table's name is the value of no name. */
 	foreach(cell, import->table_list)
 		arguments = lappend(lappend(arguments, ""), ((RangeVar *) lfirst(cell))->relname);
-	foreach(cell, import->options)
-		arguments = lappend(lappend(arguments, ((DefElem *) lfirst(cell))->defname), defGetString(lfirst(cell)));
-	python_write("import_schema", arguments);
+	python_write("import_schema", with_options(arguments, import->options));
 	return NIL;
 }
 

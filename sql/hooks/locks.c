@@ -22,15 +22,6 @@ lock_for_removal(Oid relid)
 	LockDatabaseObject(RelationRelationId, relid, REMOVAL_LOCK, ExclusiveLock);
 }
 
-/* As a statement that writes rows does, or one that alters columns. */
-PG_FUNCTION_INFO_V1(lock_table);
-Datum
-lock_table(PG_FUNCTION_ARGS)
-{
-	LockRelationOid(PG_GETARG_OID(0), PG_GETARG_BOOL(1) ? AccessExclusiveLock : RowExclusiveLock);
-	PG_RETURN_VOID();
-}
-
 PG_FUNCTION_INFO_V1(take_lock);
 Datum
 take_lock(PG_FUNCTION_ARGS)

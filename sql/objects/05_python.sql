@@ -40,6 +40,9 @@ LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME';
 CREATE FUNCTION pglake.read_latest() RETURNS void
 LANGUAGE c STABLE AS 'MODULE_PATHNAME';
 
+CREATE FUNCTION pglake.announce_definition(relid oid) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+
 CREATE FUNCTION pglake.has_pending(relid oid) RETURNS boolean
 LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 
@@ -50,7 +53,7 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 CREATE FUNCTION pglake.execute_latest(statement text, arguments text[], locked boolean) RETURNS text[]
 LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 
-CREATE FUNCTION pglake.run_as(role oid, statement text, arguments text[], settings text[], unforced boolean = false)
+CREATE FUNCTION pglake.run_as(role oid, statement text, arguments text[], settings text[], unforced boolean)
 RETURNS text[] LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 
 REVOKE ALL ON ALL FUNCTIONS IN SCHEMA pglake FROM PUBLIC;

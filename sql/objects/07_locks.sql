@@ -1,7 +1,12 @@
--- The arguments are as pg_locks shows them. False if the lock is taken and `wait` is off.
+-- The arguments are as pg_locks shows them. False if another has the lock and `wait` is off.
 -- Each lock is held until the transaction ends, and readers need none of them.
 CREATE FUNCTION pglake.take_lock(classid regclass, objid oid, objsubid integer, mode text, wait boolean = true)
 RETURNS boolean LANGUAGE c STRICT AS 'MODULE_PATHNAME';
+
+-- As a statement that writes rows does, or one that alters columns.
+CREATE FUNCTION pglake.lock_table(relid oid, exclusive boolean) RETURNS boolean
+RETURN pglake.take_lock('pg_class', relid, 0,
+                        CASE WHEN exclusive THEN 'AccessExclusiveLock' ELSE 'RowExclusiveLock' END);
 
 -- Keeps DDL and other maintenance away, but no writer.
 CREATE FUNCTION pglake.lock_for_maintenance(relid oid, wait boolean) RETURNS boolean

@@ -1,11 +1,5 @@
 -- Postgres as the catalog of other engines. The triggers run as whoever changes the views.
 
-CREATE FUNCTION pglake.lock_table(relid oid, exclusive boolean) RETURNS void
-LANGUAGE c STRICT AS 'MODULE_PATHNAME';
-CREATE FUNCTION pglake.announce_definition(relid oid) RETURNS void
-LANGUAGE c STRICT AS 'MODULE_PATHNAME';
-REVOKE ALL ON FUNCTION pglake.lock_table, pglake.announce_definition FROM PUBLIC;
-
 CREATE FUNCTION lake_iceberg.commit_table(namespace text, name text, requirements json, updates json) RETURNS text
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'call_python';
 CREATE FUNCTION lake_iceberg.new_location(namespace text, name text, uuid uuid) RETURNS text
