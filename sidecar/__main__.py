@@ -8,6 +8,7 @@ import resource
 import signal
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 # Blocked before any library starts a thread, so that only `sigwait` below ever sees them.
@@ -59,7 +60,14 @@ HANDLER_MODULES = [
     "pglake_sidecar.writing.staging",
 ]
 #: These would otherwise be loaded during somebody's first query.
-LAZY_MODULES = ["numpy.ma", "pyarrow.compute", "pyarrow.dataset", "pyarrow.ipc", "pyarrow.parquet"]
+LAZY_MODULES = [
+    "numpy.ma",
+    "numpy.random",
+    "pyarrow.compute",
+    "pyarrow.dataset",
+    "pyarrow.ipc",
+    "pyarrow.parquet",
+]
 
 _log = logging.getLogger("pglake_sidecar")
 
@@ -70,6 +78,9 @@ def main() -> None:
     logging.basicConfig(format="%(asctime)s pglake sidecar %(levelname)s:  %(message)s")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # If memory runs out, let the kernel end this process: the death of a backend restarts them all.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
     # A tiny query should not wait long for the interpreter while another request holds it.
     sys.setswitchinterval(0.001)
     for module in HANDLER_MODULES + LAZY_MODULES:
