@@ -56,7 +56,7 @@ def prune(bench):
 def crowd(bench):
     sidecar = psutil.Process(bench.cluster.sidecar_pid())
     with lineitems(bench, loaded=True) as (_, lake, _):
-        lake.execute("CREATE TABLE tiny USING iceberg AS SELECT generate_series(1, 1000) AS n")
+        lake.execute("CREATE TABLE tiny USING iceberg AS SELECT generate_series(1, 5000) AS n")
         lake.execute(f"ALTER SYSTEM SET pglake.memory_limit = {MEMORY_LIMIT_MB}")
         lake.execute("SELECT pg_reload_conf()")
 

@@ -55,15 +55,13 @@ def history(bench):
 
 
 def tiny(bench):
+    """Each query has another constant, as an application's have."""
     with bench.database() as db:
         create_both(db)
-        means, varied = [], []
+        means = []
         for table in ("lake", "heap"):
             db.execute(insert_into(table))
             db.execute(f"SELECT * FROM {table}")
-            means.append(mean_time(db, f"SELECT * FROM {table}", QUERIES))
-            # A repeated query of so small a table is answered from memory; these are not.
             queries = [f"SELECT * FROM {table} WHERE id <> {-number}" for number in range(QUERIES)]
-            varied.append(sum(timed(db.execute, query) for query in queries) / QUERIES)
-        bench.report("Query of a one-row table, repeated", *means, "heap", 12)
-        bench.report("Query of a one-row table, new constant", *varied, "heap", 12)
+            means.append(sum(timed(db.execute, query) for query in queries) / QUERIES)
+        bench.report("Query of a one-row table", *means, "heap", 12)
