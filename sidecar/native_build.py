@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from pglake_sidecar import relation_sql as sql
 from pglake_sidecar.conversation import Cancellable
 from pglake_sidecar.integrity import checksum_of
-from pglake_sidecar.native_copies import Contents, CopiedFile
+from pglake_sidecar.native_copies import Contents, CopiedFile, column_of
 from pglake_sidecar.tables import TableState
 
 from pglake.protocol import DataFile
@@ -37,7 +37,7 @@ class Starved(BuildFailed):
 def _contents(state: TableState, files: list[DataFile]) -> Contents:
     return Contents(
         uuid=state.definition["uuid"],
-        types={str(field["id"]): sql.duckdb_type(field) for field in state.definition["fields"]},
+        columns=[column_of(field) for field in state.definition["fields"]],
         files={
             file["path"]: CopiedFile(
                 first_row=file["first_row"],
@@ -54,7 +54,7 @@ def _rows(state: TableState, files: list[DataFile], paths: dict[str, str]) -> st
     row_id = sql.parquet_row_id([file["first_row"] for file in files])
     has_deletes = any(file["path"] in state.files.deletes for file in files)
     return sql.select(
-        [*(f"f{field['id']}" for field in fields), f"{row_id} AS row_id"],
+        [*(f"f{field['id']} AS c{field['attnum']}" for field in fields), f"{row_id} AS row_id"],
         sql.read_files(files, (paths[file["path"]] for file in files), fields),
         [sql.not_among(row_id, "left_out")] if has_deletes else [],
     )

@@ -11,7 +11,6 @@ from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-import duckdb
 from pglake_sidecar.conversation import Cancellable
 from pglake_sidecar.integrity import checksum_of
 from pglake_sidecar.native_build import BuildFailed, Starved, build_copy
@@ -120,7 +119,7 @@ class Builder:
                 if path.stem.endswith(f"-{checksum_of(path)}"):
                     self._tier.add(Copy(path, self._services.engine.database))
                     continue
-            except (OSError, duckdb.Error) as error:
+            except Exception as error:
                 _log.warning('could not open "%s": %s', path, error)
             path.unlink(missing_ok=True)
 

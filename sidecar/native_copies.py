@@ -36,8 +36,8 @@ class Contents(TypedDict):
     """Stored in the copy itself."""
 
     uuid: str
-    #: DuckDB's type of each field, by its id in decimal.
-    types: dict[str, str]
+    #: As `column_of` describes them.
+    columns: list[str]
     #: By path, in the order of their row ids.
     files: dict[str, CopiedFile]
 
@@ -50,6 +50,11 @@ class Coverage(NamedTuple):
     dead: list[tuple[int, int]]
     #: Ids of rows that were deleted after the copy was built.
     deleted: Ids
+
+
+def column_of(field: Field) -> str:
+    """All that must stay the same for a copy's column to be the field's."""
+    return f"c{field['attnum']} {duckdb_type(field)} {field['id']}"
 
 
 class Copy:
@@ -69,8 +74,7 @@ class Copy:
             cursor.execute(f"ATTACH {literal(str(path))} AS {self._name} (READ_ONLY)")
             [(contents,)] = cursor.execute(f"FROM {self._name}.contents").fetchall()
         self.contents: Contents = json.loads(contents)
-        #: In the order of its columns.
-        self.field_ids = [*map(int, self.contents["types"])]
+        self._columns = frozenset(self.contents["columns"])
         self.first_row = min(file["first_row"] for file in self.contents["files"].values())
 
     def remove(self) -> None:
@@ -80,8 +84,7 @@ class Copy:
             cursor.execute(f"DETACH {self._name}")
 
     def has(self, fields: list[Field]) -> bool:
-        types = self.contents["types"]
-        return all(types.get(str(field["id"])) == duckdb_type(field) for field in fields)
+        return self._columns.issuperset(map(column_of, fields))
 
     def coverage(self, files: FileSet, deletes: Deletes, talk: Cancellable) -> Coverage:
         if files not in self._coverages:

@@ -1,4 +1,4 @@
-"""The pieces of SQL that read stored rows. Stored columns go by `f<field id>` at every level."""
+"""The pieces of SQL that read stored rows. Parquet columns go by `f<field id>` at every level."""
 
 import json
 import re

@@ -1,6 +1,6 @@
 """One table's part in a query, and the SQL that reads it from wherever its rows are."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -142,6 +142,8 @@ class _Relation:
         self._scan, self._state, self._sources = scan, scan.state, sources
         self._attnums = dict.fromkeys(scan.attnums)
         self._fields = [self._state.fields[n] for n in self._attnums if n != ROW_ID]
+        self._columns = [f"c{field['attnum']}" for field in self._fields]
+        self._alias = scan.filter.alias if scan.filter else "stored"
         deleted = self._state.pending.deleted
         #: For each id that the transaction has deleted, the index of its file.
         self._owners = self._state.files.locate(deleted) if len(deleted) else NO_IDS
@@ -159,26 +161,23 @@ class _Relation:
         return f"({' UNION ALL '.join(parts or [self._nothing()])})"
 
     def _select(
-        self,
-        source: str,
-        row_id: str,
-        conditions: list[str],
-        *,
-        field_ids: Iterable[int] | None = None,
-        filter_last: bool = False,
+        self, source: str, row_id: str, conditions: list[str], *, filter_last: bool = False
     ) -> str:
-        """The source's first columns are the scan's fields, or else those with `field_ids`."""
-        filter, names = self._scan.filter, {f["id"]: f"c{f['attnum']}" for f in self._fields}
-        columns = [*names.values(), *[f"{row_id} AS row_id"] * (ROW_ID in self._attnums)]
-        source += f" {filter.alias if filter else 'stored'}"
-        if names:
-            source += f"({', '.join(names.get(id_, f'f{id_}') for id_ in field_ids or names)})"
+        """`source` already has the alias and the column names that the filter uses."""
+        columns = [*self._columns, *[f"{row_id} AS row_id"] * (ROW_ID in self._attnums)]
+        filter = self._scan.filter
         if self._scan.row is not None:
             conditions = [*conditions, f"{row_id} = {self._scan.row:d}"]
-        if filter and not filter_last:
-            return sql.select(columns, source, [f"({filter.sql})", *conditions])
-        rows = sql.select(columns, source, conditions)
-        return _filtered(f"({rows})", filter) if filter else rows
+        if filter and filter_last:
+            return _filtered(f"({sql.select(columns, source, conditions)})", filter)
+        if filter:
+            conditions = [f"({filter.sql})", *conditions]
+        return sql.select(columns, source, conditions)
+
+    def _renamed(self, source: str) -> str:
+        """For a source that starts with the scan's fields."""
+        names = f"({', '.join(self._columns)})" if self._columns else ""
+        return f"{source} {self._alias}{names}"
 
     def _deleted_from(self, files: Mask) -> Ids:
         """The ids that the transaction has deleted from these files."""
@@ -198,12 +197,9 @@ class _Relation:
             conditions.append(f"row_id BETWEEN {start} AND {end - 1}")
             deleted = deleted[(deleted >= start) & (deleted < end)]
         conditions += self._sources.excluding("row_id", deleted)
-        copy = coverage.copy
+        source = f"{coverage.copy.table} {self._alias}"
         # The filter counts on the statistics of live files, which dead rows need not meet.
-        last = bool(coverage.dead)
-        return self._select(
-            copy.table, "row_id", conditions, field_ids=copy.field_ids, filter_last=last
-        )
+        return self._select(source, "row_id", conditions, filter_last=bool(coverage.dead))
 
     def _parquet(self, wanted: Mask) -> list[str]:
         state, sources, talk = self._state, self._sources, self._sources.talk
@@ -225,7 +221,7 @@ class _Relation:
                 committed = talk.services.deletes.row_ids(state.files, alike, talk)
                 deleted = np.concatenate([committed, self._deleted_from(wanted)])
             row_id = sql.parquet_row_id([file["first_row"] for file in alike])
-            source = sql.read_files(alike, (path for _, path in group), self._fields)
+            source = self._renamed(sql.read_files(alike, (p for _, p in group), self._fields))
             parts.append(self._select(source, row_id, sources.excluding(row_id, deleted)))
         return parts
 
@@ -246,10 +242,10 @@ class _Relation:
         conditions = [f"{row_id} BETWEEN {PENDING_ROWS + start} AND {PENDING_ROWS + end - 1}"]
         conditions += self._sources.excluding(row_id, hidden)
         paths = [self._sources.path(segment, self._fields) for segment in segments]
-        source = sql.read_files([], paths, self._fields)
+        source = self._renamed(sql.read_files([], paths, self._fields))
         return [self._select(source, row_id, conditions)]
 
     def _nothing(self) -> str:
-        nulls = [f"NULL::{sql.duckdb_type(field)} AS f{field['id']}" for field in self._fields]
-        source = f"(SELECT {', '.join([*nulls, 'NULL::BIGINT AS row_id'])})"
+        nulls = [f"NULL::{sql.duckdb_type(field)} AS c{field['attnum']}" for field in self._fields]
+        source = f"(SELECT {', '.join([*nulls, 'NULL::BIGINT AS row_id'])}) {self._alias}"
         return self._select(source, "row_id", ["false"])

@@ -170,3 +170,11 @@ def test_a_starved_build_is_repeated_at_full_priority(lake, monkeypatch):
     heat(lake, state(NUMBER, [lake.data_file(NUMBER, [1])]))
     assert priorities == [True, False]
     assert len(copies(lake)) == 1
+
+
+def test_columns_that_have_changed_places_are_not_mixed_up(lake):
+    first, second = field(1, "long"), field(2, "long")
+    table = state([first, second], [lake.data_file([first, second], [1], [2])])
+    heat(lake, table)
+    swapped = state([second | {"attnum": 1}, first | {"attnum": 2}], table.files)
+    assert lake.rows("SELECT c1, c2 FROM {}", swapped) == [(2, 1)]

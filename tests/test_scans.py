@@ -191,3 +191,24 @@ def test_a_large_input_is_not_kept_in_memory(lake):
     )
     with lake.services.engine.batches(query, lake.talk) as reader:
         assert reader.read_all().to_pylist() == [{"total": 500_000 * sum(range(20))}]
+
+
+def test_filters_that_can_fail_read_files_of_earlier_schemas(twins):
+    twins.same_as_heap(
+        """CREATE TABLE t AS SELECT n AS gone, n AS id, n::text AS s, (n / 8.0)::numeric(6,3) AS x,
+          ARRAY[n, 1] AS a FROM generate_series(1, 300) n"""
+    )
+    twins.same_as_heap("ALTER TABLE t DROP gone, ALTER id TYPE int8, ALTER x TYPE numeric(20,3)")
+    twins.same_as_heap("ALTER TABLE t ADD k int")
+    twins.same_as_heap("INSERT INTO t VALUES (4000000003, '3', 3, '{3}', 3)")
+    twins.same_as_heap("DELETE FROM t WHERE id % 50 = 3 AND id < 300")
+    for condition in (
+        "id % 10 = 3",
+        "id * 1000000000 > 299000000000",
+        "s::int % 100 = 3",
+        "x * 100000 > 3700000",
+        "coalesce(k, 7) % 2 = 1 AND id + 1 < 5",
+        "k + 1 IS NULL AND a[1] % 99 = 3",
+        "1 / (id - 53) = 1",
+    ):
+        twins.same_as_heap(f"SELECT * FROM t WHERE {condition}")
