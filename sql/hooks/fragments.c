@@ -130,7 +130,8 @@ ask_for_split(Query *shape, List *families, List *tables)
 
 	uint64		asked_in = schema_generation;
 
-	PushActiveSnapshot(ActiveSnapshotSet() ? GetActiveSnapshot() : GetTransactionSnapshot());
+	/* The active one is from before the wait for the tables' locks, which a rewrite may have held. */
+	PushActiveSnapshot(GetTransactionSnapshot());
 
 	start_request(&request, "plan", tables, GetActiveSnapshot());
 	appendStringInfo(&request, "%s,\"blanks\":%s}", description, blank_nodes());
