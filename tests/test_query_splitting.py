@@ -238,6 +238,13 @@ def test_the_last_division_is_left_to_postgres(shop):
     assert "Not Vectorized Constructs" not in node
 
 
+@pytest.mark.parametrize("text", ["repeat('ab', 200 * id)", "lpad(note, 400 * id)"])
+def test_postgres_builds_very_long_strings(shop, text):
+    query = f"SELECT sum(length({text})) FROM orders"
+    shop.same_as_heap(query)
+    assert steps(shop.lake, query) == ["Declined"]
+
+
 def test_a_limit_reaches_the_scan(shop):
     query = "SELECT ctid, random() FROM orders WHERE id > 5 LIMIT 4"
     assert rows_from_sidecar(shop.lake, query) == 4

@@ -16,8 +16,8 @@ PLAIN_CASE = (
     r"\x{ac00}-\x{d7a3}\x{1f300}-\x{1faff}]*"
 )
 _SPECIAL_CASE_LANGUAGES = ("tr", "az", "lt", "crh", "ku", "tt")
-#: Postgres refuses to build longer strings than 1 GB, and DuckDB would try.
-_LONGEST = 10_000_000
+#: DuckDB builds 2,048 strings at a time, whatever its memory limit. Postgres builds longer ones.
+_LONGEST = 50_000
 
 
 def change_case(call: Call, function: str, sql: str) -> str:
