@@ -3,16 +3,20 @@
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from pglake_sidecar import queries
 from pglake_sidecar.conversation import Cancelled
 from pglake_sidecar.engine import DataError, Query, QueryRejected
 from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.results import BATCH_BYTES, Spool
 from pglake_sidecar.scans import ROW_ID, Scan
+from pglake_sidecar.server import Decline
 from support.lake_files import LakeFiles, field, state
+from support.plans import PUSHDOWN, steps
 
 from pglake.errors import LakeError
 from pglake.translate.environment import Filter
@@ -212,3 +216,26 @@ def test_filters_that_can_fail_read_files_of_earlier_schemas(twins):
         "1 / (id - 53) = 1",
     ):
         twins.same_as_heap(f"SELECT * FROM t WHERE {condition}")
+
+
+def test_a_join_with_a_large_input(twins):
+    twins.same_as_heap(
+        """CREATE TABLE t AS SELECT generate_series(1, 12000, 7) AS id;
+        CREATE TABLE wide USING heap AS
+        SELECT n AS id, repeat(md5(n::text), 60) AS body FROM generate_series(1, 12000) n;
+        ANALYZE wide"""
+    )
+    query = "SELECT count(*), sum(length(body || id)) FROM t JOIN wide USING (id)"
+    twins.same_as_heap(query)
+    assert steps(twins.lake, query) == [PUSHDOWN]
+
+
+def test_a_scan_that_has_sent_rows_is_not_run_again(lake, monkeypatch):
+    def fail_in_mid_stream(translation, sources, talk):
+        talk.send_batch(pa.record_batch({"c1": [1]}))
+        raise QueryRejected("0A000", "an internal error of DuckDB")
+
+    monkeypatch.setattr(queries, "choose", Mock())
+    monkeypatch.setattr(queries, "_send", fail_in_mid_stream)
+    with pytest.raises(Decline):
+        queries._run_table_scan(None, {}, None, lake.talk)
