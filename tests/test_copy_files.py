@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
-from support.file_folder import FileFolder, column_types, messages, rows, texts
+from support.file_folder import FileFolder
+from support.queries import column_types, messages, rows, texts
 from support.waiting import wait_until
 
 PLAIN = """i int, s smallint, l bigint, r real, d float8, n numeric(10, 2), t text, v varchar(5),
@@ -39,7 +40,6 @@ def folder(cluster):
     return FileFolder(cluster)
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("name", ["t.parquet", "T.CSV.GZ", "t.json.zst"])
 def test_values_survive_a_round_trip(db, folder, name):
     db.execute(TYPES)
@@ -86,7 +86,6 @@ def test_other_programs_read_what_is_written(db, folder):
     assert json.loads(line) == {"id": 1, "name": "é", "price": 2.5, "doc": {"a": 1}}
 
 
-@pytest.mark.core
 @pytest.mark.parametrize(
     "options", ["format parquet", "format 'json'", "format csv, compression gzip"]
 )
@@ -174,7 +173,6 @@ def test_times_without_a_zone_are_in_the_session_s(db, folder):
     assert rows(db, "SELECT at = '2024-01-01 00:00Z' FROM t") == [(True,)]
 
 
-@pytest.mark.core
 def test_privileges(db, connect, folder, minio):
     url, local = f"{minio.location()}/t.csv", folder.write("t.csv", "1,x\n")
     db.execute("CREATE TABLE t AS SELECT 1 AS id, 'x' AS secret UNION SELECT 2, 'y'")
@@ -218,7 +216,6 @@ def test_a_load_shows_its_progress(db, connect, folder):
     assert loader.get_result().command_tuples == 3
 
 
-@pytest.mark.core
 def test_tables_made_from_files(db, folder):
     url = folder.write("data", "id|zip|price|day\n1|01234|2.5|2024-01-31\n")
     options = "format = 'csv', delimiter = '|'"

@@ -6,7 +6,6 @@ import pytest
 
 from support.clouds import MINIO_KEYS
 from support.minio import Minio
-from support.queries import column  # noqa: F401
 from support.seaweed import WAREHOUSE, seaweed
 from support.web import web_server
 

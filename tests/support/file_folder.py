@@ -3,8 +3,6 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from support.queries import column_types, messages, rows, texts  # noqa: F401
-
 
 class FileFolder:
     def __init__(self, cluster):
