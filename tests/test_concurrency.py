@@ -214,3 +214,11 @@ def test_vacuum_waits_for_a_writer_without_getting_in_its_way(db, pair, blocked)
     with blocked(cleaner, "VACUUM t") as vacuum:
         writer.execute("ALTER TABLE t ADD w int; COMMIT")
     assert vacuum.exception() is None
+
+
+def test_a_query_that_waited_for_a_rewrite_reads_its_rows(db, pair, blocked):
+    writer, reader = pair
+    writer.execute("BEGIN; ALTER TABLE t ALTER id TYPE numeric(9, 1)")
+    with blocked(reader, "SELECT count(*) FROM t") as query:
+        writer.execute("COMMIT")
+    assert query.result().fetchone() == (100,)

@@ -1,13 +1,21 @@
 """Tells the C library how to lay a table's columns out."""
 
+import json
+
 from pglake.protocol import Definition, Field
 from pglake.types import KINDS, decimal_digits
 
 
-def writer_spec(definition: Definition) -> str:
+def writer_spec(fields: list[Field], *, clamp: bool = False) -> str:
     """The numbers that `writer_create` in batch_writer.c reads."""
+    return " ".join(map(str, [int(clamp), *_numbers(fields)]))
+
+
+def table_writer(definition: Definition, *, is_buffered: bool = False) -> list[str]:
+    """What `open_rows` in pending.c asks for."""
     clamp = definition["options"].get("out_of_range_values") == "clamp"
-    return " ".join(map(str, [int(clamp), *_numbers(definition["fields"])]))
+    spec = writer_spec(definition["fields"], clamp=clamp)
+    return [spec, json.dumps(definition), "buffered" if is_buffered else ""]
 
 
 def _numbers(fields: list[Field]) -> list[int]:

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from pglake.backend import attached, catalog, postgres, sidecar
-from pglake.backend.columns import writer_spec
+from pglake.backend.columns import table_writer
 from pglake.backend.hooks import hook
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Changes, Pending, Published, TableRef
@@ -45,12 +45,10 @@ def promise_snapshot(relid: int) -> int:
 
 @hook
 def writer(relid: str) -> list[str]:
-    table = catalog.table(int(relid))
-    if catalog.is_attached(table.definition["options"]):
-        bound = attached.writable(int(relid), table.definition)
-        return [writer_spec(bound), json.dumps(bound), ""]
-    buffered = table.definition["options"].get("flush_interval", "")
-    return [writer_spec(table.definition), table.text, buffered]
+    definition = catalog.table(int(relid)).definition
+    if catalog.is_attached(definition["options"]):
+        return table_writer(attached.writable(int(relid), definition))
+    return table_writer(definition, is_buffered="flush_interval" in definition["options"])
 
 
 @hook

@@ -17,7 +17,7 @@ from pglake.backend import (
     options,
     postgres,
 )
-from pglake.backend.columns import writer_spec
+from pglake.backend.columns import table_writer
 from pglake.backend.hooks import hook
 from pglake.backend.privileges import require_table_creator
 from pglake.errors import unsupported
@@ -124,7 +124,7 @@ def changing_writer(relid: str) -> list[str]:
     definition = _evolve(int(relid), _stored(int(relid))).definition
     if catalog.is_attached(definition["options"]):
         definition = attaching.filled(int(relid), definition)
-    return [writer_spec(definition), json.dumps(definition), ""]
+    return table_writer(definition)
 
 
 @hook

@@ -1,18 +1,16 @@
 """Describes rows that a backend sends to the sidecar as a query's input or for a file."""
 
-from typing import cast
-
 from pglake.backend.columns import writer_spec
 from pglake.backend.fields import assign_ids, field_of_type
 from pglake.backend.hooks import question
 from pglake.errors import LakeError
-from pglake.protocol import Definition, Field
+from pglake.protocol import Field
 
 
 def layout(fields: list[Field]) -> tuple[list[Field], str]:
     """The fields with ids, and a writer's spec."""
     assign_ids(fields, [], 0)
-    return fields, writer_spec(cast(Definition, {"fields": fields, "options": {}}))
+    return fields, writer_spec(fields)
 
 
 @question
