@@ -16,7 +16,7 @@ from pglake_sidecar.lru import Lru
 from pglake_sidecar.remote_files import remote_path
 
 from pglake.errors import LakeError, SqlState
-from pglake.iceberg import vectors
+from pglake.iceberg import sizes, vectors
 from pglake.protocol import DataFile, Field
 from pglake.storage.local import file_error
 
@@ -75,10 +75,12 @@ class Deletes:
                 blob = storage.get_range(path or url, *file["span"])
                 return {file["target"]: vectors.positions(blob)}
             with pa.OSFile(path) if path else pa.BufferReader(storage.get(url)) as source:
-                if "target" in file:
-                    column = pq.ParquetFile(source).read(["pos"], use_threads=False)["pos"]
-                    return {file["target"]: _ascending(column.to_numpy())}
                 reader = pq.ParquetFile(source, read_dictionary=["file_path"])
+                groups = map(reader.metadata.row_group, range(reader.num_row_groups))
+                sizes.check_deletes(sum(group.num_rows for group in groups))
+                if "target" in file:
+                    column = reader.read(["pos"], use_threads=False)["pos"]
+                    return {file["target"]: _ascending(column.to_numpy())}
                 return _by_path(reader.read(["file_path", "pos"], use_threads=False))
 
     def _matching(self, data: DataFile, deletes: list[DataFile], talk: Cancellable) -> list[Ids]:

@@ -1,6 +1,7 @@
 """What docs/limits.md promises: large input works, and input past a limit is refused.
 
-The server runs under caps on memory and time here. The REST server's limit is tried with it.
+The server runs under caps on memory and time here. The limits on HTTP are tried with the REST
+server and with web storage.
 """
 
 import gzip
@@ -16,17 +17,20 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pglake_sidecar.file_sets import FileSet
 from pglake_sidecar.outside.outside_files import distrusted
 from pglake_sidecar.writing.parquet_reader import read_batches
 from psycopg import errors
 from psycopg.errors import BadCopyFileFormat, ProgramLimitExceeded
+from pyroaring import BitMap64
 from support.faults import limit_sidecar, set_limit
 from support.files import column
+from support.lake_files import LakeFiles, field
 from support.readers import metadata_location
 from support.waiting import wait_until
 
 from pglake.errors import LakeError
-from pglake.iceberg import avro, sizes
+from pglake.iceberg import avro, sizes, vectors
 from pglake.protocol import PENDING_ROWS
 
 RECORD = {"type": "record", "name": "r", "fields": [{"name": "a", "type": "string"}]}
@@ -235,6 +239,23 @@ def test_a_small_parquet_file_is_rewritten_in_small_batches(tmp_path, nested):
     options = {"store_schema": False, "write_statistics": False, "compression": "zstd"}
     pq.write_table(table, tmp_path / "a", dictionary_pagesize_limit=1 << 24, **options)
     assert 0 < len(next(read_batches(str(tmp_path / "a")))) <= 128
+
+
+def test_a_deletion_vector_with_billions_of_rows():
+    bitmap = BitMap64()
+    bitmap.add_range(0, 1 << 32)
+    body = bytes.fromhex("d1d33964") + bitmap.serialize()
+    with pytest.raises(LakeError, match="more than 250000000 rows"):
+        vectors.positions(len(body).to_bytes(4) + body + zlib.crc32(body).to_bytes(4))
+
+
+def test_a_delete_file_with_too_many_rows(tmp_path, monkeypatch):
+    lake = LakeFiles(tmp_path)
+    data = lake.data_file([field(1, "long")], np.arange(10))
+    files = FileSet([data, lake.delete_file(data, [1, 2, 3])])
+    monkeypatch.setattr(sizes, "MAX_DELETES", 2)
+    with pytest.raises(LakeError, match="more than 2 rows"):
+        lake.services.deletes.positions(files, data, lake.talk)
 
 
 def test_a_query_that_needs_more_memory_than_it_may_use(db):

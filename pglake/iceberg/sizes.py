@@ -1,4 +1,4 @@
-"""Metadata is held in memory whole, so its size is limited, however well it compresses."""
+"""Metadata and deletes are held in memory whole, so are limited, however well they compress."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,11 +8,18 @@ import pyarrow as pa
 from pglake.errors import LakeError, SqlState
 
 MAX_BYTES = 256 << 20
+MAX_DELETES = 250_000_000
 
 
 def check(size: int, what: str) -> None:
     if size > MAX_BYTES:
         message = f"{what} is larger than {MAX_BYTES >> 20} MB"
+        raise LakeError(SqlState.PROGRAM_LIMIT_EXCEEDED, message)
+
+
+def check_deletes(rows: int) -> None:
+    if rows > MAX_DELETES:
+        message = f"a delete file or deletion vector has more than {MAX_DELETES} rows"
         raise LakeError(SqlState.PROGRAM_LIMIT_EXCEEDED, message)
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 from pglake_sidecar.file_rows import is_kept, rows_of
-from pglake_sidecar.file_sets import Ids
+from pglake_sidecar.file_sets import Ids, Mask
 from pglake_sidecar.server import Conversation, handler
 from pglake_sidecar.writing.parquet_reader import read_batches
-from pglake_sidecar.writing.streams import Segment, in_ranges
+from pglake_sidecar.writing.streams import Segment
 from pglake_sidecar.writing.table_writer import TableWriter
 from pglake_sidecar.writing.uploads import Uploads
 
@@ -39,23 +39,22 @@ def concurrent_change() -> LakeError:
 
 def _deletions(table: TableRef, ids: Ids, talk: Conversation) -> list[_Deletion]:
     """Of committed rows, which must all still be live."""
-    ids = ids[ids < PENDING_ROWS]
+    ids = ids[: np.searchsorted(ids, PENDING_ROWS)]
     if not len(ids) or (table["pending"] and table["pending"]["replaced"]):
         return []
     files = talk.services.tables.resolve(table | {"pending": None}, talk).files
-    indexes = files.locate(ids)
-    if (indexes < 0).any():
+    starts, ends = np.searchsorted(ids, [files.first_rows, files.first_rows + files.rows])
+    if (ends - starts).sum() < len(ids):
         raise concurrent_change()
-    starts = np.flatnonzero(np.diff(indexes, prepend=-1))
     deletions = []
-    for start, its_ids in zip(starts, np.split(ids, starts[1:]), strict=True):
-        file = files.data[indexes[start]]
-        superseded = files.own_deletes(file)
-        earlier = talk.services.deletes.positions(files, file, talk)
-        positions = np.sort(np.concatenate([earlier, its_ids - file["first_row"]]))
-        if not np.diff(positions).all():
-            raise concurrent_change()
-        deletions.append(_Deletion(file, superseded, positions))
+    for index in np.flatnonzero(ends - starts):
+        file = files.data[index]
+        positions = ids[starts[index] : ends[index]] - file["first_row"]
+        if len(earlier := talk.services.deletes.positions(files, file, talk)):
+            positions = np.sort(np.concatenate([earlier, positions]))
+            if not np.diff(positions).all():
+                raise concurrent_change()
+        deletions.append(_Deletion(file, files.own_deletes(file), positions))
     return deletions
 
 
@@ -76,7 +75,7 @@ def seal(request: Request, talk: Conversation) -> Changes:
     with Uploads() as uploads:
         writer = TableWriter(request, talk.services.tables.definition(table, talk), uploads, talk)
         removed, rewritten = _write_deletes(writer, deletions)
-        deleted_rows = ids[ids >= PENDING_ROWS] - PENDING_ROWS
+        deleted_rows = ids[np.searchsorted(ids, PENDING_ROWS) :] - PENDING_ROWS
         writer.add_rows(
             chain(
                 chain.from_iterable(rows_of(file, gone, talk) for file, _, gone in rewritten),
@@ -131,12 +130,18 @@ def _adopt_segments(
     return chain.from_iterable(_live_rows(segment, ranges, deleted) for segment in others)
 
 
+def _in_ranges(numbers: Ids, ranges: list[list[int]]) -> Mask:
+    """Which of the numbers lie in one of these disjoint [start, end) ranges."""
+    edges = np.sort(np.array(ranges, np.int64).ravel())
+    return np.asarray(np.searchsorted(edges, numbers, "right") % 2 == 1)
+
+
 def _live_rows(segment: Segment, ranges: list[list[int]], deleted: Ids) -> Iterator[pa.RecordBatch]:
     start = segment.first
     for batch in (
         read_batches(segment.path) if segment.path else cast(pa.Table, segment.table).to_batches()
     ):
         rows = batch.num_rows
-        is_live = in_ranges(np.arange(start, start + rows), ranges) & is_kept(start, rows, deleted)
+        is_live = _in_ranges(np.arange(start, start + rows), ranges) & is_kept(start, rows, deleted)
         yield batch if is_live.all() else batch.filter(is_live)
         start += rows

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pglake_sidecar import batches
 from pglake_sidecar.file_cache import FileCache
-from pglake_sidecar.file_sets import NO_IDS, Ids, Mask
+from pglake_sidecar.file_sets import NO_IDS, Ids
 from pglake_sidecar.writing.parquet_writer import LocalFile, RollingWriter, RowBuffer
 from pglake_sidecar.writing.uploads import Uploads
 from pglake_sidecar.writing.write_settings import WriteSettings
@@ -46,12 +46,6 @@ def _lost() -> LakeError:
         "the pglake sidecar was restarted, and has lost this transaction's changes",
         hint="Run the transaction again.",
     )
-
-
-def in_ranges(numbers: Ids, ranges: list[list[int]]) -> Mask:
-    """Which of the numbers lie in one of these disjoint [start, end) ranges."""
-    edges = np.sort(np.array(ranges, np.int64).ravel())
-    return np.asarray(np.searchsorted(edges, numbers, "right") % 2 == 1)
 
 
 @dataclass
@@ -239,7 +233,10 @@ class Streams:
         if not isinstance(stream, IdStream):
             raise _lost()
         ids = stream.ids(deletes["length"])
-        ids = np.sort(ids[in_ranges(np.arange(len(ids)), deletes["ranges"])])
+        ids = np.concatenate([ids[start:end] for start, end in deletes["ranges"]])
+        if (ids[1:] > ids[:-1]).all():
+            return ids
+        ids.sort()
         return np.asarray(ids[np.diff(ids, prepend=-1) != 0])
 
     def _transaction(self, transaction: str) -> _Transaction:
