@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import invalid
 
 #: Checked by the backend. Booleans are "true" or "false".
 Options = Mapping[str, str]
@@ -41,8 +41,7 @@ def known_format(url: str, options: Options) -> str | None:
 def format_of(url: str, options: Options) -> str:
     if found := known_format(url, options):
         return found
-    raise LakeError(
-        SqlState.INVALID_PARAMETER_VALUE,
+    raise invalid(
         f'cannot tell the format of "{_name(url) or "the data"}" from its name',
         hint="Set the option format to 'parquet', 'csv' or 'json'.",
     )

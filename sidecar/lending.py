@@ -4,7 +4,7 @@ from typing import Any
 
 from pglake_sidecar.server import Conversation, handler
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import invalid
 from pglake.protocol import Request
 from pglake.storage import lending
 
@@ -15,7 +15,9 @@ def lend_credentials(request: Request, talk: Conversation) -> dict[str, Any] | N
     storage, location, uuid = talk.services.storage, request["location"], request["uuid"]
     folders = (f"{location}/data", f"{location}/metadata")
     if uuid is None and any(next(storage.list(folder), None) for folder in folders):
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, f'location "{location}" is in use')
+        raise invalid(f'location "{location}" is in use')
+    if talk.services.ledger.has_any_in(folders):
+        raise lending.refusal(location, "Another table is stored inside its folders.")
     # The names of file_names.py: only VACUUM knows when no transaction needs those files.
     ours = uuid and f"{uuid[:8]}-{'?' * 12}-*"
     config = lending.lend(storage.credentials, location, request["rights"], ours)

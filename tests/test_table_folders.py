@@ -124,6 +124,14 @@ def test_not_even_the_owner_overwrites_a_file(db, scene):
     assert column(db, "SELECT a FROM secret") == [1]
 
 
+def test_no_keys_are_lent_for_a_folder_that_has_another_table(db, scene):
+    around = f"{scene.prefix}/around"
+    scene.user.execute(f"CREATE TABLE around (a int) USING iceberg WITH (location = '{around}')")
+    db.execute(f"CREATE TABLE t (a int) USING iceberg WITH (location = '{around}/data/t')")
+    with pytest.raises(errors.ObjectNotInPrerequisiteState, match="Another table"):
+        scene.user.execute("SELECT lake_iceberg.lend_credentials('around')")
+
+
 def test_other_files_stay_within_reach(scene):
     for name in ("data/x.csv", "secret/x.csv", "secret2/data/x.csv"):
         scene.user.execute(f"COPY (SELECT 3) TO '{scene.prefix}/{name}'")

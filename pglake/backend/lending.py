@@ -4,7 +4,7 @@ import json
 
 from pglake.backend import catalog, locations, postgres, privileges, sidecar
 from pglake.backend.hooks import call, sql_function
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 
 _PRIVILEGES = """
 SELECT has_table_privilege($1::oid, c.oid, 'INSERT, DELETE') AS write,
@@ -27,13 +27,12 @@ def _lend(location: str, uuid: str | None, rights: postgres.Row) -> list[str | N
 @sql_function("lake_iceberg.lend_credentials")
 def lend_credentials(table: str) -> list[str | None]:
     definition = catalog.table(relid := int(table)).definition
-    rights = postgres.rows(_PRIVILEGES, call.user, relid)
-    if not (rights and privileges.sees_every_row(relid)):
-        raise LakeError(
-            SqlState.INSUFFICIENT_PRIVILEGE,
-            f"permission denied for table {catalog.name_of(relid)}",
-            detail="Its files hold every column, and the rows under any policy.",
-        )
+    privileges.require_every_row(
+        relid, "Its files hold every column, and the rows under any policy."
+    )
+    if not (rights := postgres.rows(_PRIVILEGES, call.user, relid)):
+        message = f"permission denied for table {catalog.name_of(relid)}"
+        raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
     return _lend(definition["location"], definition["uuid"], rights[0])
 
 
@@ -46,8 +45,7 @@ def lend_new_location(named: str) -> list[str | None]:
     privileges.require_access(location)
     privileges.require_access(location, write=True)
     if postgres.value(_NEIGHBOUR, f"{location}/"):
-        message = f'another table has files in or around "{location}"'
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+        raise invalid(f'another table has files in or around "{location}"')
     return _lend(location, None, {"write": True, "delete": True})
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from obstore.exceptions import BaseError
 from obstore.store import AzureStore, GCSStore, ObjectStore, S3Store
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import invalid
 from pglake.storage import addresses, aws, guard
 from pglake.storage.urls import local_path, split_url
 from pglake.storage.web import Web, parse
@@ -107,8 +107,7 @@ def _azure(root: str, options: dict[str, str], **common: Any) -> AzureStore:
         "account" in named
         and config.setdefault("account_name", named["account"]) != named["account"]
     ):
-        message = f'the credentials for "{root}" are those of another storage account'
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+        raise invalid(f'the credentials for "{root}" are those of another storage account')
     # What was given outranks whatever else is in the environment.
     kinds = {
         "account_key": "access_key",
@@ -141,8 +140,7 @@ def open_bucket(
         return opener(root, options, retry_config=retries, client_options=client)
     except (BaseError, ValueError):
         # Its text can quote a key.
-        raise LakeError(
-            SqlState.INVALID_PARAMETER_VALUE,
+        raise invalid(
             f'the credentials for "{root}" are missing or malformed',
             hint="Call lake.set_credentials(). Azure needs the name of the storage account.",
         ) from None

@@ -9,7 +9,7 @@ from secrets import token_hex
 
 import httpx
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, unsupported
 from pglake.storage.credentials import CredentialStore
 from pglake.storage.urls import Entry, redact
 from pglake.storage.web import ATTEMPTS, Unreachable, Web, pause
@@ -24,8 +24,7 @@ _PARTIAL, _PAST_THE_END = 206, 416
 
 
 def _unsupported(action: str, url: str) -> LakeError:
-    message = f'could not {action} "{redact(url)}": HTTP is for reading single files'
-    return LakeError(SqlState.FEATURE_NOT_SUPPORTED, message)
+    return unsupported(f'could not {action} "{redact(url)}": HTTP is for reading single files')
 
 
 class HttpStore:

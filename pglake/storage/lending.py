@@ -21,7 +21,7 @@ class Rights(TypedDict):
     delete: bool
 
 
-def _refusal(location: str, detail: str) -> LakeError:
+def refusal(location: str, detail: str) -> LakeError:
     message = f'no credentials can be lent for "{location}"'
     return LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, message, detail=detail)
 
@@ -60,16 +60,16 @@ def lend(
     if "anonymous" in options:
         return None
     if prefix and prefix not in store.by_prefix:
-        raise _refusal(location, "Its credentials are themselves lent, by another catalog.")
+        raise refusal(location, "Its credentials are themselves lent, by another catalog.")
     if re.search(r"[*?$]", location):
-        raise _refusal(location, "In a policy, *, ? and $ would match other folders too.")
+        raise refusal(location, "In a policy, *, ? and $ would match other folders too.")
     endpoint = options.get("endpoint") or os.environ.get("AWS_ENDPOINT_URL")
     if not (endpoint or "role_arn" in options):
-        raise _refusal(location, "On AWS that takes a role: give lake.set_credentials a role_arn.")
+        raise refusal(location, "On AWS that takes a role: give lake.set_credentials a role_arn.")
     # A role is assumed where the sidecar assumes it.
     at = options.get("sts_endpoint") if "role_arn" in options else endpoint
     failure = "The store's token service failed with {}.".format
-    with aws.failing_as(lambda cause: _refusal(location, failure(cause))):
+    with aws.failing_as(lambda cause: refusal(location, failure(cause))):
         service = aws.token_service(frozenset(options.items()), at)
         keys = aws.assume_role(
             service,

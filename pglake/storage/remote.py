@@ -10,7 +10,7 @@ from typing import Any
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import ObjectStore
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 from pglake.storage import addresses
 from pglake.storage.urls import Entry
 
@@ -45,7 +45,7 @@ def _explain(action: str, url: str, error: Exception) -> LakeError:
             hint=f"Check the credentials {_WHERE}",
         )
     if isinstance(error, ValueError):
-        return LakeError(SqlState.INVALID_PARAMETER_VALUE, f"{failure}: not a valid object name")
+        return invalid(f"{failure}: not a valid object name")
     if not answer and _NO_ANSWER.search(text):
         return LakeError(
             SqlState.CONNECTION_FAILURE,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
 from pathlib import Path
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import invalid
 from pglake.storage.clouds import bucket_url, open_bucket
 from pglake.storage.credentials import CredentialStore
 from pglake.storage.http import HttpStore
@@ -37,8 +37,7 @@ class Storage:
         if split_url(url)[0] in ("http", "https"):
             return self._http
         if (root := bucket_url(url)) is None:
-            raise LakeError(
-                SqlState.INVALID_PARAMETER_VALUE,
+            raise invalid(
                 f'"{redact(url)}" is not a supported location',
                 hint="Use /path, s3://bucket/path, gs://bucket/path, az://container/path, "
                 "abfss://container@account.dfs.core.windows.net/path or https://host/path.",

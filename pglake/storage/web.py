@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import httpx
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 from pglake.storage import addresses, guard
 from pglake.storage.credentials import CredentialStore
 from pglake.storage.urls import redact
@@ -39,7 +39,7 @@ def parse(url: str) -> httpx.URL:
             return parsed
     except (httpx.InvalidURL, ValueError):
         pass
-    raise LakeError(SqlState.INVALID_PARAMETER_VALUE, f'"{redact(url)}" is not a valid HTTP URL')
+    raise invalid(f'"{redact(url)}" is not a valid HTTP URL')
 
 
 def pause(attempt: int, retry_after: str = "") -> None:

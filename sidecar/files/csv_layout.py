@@ -15,7 +15,7 @@ from pglake_sidecar.files.queries import fetch
 from pglake_sidecar.files.text_files import Dialect, Record
 from pglake_sidecar.relation_sql import file_name, literal
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import invalid
 from pglake.file_formats import Options, suffix_of
 
 _AS_POSTGRES = "delim = ',', skip = 0"
@@ -91,8 +91,7 @@ def _dialect(
     if "delimiter" not in options and default == "," and options.get("auto_detect") != "false":
         dialect = dialect._replace(delimiter=_delimiter(file, path, dialect, columns, talk))
     if dialect.delimiter in dialect[1:]:
-        message = "the delimiter must differ from the quote and the escape"
-        raise LakeError(SqlState.INVALID_PARAMETER_VALUE, message)
+        raise invalid("the delimiter must differ from the quote and the escape")
     return dialect
 
 
@@ -124,10 +123,10 @@ def _first_wide_row(rows: list[list[str]]) -> int:
     # Names of groups of columns leave gaps, above the columns' own names.
     upper, lower, data = [*rows[index : index + 3], [], []][:3]
     has_gaps = _filled(upper) < _filled(lower) == width
-    return index + (has_gaps and _has_values(data) and not _has_values(upper + lower))
+    return index + (has_gaps and has_values(data) and not has_values(upper + lower))
 
 
-def _has_values(cells: Sequence[str]) -> bool:
+def has_values(cells: Sequence[str]) -> bool:
     return any(map(_VALUE.fullmatch, cells))
 
 
@@ -150,16 +149,16 @@ def _header(
     if columns and (index := _row_of_names(rows, columns)) is not None:
         return index
     index = _first_wide_row(rows)
-    has_values = _has_values(rows[index])
+    is_data = has_values(rows[index])
     if _names_periods(rows[index]) and not any(map(_names_periods, rows[index + 1 :][:1])):
         if not stated and columns is None and len(rows) > index + 1:
             problem = "its first row is ambiguous: it may be data, or name columns by year"
             raise text_files.bad_file(file, problem, "Set the option header to true or false.")
-        has_values = False
+        is_data = False
     if stated:
         # A row of values below a short one is more likely data than a header.
-        return next(i for i, cells in enumerate(rows) if _filled(cells)) if has_values else index
-    return None if columns is not None or has_values else index
+        return next(i for i, cells in enumerate(rows) if _filled(cells)) if is_data else index
+    return None if columns is not None or is_data else index
 
 
 def _line_end(file: File, path: str, sample: list[Record]) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine_errors import DataError, ReadError
 from pglake_sidecar.files import json_values, problems, text_files
+from pglake_sidecar.files.csv_layout import has_values
 from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.queries import fetch
 from pglake_sidecar.files.readers import Reader
@@ -51,9 +52,11 @@ def place_of(reading: "Reading", row: int) -> str:
 
 
 def hint_for(reading: "Reading", row: int) -> str:
-    if row > 0 or not reading.plan.reader.layout:
+    file, path, plan = reading
+    first = islice(_data(file, path, plan.reader), 1) if row == 0 and plan.reader.layout else ()
+    if all(has_values(record.cells) for record in first):
         return ""
-    return _UNITS_HINT if reading.plan.reader.names else _HEADER_HINT
+    return _UNITS_HINT if plan.reader.names else _HEADER_HINT
 
 
 def _malformed_csv(file: File, path: str, reader: Reader) -> LakeError | None:

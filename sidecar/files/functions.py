@@ -8,7 +8,7 @@ from pglake_sidecar.files.listing import matching, version_of
 from pglake_sidecar.server import handler
 from pglake_sidecar.table_folders import TableFolders
 
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError, SqlState, invalid
 from pglake.protocol import Request
 from pglake.storage import local_path
 from pglake.storage.urls import redact
@@ -39,9 +39,7 @@ def add(request: Request, talk: Conversation) -> int:
     """The size of the file's copy."""
     url, cache = request["url"], talk.services.cache
     if local_path(url) is not None:
-        raise LakeError(
-            SqlState.INVALID_PARAMETER_VALUE, "a server file needs no copy in the cache"
-        )
+        raise invalid("a server file needs no copy in the cache")
     entry = talk.services.storage.stat(url)
     if request["refresh"]:
         remove(request, talk)

@@ -10,7 +10,7 @@ import json
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -66,6 +66,11 @@ class Ledger:
         with self._lock:
             self._places.setdefault(place_of(entry.location), {})[entry.owner, entry.uuid] = entry
         return entry
+
+    def has_any_in(self, folders: Iterable[str]) -> bool:
+        starts = tuple(f"{place_of(folder)}/" for folder in folders)
+        with self._lock:
+            return any(its and f"{at}/".startswith(starts) for at, its in self._places.items())
 
     def at(self, place: str) -> list[Entry]:
         with self._lock:
