@@ -260,9 +260,12 @@ def test_metadata_at_a_url_opens_no_server_file(db, connect, written, minio):
     table.add_files([str(secret)])
     catalog.close()
     attach(reader, table.metadata_location)
+    db.execute("ALTER FOREIGN TABLE t OWNER TO postgres")
     assert column(db, "TABLE t ORDER BY 1") == [1, 7]
-    with pytest.raises(errors.InsufficientPrivilege, match="server file"):
-        reader.execute("TABLE t")
+    db.execute("ALTER FOREIGN TABLE t OWNER TO reads_urls")
+    for connection in (reader, db):  # the owner's rights count, whoever asks
+        with pytest.raises(errors.InsufficientPrivilege, match="server file"):
+            connection.execute("TABLE t")
 
 
 @pytest.mark.parametrize("seed", range(20))
