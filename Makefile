@@ -21,7 +21,8 @@ demo: install
 
 # Side by side, since tests spend much of their time waiting. Each part reports when it ends.
 test:
-	$(MAKE) --jobs 3 --output-sync=target lint test-default test-newest test-install
+	$(MAKE) --jobs 3 --output-sync=target --no-print-directory \
+	    lint test-default test-newest test-install
 
 SUITE := EXTRA_CFLAGS=-Werror $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
 
