@@ -17,7 +17,7 @@ class Frame(IntEnum):
     JSON = ord("J")
     #: Either way: rows, laid out as batch.h describes.
     BATCH = ord("B")
-    #: `[name, *arguments]` in JSON, for the function of that name in `pglake.backend.questions`.
+    #: `[name, *arguments]` in JSON, for the backend's `@question` of that name.
     #: It runs under the snapshot of the statement that opened the conversation.
     QUESTION = ord("Q")
     #: Success, with the reply in JSON.

@@ -22,7 +22,7 @@ from pglake_sidecar.engine_errors import (
     lake_errors,
 )
 from pglake_sidecar.remote_files import RemoteFiles
-from pglake_sidecar.scans import Scan, Sources
+from pglake_sidecar.scans import Scan, ScanSources
 from pglake_sidecar.settings import Settings
 from pglake_sidecar.statements import Statements
 
@@ -148,7 +148,7 @@ class Engine:
     ) -> _Batches:
         """At least one batch. The last comes only once the cached files are known to be intact."""
         with ExitStack() as held, lake_errors():
-            sources = Sources(talk, held)
+            sources = ScanSources(talk, held)
             batch, reader = self._start(query, sources, failures, may_wait=may_wait)
             stride = 1 + len(sources.urls) // _CHECKED_FILES
             for number, following in enumerate(reader):
@@ -160,7 +160,7 @@ class Engine:
         yield batch
 
     def _start(
-        self, query: Query, sources: Sources, failures: list[type], *, may_wait: bool
+        self, query: Query, sources: ScanSources, failures: list[type], *, may_wait: bool
     ) -> tuple[pa.RecordBatch, pa.RecordBatchReader]:
         """Returns once the first rows are there, by when sorts and joins have built their state."""
         talk, held = sources.talk, sources.held

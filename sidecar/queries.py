@@ -10,7 +10,7 @@ from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.engine import DataError, QueryRejected
 from pglake_sidecar.engine_errors import OutOfMemory
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.query_sources import Sources, UnknownValue
+from pglake_sidecar.query_sources import QuerySources, UnknownValue
 from pglake_sidecar.server import Decline, handler
 
 from pglake.protocol import Request
@@ -59,7 +59,7 @@ def _reply(**members: list[str]) -> bytes:
 @handler("plan")
 def plan(request: Request, talk: Conversation) -> bytes:
     """Answers with the statement in which fragments are marked, if it has any."""
-    sources = Sources(request, talk)
+    sources = QuerySources(request, talk)
     survey = Survey({}, {}, frozenset(request["volatile"]), {})
     for relid, with_children, rows in request["relations"]:
         if rows == "iceberg" and relid in sources.tables:
@@ -86,7 +86,7 @@ def plan(request: Request, talk: Conversation) -> bytes:
 @handler("run")
 def run(request: Request, talk: Conversation) -> None:
     """Sends the rows of a scan. Only the scan of a fragment can be declined."""
-    sources = Sources(request, talk)
+    sources = QuerySources(request, talk)
     try:
         scan = parsed(request["shape"])
         if _is_fragment(scan):
@@ -99,7 +99,7 @@ def run(request: Request, talk: Conversation) -> None:
         raise Decline(str(reason)) from None
 
 
-def _run_fragment(request: Request, sources: Sources, talk: Conversation) -> None:
+def _run_fragment(request: Request, sources: QuerySources, talk: Conversation) -> None:
     # A backend replays the rows that it got from here, but would compute its own again and again.
     if not request["repeats"] and small_tables.are_small(request, sources):
         raise Decline("small tables")
@@ -111,7 +111,9 @@ def _run_fragment(request: Request, sources: Sources, talk: Conversation) -> Non
         raise Decline(_FAILED) from None
 
 
-def _run_table_scan(scan: Node, request: Request, sources: Sources, talk: Conversation) -> None:
+def _run_table_scan(
+    scan: Node, request: Request, sources: QuerySources, talk: Conversation
+) -> None:
     """Postgres applies every filter again, so those that fail here are left out."""
     translation = choose(request, sources).translation
     try:
@@ -124,7 +126,7 @@ def _run_table_scan(scan: Node, request: Request, sources: Sources, talk: Conver
         _send(safer.translation, sources, talk)
 
 
-def _send(translation: Translation, sources: Sources, talk: Conversation) -> None:
+def _send(translation: Translation, sources: QuerySources, talk: Conversation) -> None:
     try:
         talk.services.engine.send(sources.bind(translation), talk, hold_back=translation.fallible)
     except QueryRejected as error:
@@ -134,7 +136,7 @@ def _send(translation: Translation, sources: Sources, talk: Conversation) -> Non
 
 @handler("explain")
 def explain(request: Request, talk: Conversation) -> bytes:
-    sources = Sources(request, talk)
+    sources = QuerySources(request, talk)
     try:
         translation, reasons, _ = choose(request, sources)
         query = sources.bind(translation)
@@ -146,7 +148,7 @@ def explain(request: Request, talk: Conversation) -> bytes:
     return _reply(sql=[translation.fill(names)], files=files, reasons=reasons)
 
 
-def choose(request: Request, sources: Sources) -> _Choice:
+def choose(request: Request, sources: QuerySources) -> _Choice:
     key = request["shape"], sources.signature
     if choice := _choices.get(key):
         return choice
@@ -159,7 +161,9 @@ def _is_fragment(scan: Node) -> bool:
     return bool(scan.rtable[0].rtekind == SUBQUERY)
 
 
-def _translate(scan: Node, sources: Sources, *, may_fail: bool, may_filter: bool = True) -> _Choice:
+def _translate(
+    scan: Node, sources: QuerySources, *, may_fail: bool, may_filter: bool = True
+) -> _Choice:
     """A scan reads a table or a fragment, and offers filters that may be left out."""
     offered = conjuncts(scan.jointree.quals)
     reasons = []

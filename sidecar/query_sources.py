@@ -42,7 +42,7 @@ class _Layout(NamedTuple):
     spec: str
 
 
-class Sources:
+class QuerySources:
     """An `Environment`. Without "parameters" the request is being planned."""
 
     def __init__(self, request: Request, talk: Conversation) -> None:

@@ -62,7 +62,7 @@ class Scan:
         return scanned, len(self.state.files.data) - scanned
 
 
-class Sources:
+class ScanSources:
     """All that the scans of one query read. It stays in place until `held` is closed."""
 
     def __init__(self, talk: Conversation, held: ExitStack) -> None:
@@ -138,7 +138,7 @@ def _filtered(relation: str, filter: Filter | None) -> str:
 class _Relation:
     """The union of native copies, Parquet files without and with deletes, and pending rows."""
 
-    def __init__(self, scan: Scan, sources: Sources) -> None:
+    def __init__(self, scan: Scan, sources: ScanSources) -> None:
         self._scan, self._state, self._sources = scan, scan.state, sources
         self._attnums = dict.fromkeys(scan.attnums)
         self._fields = [self._state.fields[n] for n in self._attnums if n != ROW_ID]

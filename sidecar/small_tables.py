@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from pglake_sidecar import batches, results
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.query_sources import Sources
+from pglake_sidecar.query_sources import QuerySources
 
 from pglake.protocol import Frame, Request
 from pglake.translate.nodes import Node
@@ -28,7 +28,7 @@ _scans: Lru[Hashable, list[bytes]] = Lru(
 )
 
 
-def are_small(request: Request, sources: Sources) -> bool:
+def are_small(request: Request, sources: QuerySources) -> bool:
     """Whether the request reads little, and nothing but the committed rows of its tables."""
     most_rows = int(request["settings"]["pglake.small_table_rows"])
     states = sources.tables.values()
@@ -44,7 +44,7 @@ def are_small(request: Request, sources: Sources) -> bool:
     )
 
 
-def send_all_rows(scan: Node, sources: Sources, talk: Conversation) -> None:
+def send_all_rows(scan: Node, sources: QuerySources, talk: Conversation) -> None:
     """The scan's columns, whatever its filters and limit."""
     [state] = sources.tables.values()
     if not state.files.data:

@@ -14,7 +14,7 @@ from pglake_sidecar.writing.streams import Segment
 from pglake.protocol import ColumnStats, DataFile, Definition, Field, Published, TableRef
 
 if TYPE_CHECKING:
-    from pglake_sidecar.scans import Sources
+    from pglake_sidecar.scans import ScanSources
 
 _CACHED_DEFINITIONS = 2_000
 _PAGE = 2_000
@@ -60,7 +60,7 @@ def _segment_digits(field_id: int, segment: Segment) -> list[int]:
 
 class TableState:
     #: For files that are no Iceberg table's: SQL for these attnums, from these of the files.
-    read_files: Callable[[Sequence[int], Mask, "Sources"], str] | None = None
+    read_files: Callable[[Sequence[int], Mask, "ScanSources"], str] | None = None
 
     def __init__(
         self,

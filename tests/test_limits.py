@@ -24,8 +24,8 @@ from psycopg import errors
 from psycopg.errors import BadCopyFileFormat, ProgramLimitExceeded
 from pyroaring import BitMap64
 from support.faults import limit_sidecar, set_limit
-from support.files import column
 from support.lake_files import LakeFiles, field
+from support.queries import column
 from support.readers import metadata_location
 from support.waiting import wait_until
 

@@ -14,7 +14,7 @@ from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.files.empty_rows import mark_rows_of_nulls
 from pglake_sidecar.files.listing import scratch_path
 from pglake_sidecar.queries import choose
-from pglake_sidecar.query_sources import Sources
+from pglake_sidecar.query_sources import QuerySources
 from pglake_sidecar.server import Decline, handler
 from pglake_sidecar.writing.column_stats import count_digits
 from pglake_sidecar.writing.direct_writes import stored_batch
@@ -34,7 +34,7 @@ def _received(schema: pa.Schema, talk: Conversation) -> Iterator[pa.RecordBatch]
 
 
 def _computed(request: Request, schema: pa.Schema, talk: Conversation) -> Iterator[pa.RecordBatch]:
-    sources = Sources(request, talk)
+    sources = QuerySources(request, talk)
     try:
         query = sources.bind(choose(request, sources).translation)
     except Unpushable as reason:

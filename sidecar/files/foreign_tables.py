@@ -22,7 +22,7 @@ from pglake_sidecar.files.spelling import Spelling
 from pglake_sidecar.files.text_files import bad_file
 from pglake_sidecar.files.tuning import tuned
 from pglake_sidecar.outside import outside_tables
-from pglake_sidecar.scans import ROW_ID, Sources
+from pglake_sidecar.scans import ROW_ID, ScanSources
 from pglake_sidecar.server import handler
 from pglake_sidecar.tables import PendingChanges, TableState
 
@@ -115,7 +115,7 @@ class FileTable(TableState):
             for file, columns in zip(self._listed, stats, strict=True)
         ]
 
-    def _readings(self, files: list[File], sources: Sources) -> list[Reading]:
+    def _readings(self, files: list[File], sources: ScanSources) -> list[Reading]:
         fields, talk, held = list(self._declared.values()), self._talk, sources.held
         readings = [
             prepare(file, path, fields, self._options, talk, held)
@@ -129,7 +129,7 @@ class FileTable(TableState):
         held.push(partial(self._explain, readings))
         return readings
 
-    def locate(self, text: str, sources: Sources) -> str | None:
+    def locate(self, text: str, sources: ScanSources) -> str | None:
         """Where a value is that went to Postgres as this text."""
         fields = [self._declared[at] for at, f in self.fields.items() if f["kind"] == "other"]
         for reading in self._readings(self._listed, sources) if fields else ():
@@ -173,7 +173,7 @@ class FileTable(TableState):
             self._has_rejected, reason = True, "a file has infinite dates"
             raise QueryRejected(SqlState.FEATURE_NOT_SUPPORTED, reason, detail=reason)
 
-    def _relation(self, attnums: Sequence[int], wanted: Mask, sources: Sources) -> str:
+    def _relation(self, attnums: Sequence[int], wanted: Mask, sources: ScanSources) -> str:
         indexes = np.flatnonzero(wanted).tolist()
         sources.bytes += int(self.files.sizes[wanted].sum())
         sources.rows += int(self.files.rows[wanted].sum())
@@ -209,7 +209,7 @@ def locate_value(request: Request, talk: Conversation) -> dict[str, list[str]]:
     for state in (foreign_state(t["foreign"], talk) for t in request["tables"] if "foreign" in t):
         with ExitStack() as held:
             if isinstance(state, FileTable) and (
-                place := state.locate(request["text"], Sources(talk, held))
+                place := state.locate(request["text"], ScanSources(talk, held))
             ):
                 return {"place": [place]}
     return {"place": []}

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pglake_sidecar import batches
 from pglake_sidecar.conversation import Conversation
 from pglake_sidecar.queries import parsed
-from pglake_sidecar.query_sources import Sources
+from pglake_sidecar.query_sources import QuerySources
 from pglake_sidecar.server import Decline, handler
 from pglake_sidecar.writing.streams import IdStream, RowStream
 
@@ -31,7 +31,7 @@ def write(request: Request, talk: Conversation) -> None:
 
     After a refusal or an error the backend rolls these rows back and writes them itself.
     """
-    sources = Sources(request, talk)
+    sources = QuerySources(request, talk)
     try:
         query = parsed(request["shape"])
         tree = from_clause(query.jointree.fromlist, conjuncts(query.jointree.quals))
