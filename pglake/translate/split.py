@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 
 from pglake.translate import common_tables, layers
+from pglake.translate.catalog import Catalog
 from pglake.translate.environment import Environment, Translation, Unpushable
 from pglake.translate.inputs import Inputs, Survey
 from pglake.translate.layers import Cut
@@ -17,6 +18,7 @@ from pglake.translate.trees import (
     DELETE,
     EXISTS,
     FRAGMENT,
+    FULL_JOIN,
     INNER_JOIN,
     SELECT,
     UPDATE,
@@ -34,6 +36,7 @@ from pglake.translate.trees import (
 class Splitter:
     def __init__(self, environment: Environment, survey: Survey, make: Maker) -> None:
         self._environment = environment
+        self._catalog = Catalog(environment)
         self._survey = survey
         self._make = make
         self._inputs = Inputs(survey, make, self._translate)
@@ -156,13 +159,32 @@ class Splitter:
         return groups
 
     def _translate(self, query: Node) -> Translation:
-        # Postgres ends an endless recursion once it has enough rows.
-        if self._may_stop_early and any(node.get("hasRecursive") for node in walk(query)):
-            raise Unpushable("recursive query beside LIMIT or EXISTS")
+        for node in walk(query):
+            # Postgres ends an endless recursion once it has enough rows.
+            if self._may_stop_early and node.get("hasRecursive"):
+                raise Unpushable("recursive query beside LIMIT or EXISTS")
+            # Postgres can plan one only if a filter further up makes another kind of join of it.
+            if (
+                node.get("jointype") == FULL_JOIN
+                and node.tag == "JOINEXPR"
+                and self._lacks_key(node)
+            ):
+                raise Unpushable("FULL JOIN without an equality of its two sides")
         translation = to_sql(as_plain_query(query), self._environment)
         if any(ROW_ID in scan.attnums for scan in translation.scans):
             raise Unpushable("ctid")
         return translation
+
+    def _lacks_key(self, join: Node) -> bool:
+        left, right = members(join.larg), members(join.rarg)
+
+        def is_key(term: Node) -> bool:
+            if term.tag != "OPEXPR" or self._catalog.operator(term.opno).name != "=":
+                return False
+            a, b = ({var.varno for var in own_vars(side)} for side in term.args)
+            return bool(a and b) and ((a <= left and b <= right) or (a <= right and b <= left))
+
+        return bool(own_vars(join.quals)) and not any(map(is_key, conjuncts(join.quals)))
 
     def _runnable(self, query: Node) -> tuple[Node, Translation]:
         """The query as the sidecar would run it, with inputs if it needs them."""

@@ -122,7 +122,7 @@ class Round:
         return actual
 
     def _is_up_to_the_planner(self, statement, expected, actual):
-        if "FULL JOIN is only supported" in expected.message:
+        if "FULL JOIN is only supported" in expected.message:  # once it has folded the key away
             return True
         if replace(actual, columns=expected.columns) != expected:
             return False
