@@ -119,6 +119,8 @@ SELECT j.id FROM (traps a JOIN traps b USING (id)) j ORDER BY 1
 SELECT GROUPING(true::boolean), count(*) FROM traps GROUP BY true::boolean
 SELECT name, count(*) FROM keyed JOIN traps USING (id) GROUP BY keyed.id ORDER BY 1
 SELECT FROM traps
+SELECT id FROM traps WHERE (`(1, 'x')::pair`).a IN (NULL, NULL)
+SELECT id IN (1, NULL), id NOT IN (1, NULL), id IN (NULL, NULL) FROM traps ORDER BY id
 SELECT unnest(`ARRAY[1,2]`), count(*) FROM traps GROUP BY 1 ORDER BY 1
 SELECT id FROM traps WHERE `'NaN'::float8` > 1 ORDER BY 1
 SELECT CASE id WHEN 1 THEN `'happy'::mood` ELSE `'sad'::mood` END FROM traps ORDER BY 1

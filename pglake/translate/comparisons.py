@@ -151,10 +151,12 @@ def is_in(context: Context, left: Value, items: Sequence[Value], collation: int)
     if len(items) > LONGEST_LIST and (sql := _is_in_long_list(context, left, items, collation)):
         return sql
     lists: dict[str, list[str]] = {}
-    for item in items:
+    for item in (item for item in items if not item.null):
         first, second = operands(context, "=", left, item, collation)
         lists.setdefault(first, []).append(second)
-    tests = (f"{first} IN ({', '.join(listed)})" for first, listed in lists.items())
+    tests = [f"{first} IN ({', '.join(listed)})" for first, listed in lists.items()]
+    # DuckDB fails when it holds a listed null against the bounds of a struct's member.
+    tests += ["NULL::BOOLEAN"] * any(item.null for item in items)
     return f"({' OR '.join(tests)})"
 
 
