@@ -139,8 +139,7 @@ def test_joins_in_the_sidecar(shop, query):
         " UNION ALL SELECT n + 1 FROM r) TABLE r) endless LIMIT 3",
         "SELECT count(*) FROM ONLY archive UNION ALL SELECT id FROM archive",
         "SELECT id FROM archive",
-        "SELECT r.id, o.id FROM customers c FULL JOIN orders o ON o.id < c.id, regions r"
-        " WHERE to_postgres(c.id) = r.id AND c.id > to_postgres(r.id) - 1",
+        "SELECT o.id FROM customers c FULL JOIN orders o ON o.id < c.id WHERE c.id > random() - 1",
         "SELECT (SELECT to_postgres(max(rate)) FROM regions), (SELECT to_postgres(max(rate))"
         "::numeric(4,2) FROM regions), (SELECT to_postgres(min(name)) FROM regions) AS name"
         " FROM orders ORDER BY name",

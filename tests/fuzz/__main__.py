@@ -1,5 +1,6 @@
 import argparse
 import os
+import re
 import sys
 import time
 from collections import Counter
@@ -43,7 +44,9 @@ def work(seeds):
         with cluster.connect() as db:
             query = "SELECT hits, misses FROM lake_engine.cache WHERE tier = 'native'"
             [(counts["native"], counts["parquet"])] = db.execute(query)
-        counts["rejected"] = cluster.log().count("DuckDB rejected a query")
+        for line in re.findall("DuckDB rejected a query.*", cluster.log()):
+            counts["rejected"] += 1
+            print(f"\n{line}")
     return counts
 
 

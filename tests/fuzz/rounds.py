@@ -116,14 +116,17 @@ class Round:
             self.counts["refused"] += 1  # a converted value that Iceberg cannot hold
         else:
             expected = outcome(self.twins.heap, statement)
-            if expected != actual and not self._is_up_to_the_planner(statement, expected, actual):
+            if expected != actual and not self._is_up_to_the_plan(statement, expected, actual):
                 raise self._difference(statement, _contrast(expected, actual))
         self._script.append(statement)
         return actual
 
-    def _is_up_to_the_planner(self, statement, expected, actual):
+    def _is_up_to_the_plan(self, statement, expected, actual):
         if "FULL JOIN is only supported" in expected.message:  # once it has folded the key away
             return True
+        errors = {(side.sqlstate or "")[:2] for side in (expected, actual)}
+        if errors <= {"22", "23"} and statement.startswith(("UPDATE t", "ALTER")):
+            return True  # several rows cannot be converted, and each side has met another first
         if replace(actual, columns=expected.columns) != expected:
             return False
         # Once it has folded constants, heap may know a type modifier that the query does not state.
