@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pglake_sidecar.engine import Query
 from pglake_sidecar.file_sets import FileSet
-from pglake_sidecar.scans import ROW_ID, Scan, Sources
+from pglake_sidecar.scans import ROW_ID, Scan, ScanSources
 from pglake_sidecar.server import Conversation
 from pglake_sidecar.services import Services
 from pglake_sidecar.tables import TableState
@@ -96,7 +96,7 @@ class LakeFiles:
 
     def sql_for(self, table):
         with ExitStack() as held:
-            return Sources(self.talk, held).relation(Scan(table, list(table.fields)), {})
+            return ScanSources(self.talk, held).relation(Scan(table, list(table.fields)), {})
 
     def _store(self, table, **options):
         url, path = (
