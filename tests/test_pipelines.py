@@ -27,7 +27,8 @@ def test_a_late_commit_is_not_skipped(db, connect, key):
     db.execute(EVENTS)
     paused_pipeline(db, "events", COPY, key_column=key)
     db.execute("INSERT INTO events (a) VALUES (1)")
-    assert run(db) == [1]
+    # A background worker's open transaction also holds a time key back.
+    wait_until(lambda: run(db) == [1])
     late = connect(autocommit=False)
     ((number,),) = late.execute("SELECT nextval('events_id_seq')")
     db.execute("INSERT INTO events (a) VALUES (3)")
@@ -36,7 +37,7 @@ def test_a_late_commit_is_not_skipped(db, connect, key):
     next_writer = connect(autocommit=False)
     next_writer.execute("INSERT INTO events (a) VALUES (4)")
     late.commit()
-    assert run(db) == [1, 2, 3]
+    wait_until(lambda: run(db) == [1, 2, 3])
     next_writer.commit()
     wait_until(lambda: run(db) == [1, 2, 3, 4])
 
