@@ -165,6 +165,16 @@ def test_refused(translator, query):
         translator.translate(query)
 
 
+def test_a_subquery_tells_zeros_apart(twins):
+    twins.same_as_heap("""CREATE TABLE z AS SELECT unnest('{0,-0,-0,1}'::float8[]) AS f;
+                          CREATE TABLE n AS SELECT generate_series(1, 3) AS i""")
+    twins.same_as_heap("SELECT f, (SELECT max(f * i) FROM n) FROM z")
+    twins.same_as_heap("SELECT * FROM z, LATERAL (SELECT f * i FROM n WHERE i = 1) product")
+    compared = "SELECT (SELECT count(*) FROM n WHERE abs(i - f) < 2) FROM z"
+    twins.same_as_heap(compared)
+    assert steps(twins.lake, compared) == [PUSHDOWN]
+
+
 @pytest.mark.parametrize("source", PRUNING)
 def test_pruning(translator, source):
     query = f"SELECT count(*) FROM {source}"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pglake.translate import comparisons, constants, forms, numerics, oids
 from pglake.translate.catalog import Routine
+from pglake.translate.correlation import check_outer_value
 from pglake.translate.environment import Unpushable
 from pglake.translate.functions import Call, containers, find_rule, is_allowed
 from pglake.translate.nodes import Node
@@ -69,7 +70,9 @@ def _var(scope: Scope, node: Node) -> Value:
     if node.varattno == 0:
         raise Unpushable("reference to a whole row")
     if node.varlevelsup:
-        return expression(scope.up(node.varlevelsup), node.replace(varlevelsup=0))
+        value = expression(scope.up(node.varlevelsup), node.replace(varlevelsup=0))
+        check_outer_value(scope, node, value)
+        return value
     if alias := aliased(scope, node):
         return expression(scope, alias)
     if node.varno not in scope.sources:
