@@ -240,7 +240,15 @@ def test_the_last_division_is_left_to_postgres(shop):
     assert "Not Vectorized Constructs" not in node
 
 
-@pytest.mark.parametrize("text", ["repeat('ab', 200 * id)", "lpad(note, 400 * id)"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "repeat('ab', 200 * id)",
+        "lpad(note, 400 * id)",
+        "replace(repeat('a', id), 'a', repeat('b', 400))",
+        "regexp_replace(repeat('a', id), 'a', repeat('b', 400), 'g')",
+    ],
+)
 def test_postgres_builds_very_long_strings(shop, text):
     query = f"SELECT sum(length({text})) FROM orders"
     shop.same_as_heap(query)

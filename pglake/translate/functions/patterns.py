@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pglake.translate import oids
 from pglake.translate.environment import Unpushable
 from pglake.translate.functions.rules import Call, rule
-from pglake.translate.functions.strings import change_case, searching
+from pglake.translate.functions.strings import change_case, replacing_all, searching
 from pglake.translate.sql import checked, let, quote
 from pglake.translate.values import Value
 
@@ -129,4 +129,10 @@ def _replace(call: Call, *arguments: Value) -> str:
     if "\\" in call.constant(2) or flags not in ("", "g") or (flags and may_be_empty):
         raise Unpushable("regexp_replace with back-references, flags or empty matches")
     subject, pattern = _operands(call, regex)
-    return f"regexp_replace({subject}, {pattern}, {arguments[2].sql}, '{flags}')"
+
+    def replace(text: str, new: str) -> str:
+        return f"regexp_replace({text}, {pattern}, {new}, '{flags}')"
+
+    if flags and len(call.constant(2)) > 1:
+        return replacing_all(call, replace, subject, arguments[2].sql)
+    return replace(subject, arguments[2].sql)

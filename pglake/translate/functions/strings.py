@@ -1,5 +1,6 @@
 """Functions of text, and casts to and from it."""
 
+from collections.abc import Callable
 from string import ascii_lowercase, ascii_uppercase
 
 from pglake.translate import comparisons, floating, numerics, oids
@@ -122,11 +123,32 @@ def _position(call: Call, text: Value, part: Value) -> str:
 
 
 @rule("starts_with ^@", "text text")
-@rule("replace", "text text text")
-def _by_substring(call: Call, *arguments: Value) -> str:
+def _starts_with(call: Call, text: Value, start: Value) -> str:
     searching(call)
-    function = "replace" if call.name == "replace" else "starts_with"
-    return f"{function}({', '.join(argument.sql for argument in arguments)})"
+    return f"starts_with({text.sql}, {start.sql})"
+
+
+def replacing_all(call: Call, replace: Callable[..., str], text: str, new: str, *rest: str) -> str:
+    """`replace(text, new, *rest)`, unless it may add more than DuckDB should build."""
+    call.context.fallible = True
+
+    def body(text: str, new: str, *rest: str) -> str:
+        kept = replace(text, "''", *rest)
+        most = f"strlen({text}) * strlen({new})"
+        added = f"(strlen({text}) - strlen({kept})) * strlen({new})"
+        trouble = f"CASE WHEN {most} > {_LONGEST} THEN {added} > {_LONGEST} END"
+        return unless(trouble, replace(text, new, *rest))
+
+    return let(body, text, new, *rest)
+
+
+@rule("replace", "text text text")
+def _replace(call: Call, text: Value, old: Value, new: Value) -> str:
+    searching(call)
+    replace = "replace({0}, {2}, {1})".format
+    if new.constant is not None and len(new.constant) <= len(old.constant or " "):
+        return replace(text.sql, new.sql, old.sql)
+    return replacing_all(call, replace, text.sql, new.sql, old.sql)
 
 
 @rule("split_part", "text text int4")
