@@ -52,7 +52,8 @@ class FileSet:
         self.shared: list[DataFile] = []
         #: Each source field id and transform that some file is partitioned by.
         self.partitioning: set[tuple[int, str]] = set()
-        self._arrays: dict[Hashable, tuple[Extractor, Arrays]] = {}
+        #: Each for the first so many of `data`.
+        self._arrays: dict[Hashable, Arrays] = {}
         self._add(list(files))
 
     def changed(self, added: list[DataFile], removed: Iterable[str]) -> "FileSet":
@@ -70,14 +71,12 @@ class FileSet:
                 for target, files in self.deletes.items()
                 if (left := [f for f in files if _outlasts(f, target, gone)])
             }
-        new = result._add(added)
-        for key, (extract, arrays) in list(self._arrays.items()):
-            olds = arrays if kept is None else [array[kept] for array in arrays]
-            joined = tuple(map(np.concatenate, zip(olds, extract(new), strict=True)))
-            result._arrays[key] = extract, joined
+        result._add(added)
+        for key, arrays in list(self._arrays.items()):
+            result._arrays[key] = tuple(a if kept is None else a[kept[: len(a)]] for a in arrays)
         return result
 
-    def _add(self, files: list[DataFile]) -> list[DataFile]:
+    def _add(self, files: list[DataFile]) -> None:
         data = _numbered([file for file in files if file["content"] == 0])
         data.sort(key=lambda file: file["first_row"])
         self.data += data
@@ -95,7 +94,6 @@ class FileSet:
         self._share(data, self.shared)
         self._share(self.data, shared)
         self.shared += shared
-        return data
 
     def _attach(self, data: DataFile, deletes: Iterable[DataFile]) -> None:
         """Equality deletes spare the rows of their own commit."""
@@ -122,10 +120,16 @@ class FileSet:
         return [file for file in self.deletes.get(data["path"], ()) if "target" in file]
 
     def arrays(self, key: Hashable, extract: Extractor) -> Arrays:
-        """`extract(self.data)`, kept under `key` for this version and those derived from it."""
-        if key not in self._arrays:
-            self._arrays[key] = extract, extract(self.data)
-        return self._arrays[key][1]
+        """`extract(self.data)`, kept under `key` for this version and those derived from it.
+
+        Later files are examined only on demand: after a rollback, a field id may get another type.
+        """
+        if (known := self._arrays.get(key)) is None:
+            known = self._arrays[key] = extract(self.data)
+        elif later := self.data[len(known[0]) :]:
+            pairs = zip(known, extract(later), strict=True)
+            known = self._arrays[key] = tuple(map(np.concatenate, pairs))
+        return known
 
     @property
     def first_rows(self) -> Ids:

@@ -167,3 +167,13 @@ def test_materialized_views(filled, spark):
     filled.same_as_heap("ALTER MATERIALIZED VIEW v RENAME k TO key; REFRESH MATERIALIZED VIEW v")
     filled.same_as_heap("TABLE v")
     assert_readers_agree(filled.lake, "v")
+
+
+def test_a_rolled_back_column_leaves_no_trace_on_the_next(twins):
+    twins.same_as_heap("CREATE TABLE r AS SELECT 1 AS id")
+    twins.same_as_heap("BEGIN; ALTER TABLE r ADD c float8")
+    twins.same_as_heap("SELECT * FROM r WHERE c > 1")
+    twins.same_as_heap("ROLLBACK")
+    twins.same_as_heap("ALTER TABLE r ADD c text")
+    twins.same_as_heap("INSERT INTO r VALUES (2, 'two')")
+    twins.same_as_heap("SELECT * FROM r WHERE c = 'two'")
