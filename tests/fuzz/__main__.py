@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from traceback import format_exc
 
 from support.cluster import running_cluster
 from support.minio import use_only_test_credentials
@@ -38,8 +39,9 @@ def work(seeds):
                 print(f"\n{difference}\nRepeat: make fuzz COUNT=1 SEED={seed}, or see {path}")
                 if "XX000" in str(difference):
                     print(cluster.log(40))
-            except Exception as error:
-                raise RuntimeError(f"seed {seed} has ended the run:\n{cluster.log(40)}") from error
+            except Exception:
+                counts["differences"] += 1
+                print(f"\nseed {seed} did not finish:\n{format_exc()}{cluster.log(40)}")
             print(".", end="", flush=True)
         with cluster.connect() as db:
             query = "SELECT hits, misses FROM lake_engine.cache WHERE tier = 'native'"

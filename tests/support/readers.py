@@ -80,4 +80,6 @@ def assert_pyiceberg_reads_every_table(db):
     for schema, name in tables:
         table = sql.Identifier(schema, name).as_string()
         (count,) = db.execute(f"SELECT count(*) FROM ONLY {table}").fetchone()
-        assert read_with_pyiceberg(db, table).num_rows == count, table
+        # By batches, since Arrow cannot make an empty table with a nested uuid.
+        batches = open_with_pyiceberg(db, table).scan().to_arrow_batch_reader()
+        assert sum(batch.num_rows for batch in batches) == count, table
