@@ -36,6 +36,7 @@ SELECT sum(n / j) FILTER (WHERE j <> 0), count(i / j) FILTER (WHERE j <> 0) FROM
 SELECT count(*) FROM p WHERE j <> 0 AND i / j >= 0
 SELECT sum(CASE WHEN b THEN n ELSE 0 END), sum(u), avg(u), stddev(n), sum(n / 3) FROM p GROUP BY i
 SELECT sum(n) / 100.0, sum(k) / 2, avg(n / 4), (sum(n) / 8)::text FROM p GROUP BY i
+SELECT (CASE WHEN b THEN 0::numeric END) / 4 FROM p
 SELECT 0.0 / 2, avg(n) / avg(m), avg(n / 7) / stddev(m) FROM p
 SELECT string_agg(DISTINCT s, '|'), array_agg(DISTINCT i), array_agg(u ORDER BY u::text) FROM p
 SELECT string_agg(s, '|' ORDER BY s DESC) FILTER (WHERE s || 'x' <> 'x') FROM p

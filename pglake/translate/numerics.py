@@ -199,7 +199,8 @@ def _quotient_scale(left: Value, divisor: Value) -> str:
             )
             if units == 1:
                 break
-    by_size = f"CASE {' '.join(arms)} ELSE {20 + 4 * weight} END"
+    of_zero = 20 + 4 * weight
+    by_size = f"CASE {' '.join(arms)} ELSE {of_zero} END" if arms else str(of_zero)
     # With a lambda or abs() in an aggregate, DuckDB no longer groups before it joins.
     sql = by_size.format(left.sql) if len(left.sql) < _SHORT_SQL else let(by_size.format, left.sql)
     return f"greatest({sql}, {shown(left)}, {shown(divisor)})"
