@@ -88,7 +88,9 @@ def test_files_of_failed_transactions_go_and_strangers_stay(db, cluster):
     unborn = f"file://{cluster.scratch_folder()}"
     create = f"CREATE TABLE u USING iceberg WITH (location = '{unborn}') AS SELECT 1 a"
     fail_after_writing(db, f"INSERT INTO t VALUES (-1); {create}")
-    orphans = stored(folder) - referenced(db, "t") - strangers
+    # The sidecar deletes the failed commit's metadata file by itself, just after the abort.
+    left = stored(folder) - referenced(db, "t") - strangers
+    orphans = {url for url in left if not url.endswith(".metadata.json")}
     db.execute("VACUUM (ICEBERG)")
     assert orphans and orphans < stored(folder) and stored(unborn)
     db.execute(NO_RETENTION)
