@@ -57,6 +57,10 @@ class Kind(NamedTuple):
     is_sortable: bool = True
     #: The least and the greatest stored value that every Iceberg engine can read.
     limits: tuple[int, int] | None = None
+    #: The least and the greatest finite value for which both Postgres and the files have room.
+    room: tuple[int, int] | None = None
+    #: What stands for infinity, and negated for -infinity, as in DuckDB.
+    infinity: int = 0
     #: The Iceberg type as which its files can be read too.
     promotes_to: str = ""
     #: Iceberg types that only other engines write, and that we read as this.
@@ -67,6 +71,8 @@ DAY = 86_400_000_000
 #: In microseconds since 1970.
 YEARS_1_TO_9999 = (-719_162 * DAY, 2_932_897 * DAY - 1)
 _DATES = (-2_440_550, YEARS_1_TO_9999[1] // DAY)  # from 4713-01-01 BC
+_ALL_DATES = (-2_440_588, 2_145_042_905)  # 4714-11-24 BC to 5874897-12-31
+_ALL_TIMESTAMPS = (_ALL_DATES[0] * DAY, 2**63 - 2)  # to 294247-01-10, 30 years short of Postgres
 # oid and the reg* types: a name would stop reading back once its object is dropped.
 _OIDS = (26, 24, 2202, 2203, 2204, 2205, 2206, 3734, 3769, 4089, 4096, 4191)
 
@@ -83,7 +89,11 @@ def _timestamp(oid: int, name: str, arrow: str, *, is_zoned: bool) -> Kind:
     avro = _avro("long", "timestamp-micros", **{"adjust-to-utc": is_zoned})
     kind = Kind((oid,), name, name.upper(), name, arrow, avro, Layout.INT64, Form.INTEGER)
     return kind._replace(
-        transforms=(*_BY_DAY, "hour"), limits=YEARS_1_TO_9999, also_reads=(f"{name}_ns",)
+        transforms=(*_BY_DAY, "hour"),
+        limits=YEARS_1_TO_9999,
+        room=_ALL_TIMESTAMPS,
+        infinity=2**63 - 1,
+        also_reads=(f"{name}_ns",),
     )
 
 
@@ -126,7 +136,8 @@ KINDS: dict[str, Kind] = {
     "uuid": Kind((2950,), "uuid", "UUID", "uuid", "uuid", _avro("fixed", "uuid", size=16),
                  Layout.BYTES16, Form.HEX, _HASHED),
     "date": Kind((1082,), "date", "DATE", "date", "date32", _avro("int", "date"),
-                 Layout.INT32, Form.INTEGER, _BY_DAY, limits=_DATES),
+                 Layout.INT32, Form.INTEGER, _BY_DAY, limits=_DATES, room=_ALL_DATES,
+                 infinity=2**31 - 1),
     "time": Kind((1083,), "time", "TIME", "time", "time64[us]", _avro("long", "time-micros"),
                  Layout.INT64, Form.INTEGER, _HASHED, limits=(0, DAY - 1)),
     "timestamp": _timestamp(1114, "timestamp", "timestamp[us]", is_zoned=False),
@@ -175,6 +186,11 @@ def family(iceberg_type: str) -> str:
 def kind_of(iceberg_type: str) -> Kind:
     """The row of a primitive type. A value of one that we do not know counts as text."""
     return KINDS[NATIVE_KINDS.get(family(iceberg_type), "other")]
+
+
+def clamps(options: dict[str, str]) -> bool:
+    """Whether a table with these options stores the nearest value that is within `limits`."""
+    return options.get("out_of_range_values") == "clamp"
 
 
 def is_float(iceberg_type: str) -> bool:

@@ -69,8 +69,7 @@ def apply(transform: str, iceberg_type: str, column: pa.Array) -> pa.Array:
         if ((results > numbers) | (results < -(1 << column.type.bit_width - 1))).any():
             raise _out_of_range(transform, iceberg_type)
     else:
-        moments = numbers.view(transforms.time_type(iceberg_type))
-        results = moments.astype(f"datetime64[{transforms.TIME_UNITS[name]}]").view(np.int64)
+        results = transforms.periods(name, iceberg_type, numbers)
     return pa.array(results, pa.int64(), mask=column.is_null().to_numpy(zero_copy_only=False))
 
 

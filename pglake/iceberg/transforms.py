@@ -2,13 +2,15 @@
 
 import mmh3
 import numpy as np
+from numpy.typing import NDArray
 
 from pglake.iceberg.values import shorten_lower, to_bytes
 from pglake.protocol import Bound
-from pglake.types import Form, kind_of
+from pglake.types import DAY, Form, kind_of
 
 #: numpy's units, which count from 1970 and round down as the transforms do.
 TIME_UNITS = {"year": "Y", "month": "M", "day": "D", "hour": "h"}
+_MOST_HOURS = 2**31 - 1
 
 
 def parse(transform: str) -> tuple[str, int]:
@@ -33,8 +35,12 @@ def hash_value(iceberg_type: str, value: Bound) -> int:
     return mmh3.hash(to_bytes(widened, value))
 
 
-def time_type(iceberg_type: str) -> str:
-    return "datetime64[D]" if iceberg_type == "date" else "datetime64[us]"
+def periods(name: str, iceberg_type: str, moments: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Years, months, days or hours since 1970. The last hours that an int has take all beyond."""
+    if name == "hour":
+        return np.clip(moments // (DAY // 24), -_MOST_HOURS, _MOST_HOURS)
+    days = moments if iceberg_type == "date" else moments // DAY
+    return days.view("datetime64[D]").astype(f"datetime64[{TIME_UNITS[name]}]").view(np.int64)
 
 
 def apply(transform: str, iceberg_type: str, value: Bound) -> Bound:
@@ -49,5 +55,4 @@ def apply(transform: str, iceberg_type: str, value: Bound) -> Bound:
         if kind_of(iceberg_type).form in (Form.TEXT, Form.HEX):
             return shorten_lower(iceberg_type, str(value), parameter)
         return int(value) - int(value) % parameter
-    moment = np.array(int(value)).astype(time_type(iceberg_type))
-    return int(moment.astype(f"datetime64[{TIME_UNITS[name]}]").astype(np.int64))
+    return int(periods(name, iceberg_type, np.array([int(value)], np.int64))[0])

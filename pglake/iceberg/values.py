@@ -60,6 +60,8 @@ def to_json(iceberg_type: str, value: Bound) -> Bound:
         return value
     if name == "decimal":
         return f"{Decimal(f'{value}e-{decimal_digits(iceberg_type)[1]}'):f}"
+    if value and abs(value) == kind_of(iceberg_type).infinity:
+        return "infinity" if value > 0 else "-infinity"
     if name == "date":
         return str(np.datetime64(value, "D"))
     if name in ("time", "timestamp", "timestamptz"):

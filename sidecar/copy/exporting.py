@@ -20,6 +20,7 @@ from pglake_sidecar.files.empty_rows import mark_rows_of_nulls
 from pglake_sidecar.files.listing import scratch_path
 from pglake_sidecar.parquet.column_stats import count_digits
 from pglake_sidecar.pending.appending import stored_batch
+from pglake_sidecar.pending.fitting import have_room
 from pglake_sidecar.pending.parquet_writer import PARQUET_OPTIONS, ROW_GROUP_ROWS, RowBuffer
 from pglake_sidecar.query.queries import choose
 from pglake_sidecar.query.sources import QuerySources
@@ -47,7 +48,7 @@ def _computed(
         raise Decline(str(reason)) from None
     with services.engine.batches(query, backend.work) as reader:
         for batch in reader:
-            yield stored_batch(batch, request["fields"], schema)
+            yield stored_batch(batch, request["fields"], schema, have_room)
             backend.send(Frame.JSON, json.dumps({"rows": [str(batch.num_rows)]}).encode())
 
 

@@ -49,7 +49,7 @@ def _stored(values: pa.Array, field: Field) -> pa.Array:
     if kind == "date":
         is_in_range = fitting.all_between(values, *_DAYS)
     else:
-        is_in_range = fitting.are_in_range(values, field)
+        is_in_range = fitting.are_ordinary(values, field)
     if not is_in_range:
         raise Unsure
     return values

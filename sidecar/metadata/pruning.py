@@ -156,8 +156,6 @@ def _project(test: ColumnTest, transform: str, iceberg_type: str) -> ColumnTest 
         return None
 
     def apply(value: Value) -> Any:
-        if name in transforms.TIME_UNITS and abs(int(value)) >= 1 << 62:
-            raise OverflowError  # numpy takes the least int64, -infinity, for "not a time"
         return transforms.apply(transform, iceberg_type, value)
 
     match test:

@@ -2,7 +2,7 @@
 
 import json
 from binascii import unhexlify
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,9 +15,16 @@ from pglake_sidecar.wire import batches
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import Decline
 
+#: Which dates and times to accept.
+InRange = Callable[[pa.Array, Field], bool]
+
 
 def append_rows(
-    result: Iterable[pa.RecordBatch], request: Request, streams: Streams, backend: Backend
+    result: Iterable[pa.RecordBatch],
+    request: Request,
+    streams: Streams,
+    backend: Backend,
+    in_range: InRange = fitting.are_ordinary,
 ) -> None:
     """To the stream in "into". Columns after the table's are left out."""
     into = request["into"]
@@ -28,7 +35,7 @@ def append_rows(
         for field in into["definition"]["fields"]
     ]
     for batch in result:
-        rows = stored_batch(batch, fields, stream.schema)
+        rows = stored_batch(batch, fields, stream.schema, in_range)
         append_announced(stream, start, [rows], {"rows": [str(batch.num_rows)]}, backend)
         start += batch.num_rows
 
@@ -49,8 +56,10 @@ def append_announced(
             start += batch.num_rows
 
 
-def stored_batch(batch: pa.RecordBatch, fields: list[Field], schema: pa.Schema) -> pa.RecordBatch:
-    columns = [_stored(*pair) for pair in zip(batch.columns, fields, strict=False)]
+def stored_batch(
+    batch: pa.RecordBatch, fields: list[Field], schema: pa.Schema, in_range: InRange
+) -> pa.RecordBatch:
+    columns = [_stored(*pair, in_range) for pair in zip(batch.columns, fields, strict=False)]
     if [column.type for column in columns] == schema.types and not any(
         f["children"] for f in fields
     ):
@@ -68,7 +77,9 @@ def _storage(arrow_type: pa.DataType) -> pa.DataType:
     return getattr(arrow_type, "storage_type", arrow_type)
 
 
-def _stored(values: pa.Array, field: Field, *, may_convert: bool = True) -> pa.Array:
+def _stored(
+    values: pa.Array, field: Field, in_range: InRange, *, may_convert: bool = True
+) -> pa.Array:
     """The values in the field's layout. Declines whatever the backend would refuse or change."""
     wanted, kind = batches.arrow_field(field).type, field["kind"]
     if may_convert and values.null_count == len(values):
@@ -86,10 +97,10 @@ def _stored(values: pa.Array, field: Field, *, may_convert: bool = True) -> pa.A
     if field["children"] and values.type.id == wanted.id:
         members = [values.flatten()] if kind == "array" else values.flatten()
         for member, child in zip(members, field["children"], strict=True):
-            _stored(member, child, may_convert=False)
+            _stored(member, child, in_range, may_convert=False)
     elif _storage(values.type) != _storage(wanted):
         raise Decline(f"{values.type} for a column of {wanted}")
-    if (field["required"] and values.null_count) or not _are_valid(values, field):
+    if (field["required"] and values.null_count) or not _are_valid(values, field, in_range):
         raise Decline("a value that its column cannot hold")
     return values
 
@@ -100,9 +111,9 @@ def _uuid_bytes(texts: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(16), len(texts), [texts.is_valid().buffers()[1], data])
 
 
-def _are_valid(values: pa.Array, field: Field) -> bool:
+def _are_valid(values: pa.Array, field: Field, in_range: InRange) -> bool:
     if values.null_count == len(values):
         return True
     if field["kind"] == "numeric_text":
         return fitting.all_match(values, grammar.PRINTED_NUMERIC)
-    return fitting.are_in_range(values, field)
+    return in_range(values, field)

@@ -25,9 +25,17 @@ def all_between(values: pa.Array, least: int, greatest: int) -> bool:
     return found["min"] is None or least <= found["min"] <= found["max"] <= greatest
 
 
-def are_in_range(values: pa.Array, field: Field) -> bool:
+def are_ordinary(values: pa.Array, field: Field) -> bool:
     limits = KINDS[field["kind"]].limits
     return not limits or all_between(values, *limits)
+
+
+def have_room(values: pa.Array, field: Field) -> bool:
+    if are_ordinary(values, field):
+        return True
+    kind, numbers = KINDS[field["kind"]], plain(values)
+    finite = numbers.filter(pc.not_equal(pc.abs(numbers), kind.infinity))
+    return bool(kind.room and all_between(finite, *kind.room))
 
 
 def may_wrap(numbers: pa.Array, wanted: pa.Decimal128Type) -> bool:

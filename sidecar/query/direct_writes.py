@@ -10,7 +10,9 @@ from pglake.translate.clauses.query import to_sql
 from pglake.translate.tree.environment import Unpushable
 from pglake.translate.tree.queries import conjuncts, from_clause
 from pglake.translate.tree.row_security import as_plain_query
+from pglake.types import clamps
 from pglake_sidecar.pending.appending import append_announced, append_rows
+from pglake_sidecar.pending.fitting import are_ordinary, have_room
 from pglake_sidecar.pending.streams import Streams
 from pglake_sidecar.query.queries import parsed
 from pglake_sidecar.query.sources import QuerySources
@@ -42,8 +44,9 @@ def write(request: Request, services: Services, backend: Backend) -> None:
             if "deletes" in request
             else reader
         )
-        if "into" in request:
-            append_rows(result, request, services.streams, backend)
+        if into:
+            in_range = are_ordinary if clamps(into["definition"]["options"]) else have_room
+            append_rows(result, request, services.streams, backend, in_range)
         else:
             deque(result, maxlen=0)
 

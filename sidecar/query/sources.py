@@ -11,11 +11,11 @@ import pyarrow as pa
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Definition, Field, Frame, Request, TableRef
 from pglake.translate.tree import datums
-from pglake.translate.tree.environment import Translation, Unpushable
+from pglake.translate.tree.environment import Reach, Translation, Unpushable
 from pglake.translate.tree.nodes import Node, parse
 from pglake.translate.tree.oids import INT4, INT8, JSONB, TEXT
 from pglake.translate.tree.queries import RELATION, is_input, outputs
-from pglake.types import KINDS, SPELLED_KINDS
+from pglake.types import KINDS, MOMENTS, SPELLED_KINDS
 from pglake_sidecar.duck.results import Spool
 from pglake_sidecar.files.foreign_tables import foreign_state
 from pglake_sidecar.lru import Lru
@@ -25,6 +25,7 @@ from pglake_sidecar.scan.engine import Query
 from pglake_sidecar.scan.scans import Scan
 from pglake_sidecar.services import Services
 from pglake_sidecar.table import history
+from pglake_sidecar.table.reach import reach_of
 from pglake_sidecar.table.state import TableState
 from pglake_sidecar.wire import batches
 from pglake_sidecar.wire.backends import Backend
@@ -84,7 +85,19 @@ class QuerySources:
             for state in self.tables.values()
         )
         raw = tuple("raw_text" in table for table in self._references.values())
-        return self._request["database"], self.time_zone, tables, raw
+        reaches = tuple(self._reaches.values())
+        return self._request["database"], self.time_zone, tables, raw, reaches
+
+    @cached_property
+    def _reaches(self) -> dict[tuple[int, int], Reach]:
+        """By relid and attnum. A foreign table refuses by itself what it cannot vouch for."""
+        return {
+            (relid, attnum): reach_of(state, attnum)
+            for relid, state in self.tables.items()
+            if "foreign" not in self._references[relid]
+            for attnum, field in state.fields.items()
+            if field["kind"] in MOMENTS
+        }
 
     def ask(self, question: str, /, *arguments: Any) -> Any:
         # Answers that cannot change are in `facts` the next time.
@@ -127,6 +140,11 @@ class QuerySources:
             return self._state(entry).digits(attnum)
         column = self._input(entry.subquery).column(f"c{attnum}")
         return _FEWEST_DIGITS if column.null_count == len(column) else count_digits(column)
+
+    def reach(self, entry: Node, attnum: int, /) -> Reach:
+        if entry.rtekind != RELATION or entry.get("version"):
+            return Reach.UNKNOWN
+        return self._reaches.get((entry.relid, attnum), Reach.ORDINARY)
 
     def parameter(self, param: Node, /) -> Node | None:
         if self._values is None:

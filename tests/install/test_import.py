@@ -39,7 +39,7 @@ def test_tables_arrive_with_their_types(db, run):
 
 
 def test_a_failure_keeps_nothing(db, run):
-    db.execute("CREATE TABLE a AS SELECT 1 n; CREATE TABLE b AS SELECT date 'infinity' AS day")
+    db.execute("CREATE TABLE a AS SELECT 1 n; CREATE TABLE b AS SELECT time '24:00' AS ends")
     for arguments, message in (((), "out of range"), (("--table", "none"), "does not exist")):
         result = run(*arguments)
         assert result.exit_code == 1 and message in result.stderr

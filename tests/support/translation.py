@@ -12,6 +12,7 @@ from psycopg.sql import SQL, Literal
 from pglake import predicates
 from pglake.translate.clauses.query import to_sql
 from pglake.translate.tree import nodes
+from pglake.translate.tree.environment import Reach
 from pglake.translate.tree.oids import FIRST_USER_OID, TEXT
 from pglake.translate.values.sql import quote
 from support.twins import outcome
@@ -62,6 +63,9 @@ class Translator:
 
     def digits(self, entry, attnum):
         return self._digits[entry.relid, attnum]
+
+    def reach(self, entry, attnum):
+        return Reach.ORDINARY
 
     def parameter(self, param):
         return None

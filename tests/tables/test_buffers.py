@@ -116,9 +116,9 @@ def test_ways_out_of_the_buffer(cluster, buffered):
 
 
 def test_a_value_that_iceberg_cannot_hold_never_reaches_the_buffer(db):
-    db.execute("CREATE TABLE t (d date) USING iceberg WITH (flush_interval = '1h')")
+    db.execute("CREATE TABLE t (t time) USING iceberg WITH (flush_interval = '1h')")
     with pytest.raises(psycopg.errors.DatetimeFieldOverflow):
-        db.execute("INSERT INTO t VALUES ('infinity')")
+        db.execute("INSERT INTO t VALUES ('24:00')")
 
 
 def test_an_old_snapshot_sees_each_row_once_across_a_flush(db, connect):

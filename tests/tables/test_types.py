@@ -127,11 +127,7 @@ def test_text_forms_ignore_the_writers_settings(connect):
 
 
 OUT_OF_RANGE = [
-    ("date", "infinity", "9999-12-31"),
-    ("date", "10000-01-01", "9999-12-31"),
-    ("date", "-infinity", "4713-01-01 BC"),
-    ("timestamp", "infinity", "9999-12-31 23:59:59.999999"),
-    ("timestamptz", "-infinity", "0001-01-01 00:00:00+00"),
+    ("timestamp", "294276-01-01 00:00:00", "9999-12-31 23:59:59.999999"),
     ("time", "24:00:00", "23:59:59.999999"),
     ("numeric(5,2)", "NaN", None),
     ("int[]", "{{1},{2}}", None),
@@ -154,6 +150,19 @@ def test_what_iceberg_cannot_hold(db, pg_type, value, clamped):
     db.execute(insert, [value])
     rows = db.execute("SELECT first, v::text FROM t ORDER BY 1").fetchall()
     assert rows == [(["a"], clamped), (["b", "c"], None), (["d"], None)]
+
+
+def test_clamping_keeps_to_the_years_that_every_engine_has(db):
+    db.execute(
+        """CREATE TABLE t (d date, z timestamptz) USING iceberg WITH (out_of_range_values = clamp);
+        CREATE TABLE kept (d, z) USING iceberg AS
+        VALUES (date 'infinity', timestamptz '-infinity'), ('-infinity', '10000-01-01');
+        INSERT INTO t TABLE kept"""
+    )
+    assert db.execute("SELECT d::text, z::text FROM t ORDER BY t.z").fetchall() == [
+        ("9999-12-31", "0001-01-01 00:00:00+00"),
+        ("4713-01-01 BC", "9999-12-31 23:59:59.999999+00"),
+    ]
 
 
 def test_clamping_puts_no_null_in_a_not_null_column(db):

@@ -33,6 +33,7 @@ from pglake.translate.tree.datums import DAY
 from pglake.translate.tree.nodes import Node, walk
 from pglake.translate.values.comparisons import MIRRORED, ROUNDING
 from pglake.translate.values.value import Form, Value
+from pglake.types import KIND_OF_OID, KINDS
 
 Found = dict[ScanSource, Predicate]
 
@@ -72,8 +73,11 @@ def _stored(column: Value, constant: Value) -> Stored | None:
 def _comparison(attnum: int, column: Value, operator: str, constant: Value) -> Predicate:
     if constant.null:
         return NEVER
-    if constant.varies or constant.assumed or constant.infinite:
+    if constant.varies or constant.assumed:
         return ALWAYS
+    if constant.is_infinity:
+        end = KINDS[KIND_OF_OID[column.type]].infinity
+        return Compare(attnum, operator, end if constant.constant > 0 else -end)  # type: ignore[arg-type]
     unordered = column.form is Form.LABEL or column.type == oids.BPCHAR
     if column.form not in (Form.NATIVE, Form.LABEL) or (unordered and operator in ROUNDING):
         return ALWAYS

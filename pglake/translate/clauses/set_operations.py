@@ -103,4 +103,4 @@ def _roomy(value: Value) -> Value:
 
 
 def _form(value: Value) -> object:
-    return value.form, value.digits, value.width, value.infinite
+    return value.form, value.digits, value.width, value.reach

@@ -10,7 +10,7 @@ from pglake.translate.tree import oids
 from pglake.translate.tree.datums import DAY
 from pglake.translate.tree.environment import Unpushable
 from pglake.translate.tree.nodes import Node
-from pglake.translate.values import numerics
+from pglake.translate.values import moments, numerics
 from pglake.translate.values.sql import cast
 from pglake.translate.values.value import Value
 
@@ -39,7 +39,7 @@ def _offset(scope: Scope, node: Node) -> Value:
     return value
 
 
-def _measured(key: Value, offsets: list[Value]) -> list[str]:
+def _measured(scope: Scope, key: Value, offsets: list[Value]) -> list[str]:
     """The key and the offsets of a RANGE frame, in one type in which none of them overflows."""
     if key.type in oids.INTEGERS:
         return [cast(value.sql, "HUGEINT") for value in (key, *offsets)]
@@ -47,7 +47,8 @@ def _measured(key: Value, offsets: list[Value]) -> list[str]:
         values = numerics.in_common([key, *offsets])
         if digits := values[0].digits:
             return [numerics.widen(v, digits._replace(whole=digits.whole + 1)).sql for v in values]
-    if key.type in oids.MOMENTS and not key.infinite:
+    if key.type in oids.MOMENTS:
+        key = moments.ordinary(scope.context, key, "RANGE frame")
         spans = [offset.constant for offset in offsets]
         if not any(span.months or (span.days and key.type == oids.TIMESTAMPTZ) for span in spans):
             micros = [f"epoch_us({key.sql})", *(str(s.days * DAY + s.micros) for s in spans)]
@@ -71,7 +72,7 @@ def _window(scope: Scope, clause: Node) -> str:
     offsets = [str(value.constant) for value in values]
     if mode == "RANGE" and values:
         (sort,) = clause.orderClause
-        key, *offsets = _measured(value_of(target_of(sort, targets)), values)
+        key, *offsets = _measured(scope, value_of(target_of(sort, targets)), values)
         order = f" ORDER BY {key}{direction(scope, sort)}"
         scope.context.fallible = True
     elif mode == "GROUPS" and not order:

@@ -48,6 +48,8 @@ class ScanSource:
         as_text = stored["kind"] == "numeric_text"
         digits = self.context.environment.digits(self.entry, attnum) if as_text else None
         value = forms.stored(f"{self.alias}.c{attnum}", stored, digits)
+        if value.reach:
+            return value._replace(reach=self.context.environment.reach(self.entry, attnum))
         if value.type != oids.JSONB or self.entry.rtekind != RELATION:
             return value
         return value._replace(derivation=Derivation(value.sql, SOURCE, partial(self._keep, attnum)))

@@ -167,7 +167,7 @@ def _array_agg(call: Call, value: Value) -> Value:
     ):
         _every_row(call)
     items = call.fold("list", forms.output(value), ordered=True)
-    return arrays.of(items, call.type, 0 if value.infinite else value.type)
+    return arrays.of(items, call.type, value.type)
 
 
 @rule("row_number rank dense_rank percent_rank cume_dist", "")

@@ -48,11 +48,7 @@ def of_text(sql: str) -> Value:
 
 def built(context: Context, array_type: int, items: Sequence[Value]) -> Value:
     element_type = context.catalog.type(array_type).element
-    if (
-        element_type not in _BUILDABLE
-        or len(items) > _MOST_ELEMENTS
-        or any(i.infinite for i in items)
-    ):
+    if element_type not in _BUILDABLE or len(items) > _MOST_ELEMENTS:
         raise Unpushable("array of this type or length")
     sql = cast(f"[{', '.join(item.sql for item in items)}]", f"{oids.DUCKDB_TYPES[element_type]}[]")
     return of(sql, array_type, element_type)

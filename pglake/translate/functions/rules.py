@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from pglake.translate.tree import oids
 from pglake.translate.tree.catalog import Routine
 from pglake.translate.tree.environment import Unpushable
-from pglake.translate.values import comparisons, constants
+from pglake.translate.values import comparisons, constants, moments
 from pglake.translate.values.context import Context
 from pglake.translate.values.sql import let
 from pglake.translate.values.value import Value
@@ -15,6 +15,8 @@ from pglake.translate.values.value import Value
 INTEGER = "int2|int4|int8"
 FLOAT = "float4|float8"
 MOMENT = "date|timestamp|timestamptz"
+#: Beside aggregates, which only pick or count them.
+_FOR_ANY_MOMENT = {*comparisons.MIRRORED, "isfinite"}
 
 
 class Rows(Protocol):
@@ -56,6 +58,9 @@ class Rule(NamedTuple):
     fallible: bool
 
     def apply(self, call: Call) -> Value:
+        if not call.rows and call.name not in _FOR_ANY_MOMENT:
+            given = [moments.ordinary(call.context, value, call.name) for value in call.arguments]
+            call = call._replace(arguments=given)
         result = self.build(call, *call.arguments)
         value = Value(result, call.type) if isinstance(result, str) else result
         call.context.fallible |= self.fallible and value.varies
@@ -100,11 +105,9 @@ def find_rule(routine: Routine, call: Call) -> Rule:
     if found is None:
         kind = "function" if routine.name[0].isalpha() else "operator"
         raise Unpushable(f"{kind} {routine}")
-    if call.name not in comparisons.MIRRORED and not call.rows:
-        if any(argument.infinite for argument in call.arguments):
-            raise Unpushable(f"{routine} of an infinite date or timestamp")
-        if any(argument.type in oids.STRINGS for argument in call.arguments):
-            call.context.catalog.require_utf8()
+    computes = call.name not in comparisons.MIRRORED and not call.rows
+    if computes and any(argument.type in oids.STRINGS for argument in call.arguments):
+        call.context.catalog.require_utf8()
     return found
 
 

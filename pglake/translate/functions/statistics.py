@@ -34,7 +34,7 @@ def _percentiles(call: Call, value: Value, pick: Callable[[str, str], str]) -> V
 
     if fractions is not asked:
         return value.at(let(body, values))
-    if value.form is Form.VARIABLE_SCALE or value.infinite:
+    if value.form is Form.VARIABLE_SCALE:
         raise Unpushable("array of percentiles of this type")
     return arrays.of(let(body, values), call.type, value.type)
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from enum import IntEnum
 from hashlib import blake2b
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
@@ -28,6 +29,16 @@ def faults_as_unpushable() -> Iterator[None]:
         raise Unpushable("a fault in the translation") from None
 
 
+class Reach(IntEnum):
+    """How far some dates or timestamps go. Any can be compared, but only ordinary ones computed."""
+
+    #: Within the `limits` of `pglake.types`, or computed from such.
+    ORDINARY = 0
+    UNKNOWN = 1
+    #: Some are infinite, or beyond those limits.
+    EXTREME = 2
+
+
 class Environment(Protocol):
     #: The session's TimeZone setting.
     time_zone: str
@@ -45,6 +56,9 @@ class Environment(Protocol):
 
         While planning, answer (1, 0, 0).
         """
+
+    def reach(self, entry: Node, attnum: int, /) -> Reach:
+        """Over all rows of a column of dates or timestamps."""
 
     def parameter(self, param: Node, /) -> Node | None:
         """A Const with the value of an external Param. None while planning."""

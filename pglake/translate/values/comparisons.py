@@ -14,6 +14,7 @@ from pglake.translate.values import (
     estimates,
     forms,
     jsonb,
+    moments,
     numerics,
     variable_scale,
 )
@@ -27,6 +28,7 @@ ROUNDING = {"<": "ceil", ">=": "ceil", "<=": "floor", ">": "floor"}
 #: A longer list is sent as one string, which DuckDB parses much faster.
 LONGEST_LIST = 200
 _EXACT = Precision(prec=100)
+_ENDS = ("infinity", "-infinity")
 
 
 def key(context: Context, value: Value, collation: int, *, ordered: bool) -> str:
@@ -92,16 +94,27 @@ def as_moment(context: Context, value: Value, type_oid: int) -> Value:
     if value.type == type_oid:
         return value
     offset = context.zone.offset if type_oid == oids.TIMESTAMPTZ else 0
-    if value.null or (value.constant is not None and (value.infinite or offset is not None)):
+    if value.null or (value.constant is not None and (value.is_infinity or offset is not None)):
         unit = DAY if value.type == oids.DATE else 1
         micros = None if value.null else value.constant * unit - (offset or 0)
         return constants.literal(type_oid, micros)
+    if value.reach:
+        return _as_moment_or_infinity(context, value, type_oid)
     sql = cast(value.sql, "TIMESTAMP") if value.type == oids.DATE else value.sql
     if type_oid == oids.TIMESTAMP:
-        return Value(sql, type_oid, infinite=value.infinite)
-    if value.infinite:
-        raise Unpushable("time zone of an infinite timestamp")
+        return Value(sql, type_oid)
     return context.note(Value(context.zone.instant(sql), type_oid, fallible=True))
+
+
+def _as_moment_or_infinity(context: Context, value: Value, type_oid: int) -> Value:
+    def body(name: str) -> str:
+        ends = (
+            f"WHEN {name} = '{end}' THEN '{end}'::{oids.DUCKDB_TYPES[type_oid]}" for end in _ENDS
+        )
+        finite = as_moment(context, moments.guarded(context, value.at(name)), type_oid)
+        return f"CASE {' '.join(ends)} ELSE {finite.sql} END"
+
+    return Value(let(body, value.sql), type_oid, reach=value.reach, fallible=True)
 
 
 def like_column(column: Value, constant: Value) -> Value | None:

@@ -10,7 +10,7 @@ from uuid import UUID
 from pglake.translate.tree import datums, oids
 from pglake.translate.tree.catalog import Catalog
 from pglake.translate.tree.datums import DAY, Interval
-from pglake.translate.tree.environment import Unpushable
+from pglake.translate.tree.environment import Reach, Unpushable
 from pglake.translate.tree.jsonb_datums import Jsonb
 from pglake.translate.tree.nodes import Node
 from pglake.translate.values import numerics
@@ -43,7 +43,7 @@ def _timestamp_text(micros: int) -> str:
 def text_of(value: Value) -> str:
     """Text that DuckDB casts to a constant that is no interval."""
     constant = value.constant
-    if value.infinite:
+    if value.is_infinity:
         return "infinity" if constant > 0 else "-infinity"
     match value.type:
         case oids.DATE:
@@ -83,8 +83,9 @@ def literal(type_oid: int, constant: Any) -> Value:
         if abs(constant.months) >= 2**31 - 1:
             raise Unpushable("infinite interval")
         return Value(f"{tuple(constant)}::{duckdb_type}", type_oid, constant=constant)
-    infinite = type_oid in oids.MOMENTS and math.isinf(constant)
-    value = Value("", type_oid, infinite=infinite, constant=constant)
+    value = Value("", type_oid, constant=constant)
+    if type_oid in oids.MOMENTS and math.isinf(constant):
+        value = value._replace(reach=Reach.EXTREME)
     return value._replace(sql=f"{quote(text_of(value))}::{duckdb_type}")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pglake.protocol import Field
 from pglake.translate.tree import oids
-from pglake.translate.tree.environment import Unpushable
+from pglake.translate.tree.environment import Reach, Unpushable
 from pglake.translate.values import estimates, numerics
 from pglake.translate.values.sql import cast, let
 from pglake.translate.values.value import Digits, Form, Value
@@ -44,6 +44,8 @@ def stored(sql: str, field: Field, digits: Sequence[int] | None = None) -> Value
         return Value(sql, type_oid, _FORM_OF_KIND[kind], bounds)
     if type_oid not in oids.DUCKDB_TYPES:
         return Value(sql, type_oid, Form.STORED, field=field)
+    if type_oid in oids.MOMENTS:
+        return Value(sql, type_oid, reach=Reach.UNKNOWN)
     padded = kind == "bpchar" and field["typmod"] > 4
     return Value(sql, type_oid, width=field["typmod"] - 4 if padded else None)
 
@@ -74,7 +76,7 @@ def in_common(values: Sequence[Value]) -> list[Value]:
     common = first._replace(
         digits=Digits.covering(bounds) if len(bounds) == len(present) else None,
         width=first.width if all(value.width == first.width for value in present) else None,
-        infinite=any(value.infinite for value in present),
+        reach=max(value.reach for value in present),
     )
     return [common.at("NULL" if v.null and not first.null else v.sql) for v in values]
 

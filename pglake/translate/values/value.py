@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from pglake.protocol import Field
+from pglake.translate.tree.environment import Reach
 from pglake.translate.values.json_text import Step
 
 
@@ -85,8 +86,7 @@ class Value(NamedTuple):
     #: The length to which every row of a char(n) is padded.
     width: int | None = None
     field: Field | None = None
-    #: Whether a date or timestamp may be infinite. Stored ones never are.
-    infinite: bool = False
+    reach: Reach = Reach.ORDINARY
     fallible: bool = False
     #: What `datums.decode` gave, if this is a constant.
     constant: Any = None
@@ -115,6 +115,11 @@ class Value(NamedTuple):
 
     def selected(self, name: str) -> list[str]:
         return [f"{self.sql} AS {name}", *([f"{self.shown} AS {name}s"] if self.shown else [])]
+
+    @property
+    def is_infinity(self) -> bool:
+        """Whether it is that constant date or timestamp, or its negative."""
+        return self.reach is Reach.EXTREME and self.constant is not None
 
     @property
     def varies(self) -> bool:

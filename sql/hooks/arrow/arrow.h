@@ -91,8 +91,8 @@ extern struct varlena *quick_vector(const char *text, int length);
 extern bool is_vector_input(Oid input);
 
 /*
- * batch_writer.c. `spec` comes from pglake.backend.columns.writer_spec, and names the attributes
- * to take and their layouts. A row that raises an error leaves nothing behind.
+ * batch_writer.c, appending.c. `spec` comes from pglake.backend.columns.batch_layout, and names the
+ * attributes to take and their layouts. A row that raises an error leaves nothing behind.
  */
 typedef struct BatchWriter BatchWriter;
 
