@@ -5,11 +5,18 @@ from collections.abc import Iterator
 import psycopg
 from psycopg import Connection
 
+from pglake.cli.programs import SetupError
+
 Databases = Iterator[tuple[str, Connection | psycopg.Error]]
 
 
 def has_extension(db: Connection) -> bool:
     return bool(db.execute("SELECT FROM pg_extension WHERE extname = 'pglake'").rowcount)
+
+
+def require_extension(target: Connection) -> None:
+    if not has_extension(target):
+        raise SetupError("run CREATE EXTENSION pglake CASCADE in the target database first")
 
 
 def database_names(db: Connection) -> list[str]:

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 
+from pglake.cli.databases import require_extension
 from pglake.cli.programs import SetupError
 
 _CHUNK_BYTES = 1 << 20
@@ -130,8 +131,7 @@ def import_tables(
 ) -> dict[str, int]:
     """The rows of each table imported. With no names, that is every user table."""
     with psycopg.connect(source_dsn) as source, psycopg.connect(target_dsn) as target:
-        if not _value(target, "SELECT count(*) FROM pg_extension WHERE extname = 'pglake'"):
-            raise SetupError("run CREATE EXTENSION pglake CASCADE in the target database first")
+        require_extension(target)
         names = {
             "tables": list(tables),
             "schemas": list(schemas),

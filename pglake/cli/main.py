@@ -24,6 +24,7 @@ from pglake.cli.ports import free_port
 from pglake.cli.programs import Account, SetupError, state_folder
 from pglake.cli.psql import become_psql
 from pglake.cli.rest_process import ANNOUNCEMENT
+from pglake.cli.restore.choices import Choices, Indexes
 from pglake.cli.runtime import runtime_for
 from pglake.cli.status import show_status
 from pglake.cli.up import bring_up
@@ -274,6 +275,42 @@ def import_(
         imported = import_tables(source_dsn, target_dsn, tables or [], schemas or [])
     for name, rows in imported.items():
         typer.echo(f"{name}: {rows} rows, verified")
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A dump in any format, or - for standard input.")],
+    target: Annotated[str, typer.Argument(help="The URL of a database that has the extension.")],
+    heap: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Tables that stay heap, such as jobs or 'auth.*'."),
+    ] = None,
+    indexes: Annotated[
+        Indexes, typer.Option(help="Those that Iceberg tables get: all, only keys, or none.")
+    ] = Indexes.ALL,
+    no_owner: Annotated[
+        bool, typer.Option("--no-owner", help="The role that restores owns everything.")
+    ] = False,
+    no_privileges: Annotated[
+        bool, typer.Option("--no-privileges", help="Leave out GRANT and REVOKE.")
+    ] = False,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Commit step by step, and go on after errors.")
+    ] = False,
+    pg_config: Annotated[
+        str | None, typer.Option(help="Of the Postgres whose pg_restore reads an archive.")
+    ] = None,
+) -> None:
+    """Restore a dump with its tables as Iceberg tables: all of it, or nothing."""
+    # Imported here so that no other command loads pglast.
+    from pglake.cli.restore.restoring import restore
+
+    choices = Choices(heap or [], indexes, not no_owner, not no_privileges, keep_going)
+    with plain_errors():
+        result = restore(file, target, choices, pg_config)
+        typer.echo(result.summary())
+        if result.failures:
+            raise SetupError(f"failed statements: {result.failures}")
 
 
 @app.command()

@@ -1,0 +1,1 @@
+"""`pglake restore`: from a dump's bytes, to its script, to its statements, into the lake."""
