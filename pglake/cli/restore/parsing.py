@@ -20,6 +20,7 @@ from pglake.cli.restore.choices import Indexes
 _AS_ASCII = bytes(range(128)).ljust(256, b"z")
 _INSERT = re.compile(r'INSERT\s+INTO\s+((?:"[^"]*"|[^\s"(])+)', re.IGNORECASE)
 _KEYS = {ConstrType.CONSTR_PRIMARY, ConstrType.CONSTR_UNIQUE, ConstrType.CONSTR_EXCLUSION}
+_ATTRIBUTES = {kind for kind in ConstrType if kind.name.startswith("CONSTR_ATTR_")}
 
 
 class Name(NamedTuple):
@@ -210,7 +211,7 @@ class IndexFilter:
             if isinstance(inner, ast.ColumnDef):
                 changed |= self._prune(table, inner, "constraints")
             # DEFERRABLE and the like are parts of their own, behind their constraint.
-            if not (isinstance(part, ast.Constraint) and "ATTR" in str(part.contype.name)):
+            if not (isinstance(part, ast.Constraint) and part.contype in _ATTRIBUTES):
                 goes = self._goes(table, part)
             if not goes:
                 kept.append(part)
