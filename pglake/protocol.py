@@ -50,8 +50,9 @@ class Field(TypedDict):
     typmod: int
     #: Others' tables: what files hold instead: "map", "list of lists" or an Iceberg primitive.
     stored: NotRequired[str]
-    #: Others' tables: the value in files that lack the field.
+    #: Since format version 3: the value in files that lack the field, and that for new rows.
     default: NotRequired["Bound"]
+    write_default: NotRequired["Bound"]
 
 
 class PartitionField(TypedDict):
@@ -143,6 +144,7 @@ Names = dict[str, tuple[str, "Names"]]
 class DataFile(TypedDict):
     """A data or delete file. The question "files" is answered with a list of them."""
 
+    #: Its URL, and unique in a version: see `vectors.path_at`.
     path: str
     #: 0 for data, 1 for position deletes, 2 for equality deletes.
     content: int
@@ -153,9 +155,9 @@ class DataFile(TypedDict):
     columns: dict[str, ColumnStats]
     #: The one data file that deletes apply to. Without it they are shared by a partition's files.
     target: NotRequired[str]
-    #: Only others write these. A deletion vector's [start, end) in its file:
+    #: A deletion vector's [start, end) in its file.
     span: NotRequired[list[int]]
-    #: The columns that equality deletes compare.
+    #: Only others write these. The columns that equality deletes compare.
     key_ids: NotRequired[list[int]]
     keys: NotRequired[list[Field]]
     names: NotRequired[Names]

@@ -5,7 +5,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, cast
 
 import fastavro
@@ -64,8 +64,13 @@ def _primitive(field_id: int, iceberg_type: str) -> str | Json:
 
 
 @lru_cache(maxsize=256)
-def manifest_schema(partition: tuple[tuple[int, str, str], ...]) -> Any:
+def manifest_schema(partition: tuple[tuple[int, str, str], ...], version: int) -> Any:
     """For partition fields given as id, legal name and type."""
+    since_3 = (
+        _optional(142, "first_row_id", "long"),
+        _optional(144, "content_offset", "long"),
+        _optional(145, "content_size_in_bytes", "long"),
+    )
     values = [_optional(id_, name, _primitive(id_, type_)) for id_, name, type_ in partition]
     data_file = _record(
         "r2",
@@ -86,6 +91,7 @@ def manifest_schema(partition: tuple[tuple[int, str, str], ...]) -> Any:
         _optional(135, "equality_ids", _list(136, "int")),
         _optional(140, "sort_order_id", "int"),
         _optional(143, "referenced_data_file", "string"),
+        *(since_3 if version >= 3 else ()),
     )
     return fastavro.parse_schema(
         _record(
@@ -107,8 +113,10 @@ _FIELD_SUMMARY = _record(
     _optional(511, "upper_bound", "bytes"),
 )
 
-MANIFEST_LIST_SCHEMA = fastavro.parse_schema(
-    _record(
+
+@cache
+def manifest_list_schema(version: int) -> Any:
+    manifest_file = _record(
         "manifest_file",
         _required(500, "manifest_path", "string"),
         _required(501, "manifest_length", "long"),
@@ -125,8 +133,10 @@ MANIFEST_LIST_SCHEMA = fastavro.parse_schema(
         _required(514, "deleted_rows_count", "long"),
         _optional(507, "partitions", _list(508, _FIELD_SUMMARY)),
         _optional(519, "key_metadata", "bytes"),
+        *[_optional(520, "first_row_id", "long")] * (version >= 3),
     )
-)
+    return fastavro.parse_schema(manifest_file)
+
 
 _WHAT = "a manifest"
 _RECORDS = ("record", "error")

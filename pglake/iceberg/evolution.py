@@ -15,8 +15,10 @@ _REWRITTEN = "pglake.rewritten-fields"
 
 def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
     """Schemas, specs and sort orders that the table has had before keep their ids."""
+    version = int(definition["options"].get("format_version", 2))
     return [
         {"action": "assign-uuid", "uuid": definition["uuid"]},
+        {"action": "upgrade-format-version", "format-version": version},
         {"action": "set-location", "location": definition["location"]},
         {
             "action": "add-schema",
@@ -160,7 +162,7 @@ def unfit_column(metadata: Json, snapshot: Json, definition: Definition) -> str 
     then = dict(walk(by_id(metadata["schemas"], "schema-id", schema_id)))
     rewritten = _rewritten(metadata)
     for column in schema_fields(definition["fields"]):
-        if column["required"] and column["id"] not in then:
+        if column["required"] and column["id"] not in then and "initial-default" not in column:
             return str(column["name"])
         for field_id, type_ in walk({"fields": [column]}):
             if (

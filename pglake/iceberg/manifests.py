@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any
 
 from pglake.errors import unsupported
-from pglake.iceberg import avro, transforms, values
+from pglake.iceberg import avro, transforms, values, vectors
 from pglake.iceberg.metadata import by_id, current_schema
 from pglake.iceberg.schemas import Json, primitive_types
 from pglake.protocol import Bound, ColumnStats, DataFile
@@ -32,7 +32,7 @@ class ManifestFormat:
     """
 
     def __init__(self, metadata: Json, spec_id: int) -> None:
-        self.spec_id = spec_id
+        self.spec_id, self._version = spec_id, metadata["format-version"]
         self.fields = by_id(metadata["partition-specs"], "spec-id", spec_id)["fields"]
         current = current_schema(metadata)
         if any("source-id" not in field for field in self.fields):
@@ -61,14 +61,14 @@ class ManifestFormat:
                 for pair in counts(key)
             ]
 
-        return {
+        entry: Json = {
             "status": Status.ADDED,
             "snapshot_id": snapshot_id,
             "sequence_number": file["sequence"],
             "file_sequence_number": file["sequence"],
             "data_file": {
                 "content": file["content"],
-                "file_path": file["path"],
+                "file_path": vectors.url_of(file),
                 "file_format": "PARQUET",
                 "partition": [field["value"] for field in file["partition"]],
                 "record_count": file["rows"],
@@ -82,6 +82,11 @@ class ManifestFormat:
                 "referenced_data_file": file.get("target"),
             },
         }
+        if "span" in file:
+            start, end = file["span"]
+            place = {"content_offset": start, "content_size_in_bytes": end - start}
+            entry["data_file"] |= place | {"file_format": "PUFFIN"}
+        return entry
 
     def data_file(self, entry: Json) -> DataFile:
         record = entry["data_file"]
@@ -97,7 +102,7 @@ class ManifestFormat:
                     if bound is not None:
                         columns.setdefault(str(pair["key"]), ColumnStats())[key] = bound
         file = DataFile(
-            path=record["file_path"],
+            path=path_of(entry),
             content=record["content"],
             rows=record["record_count"],
             size=record["file_size_in_bytes"],
@@ -139,11 +144,15 @@ class ManifestFormat:
             "sequence_number": manifest["sequence_number"],
             "file_sequence_number": manifest["sequence_number"],
         }
+        next_row_id = manifest.get("first_row_id")
         for entry in avro.read(data):
             entry |= {key: value for key, value in inherited.items() if entry.get(key) is None}
             entry["data_file"].setdefault("content", DATA)
             stored = entry["data_file"]["partition"].values()
             entry["data_file"]["partition"] = list(map(_from_avro, self.partition_types, stored))
+            if next_row_id is not None and _inherits_row_ids(entry):
+                entry["data_file"]["first_row_id"] = next_row_id
+                next_row_id += entry["data_file"]["record_count"]
             yield entry
 
     def write(self, path: str, entries: list[Json], snapshot: Json) -> tuple[bytes, Json]:
@@ -157,15 +166,16 @@ class ManifestFormat:
             file = entry["data_file"] | {"partition": dict(zip(names, partition, strict=True))}
             return entry | {"data_file": file}
 
+        fields = tuple(zip(ids, names, self.partition_types, strict=True))
         data = avro.write(
-            avro.manifest_schema(tuple(zip(ids, names, self.partition_types, strict=True))),
+            avro.manifest_schema(fields, self._version),
             map(stored, entries),
             {
                 "schema": json.dumps(self.schema),
                 "schema-id": str(self.schema["schema-id"]),
                 "partition-spec": json.dumps(self.fields),
                 "partition-spec-id": str(self.spec_id),
-                "format-version": "2",
+                "format-version": str(self._version),
                 "content": "deletes" if content else "data",
             },
         )
@@ -188,6 +198,18 @@ class ManifestFormat:
             manifest[f"{status.name.lower()}_files_count"] = len(rows)
             manifest[f"{status.name.lower()}_rows_count"] = sum(rows)
         return data, manifest
+
+
+def _inherits_row_ids(entry: Json) -> bool:
+    return (
+        bool(entry["status"] != Status.DELETED) and entry["data_file"].get("first_row_id") is None
+    )
+
+
+def path_of(entry: Json) -> str:
+    """The "path" of its `DataFile`."""
+    record = entry["data_file"]
+    return vectors.path_at(record["file_path"], record.get("content_offset"))
 
 
 def _check_readable(record: Json) -> None:
@@ -261,14 +283,28 @@ def live_count(manifest: Json) -> int:
     return int(manifest["added_files_count"] + manifest["existing_files_count"])
 
 
+def with_row_ids(manifests: list[Json], next_row_id: int) -> tuple[list[Json], int]:
+    """Gives each data manifest that has none a range of row ids. Also returns the next free one."""
+    numbered = []
+    for manifest in manifests:
+        if manifest["content"] == DATA and manifest.get("first_row_id") is None:
+            manifest = manifest | {"first_row_id": next_row_id}
+            next_row_id += manifest["added_rows_count"] + manifest["existing_rows_count"]
+        numbered.append(manifest)
+    return numbered, next_row_id
+
+
 def write_list(manifests: list[Json], snapshot: Json) -> bytes:
+    version = 3 if "first-row-id" in snapshot else 2
     metadata = {
         "snapshot-id": str(snapshot["snapshot-id"]),
         "parent-snapshot-id": str(snapshot.get("parent-snapshot-id", "null")),
         "sequence-number": str(snapshot["sequence-number"]),
-        "format-version": "2",
+        "format-version": str(version),
     }
-    return avro.write(avro.MANIFEST_LIST_SCHEMA, manifests, metadata)
+    if version == 3:
+        metadata["first-row-id"] = str(snapshot["first-row-id"])
+    return avro.write(avro.manifest_list_schema(version), manifests, metadata)
 
 
 def listed_in_snapshot(url: str, data: bytes, snapshot: Json) -> Json:

@@ -1,4 +1,4 @@
-"""Table metadata of format version 2, as its JSON. A value is never changed once it is made."""
+"""Table metadata, as its JSON. A value is never changed once it is made."""
 
 import time
 
@@ -64,6 +64,8 @@ def completed(stored: Json) -> Json:
     if stored["format-version"] not in (1, 2, 3):
         raise unsupported(f"Iceberg format version {stored['format-version']} is not supported")
     metadata = empty() | {key: value for key, value in stored.items() if value is not None}
+    if metadata["format-version"] == 3:
+        metadata.setdefault("next-row-id", 0)
     if not metadata["schemas"]:
         schema = {"schema-id": 0} | stored["schema"]
         metadata |= {"schemas": [schema], "current-schema-id": schema["schema-id"]}

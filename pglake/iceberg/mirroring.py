@@ -6,7 +6,7 @@ from typing import Any
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import snapshots
 from pglake.iceberg.metadata import NO_SNAPSHOT, current_schema, current_snapshot, now_ms
-from pglake.iceberg.schemas import Json
+from pglake.iceberg.schemas import Json, with_plain_defaults
 from pglake.iceberg.updates import apply_updates
 
 #: On the mirror and on each snapshot that we have sent: the uuid of our table.
@@ -35,7 +35,8 @@ def _columns(part: Any) -> Any:
     if not isinstance(part, dict):
         return part.replace(", ", ",") if str(part).startswith("decimal(") else part
     minor = ("schema-id", "identifier-field-ids", "doc")
-    return {k: _columns(v) for k, v in part.items() if k not in minor and v is not None}
+    members = with_plain_defaults(part).items()
+    return {k: _columns(v) for k, v in members if k not in minor and v is not None}
 
 
 def _has_schema(metadata: Json, schema: Json) -> bool:
@@ -49,9 +50,14 @@ def _specs(metadata: Json) -> dict[int, str]:
     }
 
 
+def _upgrade(source: Json, target: Json) -> list[Json]:
+    update = {"action": "upgrade-format-version", "format-version": source["format-version"]}
+    return [update] if source["format-version"] > target["format-version"] else []
+
+
 def _layout_updates(source: Json, target: Json) -> list[Json]:
     """Manifests name a spec by its id, so those must come out the same."""
-    updates: list[Json] = []
+    updates = _upgrade(source, target)
     if _columns(schema := current_schema(source)) != _columns(current_schema(target)):
         last_id = max(source["last-column-id"], target["last-column-id"])
         added = schema | {"schema-id": max(s["schema-id"] for s in target["schemas"]) + 1}
@@ -71,7 +77,7 @@ def layout_to_take(ours: Json, theirs: Json) -> list[Json]:
     """A mirror that has had no version yet has only the columns that it was created with."""
     has_news = not _has_schema(ours, current_schema(theirs)) or _specs(theirs).keys() - _specs(ours)
     if VERSION not in theirs["properties"] or not has_news:
-        return []
+        return _upgrade(theirs, ours)
     if not _has_schema(theirs, current_schema(ours)) or _specs(ours).keys() - _specs(theirs):
         raise conflict("Both have changed their columns or partitioning.")
     return _layout_updates(theirs, ours)
@@ -106,6 +112,8 @@ def _snapshot_updates(ours: Json, theirs: Json) -> list[Json]:
         sent["snapshot-id"] = own["snapshot-id"]
     sent["sequence-number"] = max(sent["sequence-number"], own["sequence-number"])
     sent["timestamp-ms"] = max(now_ms(), theirs["last-updated-ms"])
+    if "first-row-id" in sent:
+        sent["added-rows"] = max(ours.get("next-row-id", 0) - sent["first-row-id"], 0)
     summary = own["summary"]
     if own.get("parent-snapshot-id") != sent.get("parent-snapshot-id"):
         # It stands for several commits, so its counts of what came and went are wrong.

@@ -37,6 +37,8 @@ def fields_of(struct: Json, wanted: Container[int] | None = None) -> list[Field]
             if field["children"]:
                 raise _refused(field["name"], "a default that is not a single value")
             field["default"] = values.from_json(member["type"], default)
+        if (default := member.get("write-default")) is not None and not field["children"]:
+            field["write_default"] = values.from_json(member["type"], default)
         fields.append(field)
     return fields
 
@@ -133,16 +135,19 @@ def sort_of(metadata: Json) -> list[SortField] | None:
     ]
 
 
-def _options(properties: dict[str, str]) -> dict[str, str]:
+def _options(metadata: Json) -> dict[str, str]:
+    properties = metadata["properties"]
     options = {"column_stats_mode": properties[METRICS]} if METRICS in properties else {}
     if (age_ms := properties.get(SNAPSHOT_AGE, "")).isdecimal():
         options["max_snapshot_age"] = str(min(-(-int(age_ms) // 1000), _GREATEST_AGE))
+    if metadata["format-version"] == 3:
+        options["format_version"] = "3"
     return options
 
 
 def format_obstacle(metadata: Json) -> str | None:
-    if metadata["format-version"] != 2:
-        return f"It has format version {metadata['format-version']}, and only 2 can be written."
+    if metadata["format-version"] == 1:
+        return "It has format version 1, and only 2 and 3 can be written."
     return None
 
 
@@ -172,7 +177,7 @@ def outline(metadata: Json) -> Outline:
         last_field_id=int(metadata["last-column-id"]),
         partition=[] if obstacle else partition,
         sort=[] if obstacle else sort_of(metadata) or [],
-        options=_options(metadata["properties"]),
+        options=_options(metadata),
         postgres_types=recovery_properties.postgres_types(metadata),
         recovery_properties=recovery_properties.read(metadata),
         unwritable=obstacle,

@@ -3,17 +3,34 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from pglake.iceberg import values
 from pglake.protocol import Field
 from pglake.types import can_promote
 
 Json = dict[str, Any]
+#: By their keys in a schema: their keys in a `Field`.
+DEFAULTS = {"initial-default": "default", "write-default": "write_default"}
 
 
 def schema_fields(fields: list[Field]) -> list[Json]:
     return [
         {"id": f["id"], "name": f["name"], "required": f["required"], "type": _type_of(f)}
+        | _defaults_of(dict(f))
         for f in fields
     ]
+
+
+def _defaults_of(field: Json) -> Json:
+    present = ((key, field[name]) for key, name in DEFAULTS.items() if name in field)
+    return {key: values.to_json(field["type"], bound) for key, bound in present}
+
+
+def with_plain_defaults(member: Json) -> Json:
+    """A field of a schema with each default as a `Bound`, which all writers spell alike."""
+    if not isinstance(member.get("type"), str):
+        return member
+    stated = (key for key in DEFAULTS if member.get(key) is not None)
+    return member | {key: values.from_json(member["type"], member[key]) for key in stated}
 
 
 def _type_of(field: Field) -> str | Json:

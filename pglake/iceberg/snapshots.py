@@ -33,6 +33,8 @@ def begin_snapshot(metadata: Json) -> Json:
         "timestamp-ms": max(now_ms(), metadata["last-updated-ms"]),
         "schema-id": metadata["current-schema-id"],
     }
+    if metadata["format-version"] >= 3:
+        snapshot["first-row-id"] = metadata["next-row-id"]
     if parent := current_snapshot(metadata):
         snapshot["parent-snapshot-id"] = parent["snapshot-id"]
     return snapshot

@@ -159,8 +159,13 @@ class _Draft:
         self.metadata["table-uuid"] = update["uuid"]
 
     def upgrade_format_version(self, update: Json) -> None:
-        if update["format-version"] != self.metadata["format-version"]:
-            raise unsupported("only format version 2 can be written")
+        version = update["format-version"]
+        if version not in (2, 3):
+            raise unsupported("only format versions 2 and 3 can be written")
+        if version < self.metadata["format-version"]:
+            raise invalid("the format version of a table cannot be lowered")
+        if version == 3:
+            self.metadata = {"next-row-id": 0} | self.metadata | {"format-version": 3}
 
     def set_location(self, update: Json) -> None:
         self.metadata["location"] = update["location"].rstrip("/")
@@ -190,9 +195,17 @@ class _Draft:
             raise invalid(f"snapshot {snapshot['snapshot-id']} already exists")
         if snapshot["sequence-number"] <= self.metadata["last-sequence-number"]:
             raise _conflict(f"Sequence number {snapshot['sequence-number']} is taken.")
+        if self.metadata["format-version"] >= 3:
+            self._take_row_ids(snapshot)
         self.metadata["snapshots"] = [*snapshots, snapshot]
         self.metadata["last-sequence-number"] = snapshot["sequence-number"]
         self.last_added["snapshot-id"] = snapshot["snapshot-id"]
+
+    def _take_row_ids(self, snapshot: Json) -> None:
+        _check_members(snapshot, "a snapshot", {"first-row-id": int, "added-rows": int}, {})
+        if snapshot["first-row-id"] < self.metadata["next-row-id"]:
+            raise _conflict(f"Row id {snapshot['first-row-id']} is taken.")
+        self.raise_to("next-row-id", [snapshot["first-row-id"] + snapshot["added-rows"]])
 
     def set_snapshot_ref(self, update: Json) -> None:
         name, snapshot_id = update["ref-name"], update["snapshot-id"]

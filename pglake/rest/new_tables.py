@@ -73,11 +73,12 @@ def creation_updates(request: Json, uuid: str, location: str) -> list[Json]:
         ]
 
     chosen = dict(properties(request, "properties"))
-    if chosen.pop("format-version", "2") != "2":
-        raise bad_request("only tables of format version 2 can be created")
+    if (version := chosen.pop("format-version", "2")) not in ("2", "3"):
+        raise bad_request("only tables of format versions 2 and 3 can be created")
     order = fields("write-order", "transform", "direction", "null-order")
     return [
         {"action": "assign-uuid", "uuid": uuid},
+        {"action": "upgrade-format-version", "format-version": int(version)},
         {"action": "set-location", "location": location},
         {"action": "add-schema", "schema": schema},
         {"action": "set-current-schema", "schema-id": -1},

@@ -70,6 +70,7 @@ def bind(request: Request, storage: Storage) -> Json:
             "fields": fields,
             "partition": outlines.partition_of(metadata),
             "sort": outlines.sort_of(metadata) or [],
+            "options": own["options"] | {"format_version": str(metadata["format-version"])},
             "is_attached": True,
         }
         bound["token"] = sha256(serialize(dict(bound))).hexdigest()[:32]

@@ -42,7 +42,8 @@ def creation(metadata: Json) -> Json:
     """The request for a table with the current columns and layout of this one."""
     keys = {"schema": "schemas", "partition-spec": "partition-specs", "write-order": "sort-orders"}
     described = {key: metadata[items][0] for key, items in keys.items()}
-    described["properties"] = {"format-version": "2"} | metadata["properties"]
+    version = {"format-version": str(metadata["format-version"])}
+    described["properties"] = version | metadata["properties"]
     return described | ({"location": metadata["location"]} if metadata["location"] else {})
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from pglake.errors import LakeError, invalid, unsupported
-from pglake.iceberg import history_files, outlines
+from pglake.iceberg import history_files, outlines, vectors
 from pglake.iceberg.metadata import current_snapshot, empty, serialize
 from pglake.iceberg.properties import is_gc_enabled
-from pglake.iceberg.schemas import Json
+from pglake.iceberg.schemas import Json, with_plain_defaults
 from pglake.iceberg.snapshots import lacking
 from pglake.iceberg.updates import apply_updates
 from pglake.protocol import DataFile, Outline, Published, Request
@@ -87,16 +87,17 @@ def _check_lineage(base: Json, metadata: Json, url: str | None) -> None:
         raise _invalid("The metadata is that of another table.")
     if canonical(metadata["location"]).rstrip("/") != canonical(base["location"]).rstrip("/"):
         raise unsupported("the location of an Iceberg table cannot be changed")
-    counters = ("last-sequence-number", "last-column-id")
+    counters = ("format-version", "last-sequence-number", "last-column-id", "next-row-id")
     is_earlier = any(entry["metadata-file"] == url for entry in base["metadata-log"])
-    if is_earlier or any(metadata[key] < base[key] for key in counters):
+    if is_earlier or any(metadata.get(key, 0) < base.get(key, 0) for key in counters):
         raise _invalid("The metadata is older than the table's.")
 
 
 def _meaning(value: Any) -> Any:
     """Without what differs between writers that say the same."""
     if isinstance(value, dict):
-        return {key: _meaning(item) for key, item in value.items() if item not in (None, [])}
+        members = (with_plain_defaults(value) if "required" in value else value).items()
+        return {key: _meaning(item) for key, item in members if item not in (None, [])}
     if isinstance(value, list):
         return list(map(_meaning, value))
     return value.replace(" ", "") if str(value).startswith("decimal(") else value
@@ -138,13 +139,13 @@ def _difference(
         path_check.check(store.live_paths(url))
     files = store.listed(metadata, coming, check_cancelled)
     new = {file["path"]: file["sequence"] for file in files}
-    path_check.check(new)
+    path_check.check(map(vectors.url_of, files))
     if len(new) < len(files) or len(after) < len(listed):
         raise _invalid("Its snapshot has a file twice.")
     if any(sequence > metadata["last-sequence-number"] for sequence in new.values()):
         raise _invalid("A file has a sequence number that the table has not reached.")
     added = [file for file in files if old.get(file["path"]) != file["sequence"]]
-    if any("span" in file for file in added):
+    if metadata["format-version"] < 3 and any("span" in file for file in added):
         raise _invalid("Format version 2 has no deletion vectors.")
     external_files.check_footers(metadata, added, storage, check_cancelled)
     return added, [path for path, sequence in old.items() if new.get(path) != sequence]

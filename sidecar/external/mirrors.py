@@ -73,8 +73,8 @@ class _Mirror:
                 raise conflict("Both have deleted or moved rows of the same file.")
         old, new = _by_path(before), _by_path(after)
         added = [file.copy() for path, file in new.items() if path not in old]
-        if any("keys" in file or "span" in file for file in added):
-            raise conflict("Equality deletes and deletion vectors cannot be taken from a mirror.")
+        if any("keys" in file for file in added):
+            raise conflict("Equality deletes cannot be taken from a mirror.")
         return Changes(added=added, removed=[path for path in old if path not in new])
 
     def take(self) -> Json | None:

@@ -12,7 +12,7 @@ STEM = r"(?P<table>[0-9a-f]{8})-(?P<owner>[0-9a-f]{12}-\d+)-(?P<xid>\d+)"
 _NAME = re.compile(
     r"(?:data|metadata)/(?:snap-|_history-|\d{5,}-)?"
     + STEM
-    + r"-[0-9a-f]{12}(?:-deletes)?\.(?:parquet|avro|metadata\.json|json\.gz)"
+    + r"-[0-9a-f]{12}(?:-deletes)?\.(?:parquet|puffin|avro|metadata\.json|json\.gz)"
     + r"(?:\.\w+\.tmp|\.dropped|\.failed)?"
 )
 #: Added to the last version of a dropped table, it names an empty file.
@@ -51,6 +51,9 @@ class FileNames:
 
     def deletes(self) -> str:
         return self._new("data/", "-deletes.parquet")
+
+    def vector(self) -> str:
+        return self._new("data/", "-deletes.puffin")
 
     def manifest(self) -> str:
         return self._new("metadata/", ".avro")

@@ -1,7 +1,7 @@
 """Reads and writes metadata files, manifest lists and manifests, and remembers the recent ones."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from pglake.iceberg import avro, manifests, sizes
 from pglake.iceberg import metadata as table_metadata
@@ -21,9 +21,18 @@ _MEMORY = 64 << 20
 _PATH_WEIGHT, _MANIFEST_WEIGHT, JSON_WEIGHT = 300, 1000, 4
 
 
-def _live_paths(entries: Iterable[Json]) -> tuple[frozenset[str], int]:
-    paths = frozenset(e["data_file"]["file_path"] for e in entries if e["status"] != Status.DELETED)
-    return paths, (len(paths) + 1) * _PATH_WEIGHT
+class _Live(NamedTuple):
+    """A manifest's live files. The two differ where deletion vectors share a file."""
+
+    urls: frozenset[str]
+    paths: frozenset[str]
+
+
+def _live_paths(entries: Iterable[Json]) -> tuple[_Live, int]:
+    live = [entry for entry in entries if entry["status"] != Status.DELETED]
+    urls = frozenset(entry["data_file"]["file_path"] for entry in live)
+    paths = frozenset(map(manifests.path_of, live))
+    return _Live(urls, urls if paths == urls else paths), (len(paths) + 1) * _PATH_WEIGHT
 
 
 class MetadataStore:
@@ -105,6 +114,14 @@ class MetadataStore:
         return files
 
     def live_paths(self, manifest_url: str) -> frozenset[str]:
+        """The URLs of its live files."""
+        return self._live(manifest_url).urls
+
+    def entry_paths(self, manifest_url: str) -> frozenset[str]:
+        """The "path" of each of its live `DataFile`."""
+        return self._live(manifest_url).paths
+
+    def _live(self, manifest_url: str) -> _Live:
         return self._recall(
             "paths", manifest_url, lambda: _live_paths(avro.read(self._bytes(manifest_url)))
         )

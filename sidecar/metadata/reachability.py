@@ -44,7 +44,12 @@ class Reach:
         return lambda url: _identity(url) in referenced
 
     def live(self, snapshot: Json | None) -> set[str]:
-        return set().union(*self._contents(self._manifests([snapshot])))
+        """The "path" of each of its `DataFile`."""
+        live: set[str] = set()
+        for manifest in self._manifests([snapshot]):
+            self._check_cancelled()
+            live |= self._store.entry_paths(manifest)
+        return live
 
     def released(self, previous: str | None, version: str, before: Json, after: Json) -> list[str]:
         """What one metadata file reaches and the next does not.

@@ -8,10 +8,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pglake.errors import LakeError, SqlState, unsupported
-from pglake.iceberg.columns import plain
+from pglake.iceberg.columns import plain, repeated
 from pglake.iceberg.name_mapping import FIELD_ID
 from pglake.protocol import Field
 from pglake_sidecar.wire.batches import arrow_field
+
+#: The fields that have an initial default, at any depth, by their id as Arrow has it.
+Defaults = dict[bytes, Field]
+
+
+def initial_defaults(fields: list[Field]) -> Defaults:
+    found = {b"%d" % field["id"]: field for field in fields if "default" in field}
+    for field in fields:
+        found |= initial_defaults(field["children"])
+    return found
 
 
 def _stored_field(field: Field) -> pa.Field:
@@ -33,14 +43,14 @@ def as_stored(table: pa.Table, fields: list[Field]) -> pa.Table:
     if not _differs(fields):
         return table
     schema = pa.schema(map(_stored_field, fields))
-    return pa.Table.from_batches((conform(batch, schema) for batch in table.to_batches()), schema)
+    return pa.Table.from_batches((conform(each, schema, {}) for each in table.to_batches()), schema)
 
 
-def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+def conform(batch: pa.RecordBatch, schema: pa.Schema, defaults: Defaults) -> pa.RecordBatch:
     """Match columns by field id: fill in added ones, leave dropped ones out, and widen."""
     if batch.schema.equals(schema, check_metadata=True):
         return batch
-    columns = _members(batch.columns, list(batch.schema), list(schema), batch.num_rows)
+    columns = _members(batch.columns, list(batch.schema), list(schema), batch.num_rows, defaults)
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
@@ -51,39 +61,49 @@ def _field_id(field: pa.Field) -> bytes:
 
 
 def _members(
-    arrays: list[pa.Array], stored: list[pa.Field], wanted: list[pa.Field], rows: int
+    arrays: list[pa.Array],
+    stored: list[pa.Field],
+    wanted: list[pa.Field],
+    rows: int,
+    defaults: Defaults,
 ) -> list[pa.Array]:
     by_id = dict(zip(map(_field_id, stored), arrays, strict=True))
     return [
-        _convert(by_id[_field_id(field)], field.type)
+        _convert(by_id[_field_id(field)], field.type, defaults)
         if _field_id(field) in by_id
-        else pa.nulls(rows, field.type)
+        else _filling(defaults.get(_field_id(field)), field.type, rows)
         for field in wanted
     ]
 
 
-def _convert(array: pa.Array, wanted: pa.DataType) -> pa.Array:
+def _filling(field: Field | None, type_: pa.DataType, rows: int) -> pa.Array:
+    if field is None:
+        return pa.nulls(rows, type_)
+    return repeated(field["type"], field["default"], rows).cast(type_)
+
+
+def _convert(array: pa.Array, wanted: pa.DataType, defaults: Defaults) -> pa.Array:
     if array.type.num_fields and pa.types.is_struct(array.type) != pa.types.is_struct(wanted):
         if pa.types.is_struct(wanted):
             return pa.StructArray.from_arrays(
-                [_convert(array, wanted[0].type)], fields=list(wanted)
+                [_convert(array, wanted[0].type, defaults)], fields=list(wanted)
             )
         (array,) = array.flatten()
     if pa.types.is_struct(wanted):
-        members = _members(array.flatten(), list(array.type), list(wanted), len(array))
+        members = _members(array.flatten(), list(array.type), list(wanted), len(array), defaults)
         return pa.StructArray.from_arrays(members, fields=list(wanted), mask=array.is_null())
     if pa.types.is_map(wanted):
         return _as_map(pa.concat_arrays([array]), wanted)
     if pa.types.is_list(wanted):
         whole = pa.concat_arrays([array])  # its offsets start at 0, as a mask needs them
-        elements = _convert(whole.values, wanted.value_type)
+        elements = _convert(whole.values, wanted.value_type, defaults)
         return pa.ListArray.from_arrays(whole.offsets, elements, wanted, mask=whole.is_null())
     return array if array.type == wanted else array.cast(wanted)
 
 
 def _as_map(lists: pa.Array, wanted: pa.MapType) -> pa.Array:
     entries, members = lists.values, [wanted.key_field, wanted.item_field]
-    keys, items = _members(entries.flatten(), list(entries.type), members, len(entries))
+    keys, items = _members(entries.flatten(), list(entries.type), members, len(entries), {})
     pairs = pa.table({"map": pc.list_parent_indices(lists), "key": plain(keys)})
     if keys.null_count or pairs.group_by(["map", "key"], False).aggregate([]).num_rows < len(keys):
         message = "the keys of a map must not be null, and must differ from each other"

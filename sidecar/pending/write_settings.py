@@ -24,6 +24,7 @@ class WriteSettings:
                 hint=f"Valid values are: {', '.join(_PAGE_VERSIONS)}.",
             )
         self.page_version = _PAGE_VERSIONS[version]
+        self.format_version = int(options.get("format_version", 2))
         self.stats_mode = options.get("column_stats_mode", "truncate(16)")
         self.rewrite_percent = int(settings["copy_on_write_threshold"])
         self.most_position_deletes = int(settings["copy_on_write_max_delete_rows"])

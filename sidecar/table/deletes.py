@@ -64,7 +64,7 @@ class Deletes:
         wanted = {_key(file): file for file in files}
         known = {key: found for key in wanted if (found := self._known.get(key)) is not None}
         missing = [file for key, file in wanted.items() if key not in known]
-        extents = [(file["path"], file["size"]) for file in missing]
+        extents = [(vectors.url_of(file), file["size"]) for file in missing]
         try:
             with self._cache.pinned(extents, check_cancelled) as paths:
                 read = [
@@ -80,7 +80,7 @@ class Deletes:
         self, file: DataFile, path: str | None, check_cancelled: Callable[[], None]
     ) -> _Positions:
         check_cancelled()
-        url, storage = file["path"], self._storage
+        url, storage = vectors.url_of(file), self._storage
         with _reading(url):
             if "span" in file:
                 blob = storage.get_range(path or url, *file["span"])

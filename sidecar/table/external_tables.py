@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import metadata as table_metadata
-from pglake.iceberg import outlines
+from pglake.iceberg import outlines, vectors
 from pglake.iceberg.metadata import current_schema
 from pglake.iceberg.schemas import Json, can_read_as
 from pglake.protocol import Definition, Field, Request
@@ -55,7 +55,7 @@ def _load(
     snapshot = table_metadata.current_snapshot(metadata)
     files = store.files(metadata, snapshot, check_cancelled)
     for file in files:
-        note(file["path"])
+        note(vectors.url_of(file))
     # Oldest first, so that an append leaves the other rows their ids, which native copies hold.
     files.sort(key=lambda file: file.get("sequence", 0))
     return _Version(metadata, FileSet(files), NamedFiles(named))

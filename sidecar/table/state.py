@@ -39,10 +39,10 @@ def _file_digits(field_id: int, files: Sequence[DataFile]) -> Arrays:
     return (np.array(counts, np.int64).reshape(-1, 3),)
 
 
-def _segment_digits(field_id: int, segment: Segment) -> list[int]:
-    ids = [field["id"] for field in segment.fields]
+def _segment_digits(field: Field, segment: Segment) -> list[int]:
+    field_id, ids = field["id"], [each["id"] for each in segment.fields]
     if field_id not in ids:
-        return _NO_DIGITS
+        return _ANY_DIGITS if "default" in field else _NO_DIGITS
     if segment.file:
         return _digits_in(segment.file.columns.get(str(field_id), {}), segment.rows)
     assert segment.table is not None
@@ -93,9 +93,10 @@ class TableState:
 
     def digits(self, attnum: int) -> tuple[int, int, int] | None:
         """Of numeric stored as text: most digits before the point, least and most after it."""
-        field_id = self.fields[attnum]["id"]
+        field = self.fields[attnum]
+        field_id = field["id"]
         (in_files,) = self.files.arrays(("digits", field_id), partial(_file_digits, field_id))
-        pending = [_segment_digits(field_id, segment) for segment in self.pending.segments]
+        pending = [_segment_digits(field, segment) for segment in self.pending.segments]
         counts = np.vstack([in_files, _NO_DIGITS, *pending])
         before, _, most = counts.max(axis=0).tolist()
         return None if before == _UNKNOWN else (before, min(int(counts[:, 1].min()), most), most)

@@ -1,7 +1,7 @@
 """Going back to an earlier snapshot, tagging one, and reviving a dropped table."""
 
 from pglake.errors import LakeError, SqlState
-from pglake.iceberg import snapshots
+from pglake.iceberg import snapshots, vectors
 from pglake.iceberg.metadata import MAIN, current_snapshot
 from pglake.protocol import Published, Request
 from pglake.storage.urls import canonical
@@ -73,7 +73,8 @@ def revive(request: Request, services: Services, backend: Backend) -> Published:
             check_columns(version.base, snapshot, version.definition)
         files = services.metadata.files(version.metadata, snapshot)
         folder = f"{version.definition['location']}/"
-        inside = {url for file in files if (url := canonical(file["path"])).startswith(folder)}
+        urls = map(canonical, map(vectors.url_of, files))
+        inside = {url for url in urls if url.startswith(folder)}
         if missing := inside - {file.url for file in services.storage.list(folder)}:
             raise LakeError(SqlState.UNDEFINED_FILE, f'data file "{min(missing)}" has been deleted')
         PathCheck(version.definition["location"], services.locations, backend).check_earlier_files(

@@ -5,7 +5,15 @@ from collections.abc import Callable
 from math import isqrt
 
 from pglake.iceberg import outlines, snapshots
-from pglake.iceberg.manifests import DATA, DELETES, ManifestFormat, Status, live_count
+from pglake.iceberg.manifests import (
+    DATA,
+    DELETES,
+    ManifestFormat,
+    Status,
+    live_count,
+    path_of,
+    with_row_ids,
+)
 from pglake.iceberg.metadata import current_snapshot
 from pglake.iceberg.schemas import Json
 from pglake.protocol import Changes, DataFile
@@ -95,7 +103,7 @@ class SnapshotWriter:
         for manifest in self._kept:
             if not missing:
                 break
-            if found := missing & self._store.live_paths(manifest["manifest_path"]):
+            if found := missing & self._store.entry_paths(manifest["manifest_path"]):
                 missing -= found
                 affected.append(manifest)
         if missing:
@@ -122,7 +130,11 @@ class SnapshotWriter:
             self._totals(), self._added, self._gone, same_rows
         )
         snapshot["manifest-list"] = self._names.manifest_list()
-        self._store.put_list(snapshot, self._written + self._kept, self._uploads)
+        listed = self._written + self._kept
+        if "first-row-id" in snapshot:
+            listed, next_row_id = with_row_ids(listed, snapshot["first-row-id"])
+            snapshot["added-rows"] = next_row_id - snapshot["first-row-id"]
+        self._store.put_list(snapshot, listed, self._uploads)
         return [
             {"action": "add-snapshot", "snapshot": snapshot},
             snapshots.move_main(self._metadata, snapshot["snapshot-id"]),
@@ -144,7 +156,7 @@ class SnapshotWriter:
         for manifest in manifests:
             self._check_cancelled()
             for entry in self._store.live_entries(self._metadata, manifest):
-                path, entry["status"] = entry["data_file"]["file_path"], Status.EXISTING
+                path, entry["status"] = path_of(entry), Status.EXISTING
                 if removing is None or path in removing:
                     entry |= {"status": Status.DELETED, "snapshot_id": self.snapshot["snapshot-id"]}
                     snapshots.count_file(self._gone, entry)

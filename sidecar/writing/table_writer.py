@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pglake.iceberg import vectors
 from pglake.iceberg.manifests import DATA, DELETES, FILE_PATH_ID, POSITION_ID
 from pglake.protocol import DataFile, Definition, PartitionValue, Request
 from pglake.storage.local import LocalStore
@@ -17,7 +18,7 @@ from pglake_sidecar.metadata.file_sets import FileSet, Ids
 from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.parquet import column_stats
 from pglake_sidecar.parquet.checksums import append_checksums
-from pglake_sidecar.pending.conforming import conform
+from pglake_sidecar.pending.conforming import conform, initial_defaults
 from pglake_sidecar.pending.parquet_writer import (
     ROW_GROUP_ROWS,
     LocalFile,
@@ -72,7 +73,8 @@ class TableWriter:
     def add_rows(self, rows: Iterable[pa.RecordBatch]) -> None:
         """Rows under any of the table's schemas: a file for each partition, where that fits."""
         schema = batches.arrow_schema(self.definition["fields"])
-        conformed = (conform(batch, schema) for batch in rows if batch.num_rows)
+        defaults = initial_defaults(self.definition["fields"])
+        conformed = (conform(batch, schema, defaults) for batch in rows if batch.num_rows)
         clustering = Clustering(self.definition, schema, self._services.streams.memory)
         with (
             closing(clustering.runs(conformed, self._services.engine, self._work)) as runs,
@@ -134,8 +136,20 @@ class TableWriter:
     def add_deletes(self, target: DataFile, positions: Ids) -> None:
         """All of a data file's deleted positions, sorted."""
         self._work.check_cancelled()
+        is_vector = self.settings.format_version >= 3
+        url = self._names.vector() if is_vector else self._names.deletes()
+        file = self._new_file(url, DELETES, target["partition"], len(positions))
+        file["target"], file["spec_id"] = target["path"], target["spec_id"]
+        (self._write_vector if is_vector else self._write_positions)(file, positions)
+
+    def _write_vector(self, file: DataFile, positions: Ids) -> None:
+        data, file["span"] = vectors.puffin_file(file["target"], positions)
+        file["size"] = len(data)
+        self._uploads.start(self._put, file["path"], data, self._services.storage.put)
+
+    def _write_positions(self, file: DataFile, positions: Ids) -> None:
         paths = pa.DictionaryArray.from_arrays(
-            pa.repeat(pa.scalar(0, pa.int32()), len(positions)), [target["path"]]
+            pa.repeat(pa.scalar(0, pa.int32()), len(positions)), [file["target"]]
         )
         path = self._cache.temp_path()
         table = pa.Table.from_arrays([paths, pa.array(positions)], schema=_DELETES_SCHEMA)
@@ -154,12 +168,10 @@ class TableWriter:
             raise
         # Equal bounds are how older readers learn that it applies to one file.
         columns: column_stats.Columns = {
-            str(FILE_PATH_ID): {"lower": target["path"], "upper": target["path"]},
+            str(FILE_PATH_ID): {"lower": file["target"], "upper": file["target"]},
             str(POSITION_ID): {"lower": int(positions[0]), "upper": int(positions[-1])},
         }
-        file = self._new_file(self._names.deletes(), DELETES, target["partition"], len(positions))
         file["size"], file["columns"] = path.stat().st_size, columns
-        file["target"], file["spec_id"] = target["path"], target["spec_id"]
         self._uploads.start(self._upload, file["path"], path)
 
     def _new_file(

@@ -224,7 +224,7 @@ def test_bad_requests_change_nothing(client, db):
         {"name": "a\0"},
         {"location": "nowhere"},
         {"properties": {"a": 1}},
-        {"properties": {"format-version": "3"}},
+        {"properties": {"format-version": "1"}},
         {"partition-spec": {"fields": [{"source-id": 9, "name": "p", "transform": "identity"}]}},
         {"partition-spec": {"fields": [{"source-id": 1, "name": "p", "transform": "day"}]}},
         schema(field(1, "a", "tensor")),

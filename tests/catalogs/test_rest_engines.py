@@ -140,6 +140,27 @@ def test_spark_races_with_postgres(db, connect, outside):
     assert column(db, "SELECT to_regclass('u')") == [None]
 
 
+def test_spark_and_postgres_share_a_table_of_format_3(db, outside):
+    def agree(expected):
+        query = "SELECT id FROM {}.t ORDER BY id"
+        assert column(db, query.format("public")) == [n for (n,) in outside(query)] == expected
+
+    outside(
+        """CREATE TABLE {}.t (id bigint, k bigint) USING iceberg PARTITIONED BY (k)
+           TBLPROPERTIES ('format-version' = '3', 'write.delete.mode' = 'merge-on-read')"""
+    )
+    db.execute("INSERT INTO t SELECT n, n % 3 FROM generate_series(1, 90) n")
+    outside("DELETE FROM {}.t WHERE id <= 3")
+    vectors = "SELECT file_path FROM lake_iceberg.files('t') WHERE file_format = 'PUFFIN'"
+    assert len(column(db, vectors)) == 3 > len(set(column(db, vectors)))
+    db.execute("SELECT lake_iceberg.create_tag('t', 'shared')")
+    db.execute("DELETE FROM t WHERE id IN (4, 5)")
+    outside("DELETE FROM {}.t WHERE id IN (6, 7)")
+    agree([*range(8, 91)])
+    db.execute("SELECT lake_iceberg.rollback_to_tag('t', 'shared')")
+    agree([*range(4, 91)])
+
+
 def test_ducklake_reads_what_spark_wrote_or_refuses(cluster, db, spark, outside):
     outside(
         "CREATE TABLE {}.t (id int, m map<string, int>, grid array<array<int>>) USING iceberg",

@@ -153,7 +153,7 @@ def test_updates_reuse_ids_and_leave_the_base_alone(created):
         ([{"action": "set-properties", "updates": {"a": 1}}], [], "22023"),
         ([{"action": "set-current-schema", "schema-id": 7}], [], "42704"),
         ([{"action": "remove-schemas", "schema-ids": [0]}], [], "22023"),
-        ([{"action": "upgrade-format-version", "format-version": 3}], [], "0A000"),
+        ([{"action": "upgrade-format-version", "format-version": 4}], [], "0A000"),
     ],
 )
 def test_refused_updates(created, updates, requirements, sqlstate):

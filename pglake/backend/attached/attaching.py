@@ -17,7 +17,7 @@ from pglake.protocol import Definition, LoadedTable
 
 _NAMING = ("catalog_name", "catalog_namespace", "catalog_table_name")
 #: These say where the table is, or how it was to be created there.
-_FIXED = ("catalog", *_NAMING, "partition_by", "sort_by")
+_FIXED = ("catalog", *_NAMING, "format_version", "partition_by", "sort_by")
 _NOT_ATTACHED = ("flush_interval",)
 
 _DEPEND = """

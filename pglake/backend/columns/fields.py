@@ -190,6 +190,12 @@ def _keep_stored_form(old: Field, new: Field) -> None:
     new["stored"] = old["stored"]
 
 
+def copy_defaults(source: Field, target: Field) -> None:
+    for key in ("default", "write_default"):
+        if key in source:
+            target[key] = source[key]
+
+
 def assign_ids(fields: list[Field], before: list[Field], last_id: int) -> tuple[int, bool]:
     """Give each field its old id where old files can be read as it, and otherwise a new one.
 
@@ -209,6 +215,8 @@ def assign_ids(fields: list[Field], before: list[Field], last_id: int) -> tuple[
             field["id"] = old["id"] if old else next(fresh)
             if old and "stored" in old:
                 _keep_stored_form(old, field)
+            if old:
+                copy_defaults(old, field)
             old_children.append(old["children"] if old else [])
         for field, children in zip(fields, old_children, strict=True):
             assign(field["children"], children)

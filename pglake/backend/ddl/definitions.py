@@ -8,7 +8,7 @@ from uuid import uuid4
 from pglake.backend.access.privileges import require_table_creator
 from pglake.backend.attached import attaching
 from pglake.backend.attached.attaching import AttachedDdl
-from pglake.backend.columns import fields
+from pglake.backend.columns import defaults, fields
 from pglake.backend.columns.batch_layout import table_writer
 from pglake.backend.runtime import postgres
 from pglake.backend.tables import (
@@ -77,6 +77,11 @@ def _evolve(relid: int, old: Definition) -> Evolution:
             hint="Copy the rows with CREATE TABLE ... USING iceberg WITH (location = ...) AS.",
         )
     attaching.check_options(old, chosen)
+    if chosen.get("format_version", "2") < old["options"].get("format_version", "2"):
+        raise unsupported(
+            "the format version of an Iceberg table cannot be lowered",
+            hint="Copy the rows with CREATE TABLE ... USING iceberg AS.",
+        )
     columns = _describe(relid, chosen, old["fields"])
     last_id, lost = fields.assign_ids(columns, old["fields"], old["last_field_id"])
     for name in ("partition_by", "sort_by"):
@@ -96,10 +101,13 @@ def _evolve(relid: int, old: Definition) -> Evolution:
         "options": chosen,
     }
     ddl = _ddl_of(relid, chosen)
+    if chosen.get("format_version") == "3" and ddl.rewrites_files:
+        postgres.read_latest(lambda: defaults.describe(relid, columns, old["fields"]))
     new = ddl.complete(new)
     new["token"] = sha256(json.dumps(new).encode()).hexdigest()[:32]
-    # Postgres keeps an added column's default aside for the old rows; other engines cannot see it.
+    # Postgres keeps an added column's default aside for the old rows. Others must see it too.
     known = {field["attnum"] for field in old["fields"]}
+    known |= {field["attnum"] for field in columns if "default" in field}
     defaulted = any(
         column["atthasmissing"] and column["attnum"] not in known
         for column in postgres.read_latest(lambda: fields.attributes(relid))

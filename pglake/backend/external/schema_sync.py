@@ -2,7 +2,7 @@
 
 import plpy
 
-from pglake.backend.columns import fields
+from pglake.backend.columns import defaults, fields
 from pglake.backend.columns.external_columns import declaration, type_of
 from pglake.backend.ddl import definitions
 from pglake.backend.runtime import pg_class, postgres
@@ -91,7 +91,8 @@ class _Alteration:
             alter(f"RENAME {word} {name(known[field_id])} TO {aside}")
         for new in after:
             if new["id"] not in kept:
-                alter(f"ADD {word} {declaration(new, self._schema, self._stem)}")
+                filling = defaults.clause(new, "default") if is_table else ""
+                alter(f"ADD {word} {declaration(new, self._schema, self._stem)} {filling}")
         for field_id, aside in moved.items():
             stays = kept.get(field_id)
             alter(f"RENAME {word} {aside} TO {name(stays)}" if stays else f"DROP {word} {aside}")
@@ -122,6 +123,7 @@ def _take_ids(described: list[Field], external: list[Field]) -> None:
         field["id"] = found["id"]
         if "stored" in found:
             field["stored"] = found["stored"]
+        fields.copy_defaults(found, field)
         _take_ids(field["children"], found["children"])
 
 
@@ -142,8 +144,23 @@ def _options_of(outline: Outline) -> dict[str, str]:
     return {name: value for name, value in chosen.items() if value}
 
 
+def _take_defaults(relid: int, external: list[Field]) -> None:
+    """A default that is not a constant stays, since the metadata cannot state it."""
+    own = {field["name"]: field for field in catalog.table(relid).definition["fields"]}
+    for field in external:
+        if field.get("write_default") != own[field["name"]].get("write_default"):
+            clause = defaults.clause(field, "write_default")
+            run_as_caller(
+                f"ALTER TABLE {qualified(*pg_class.schema_and_name(relid))}"
+                f" ALTER {plpy.quote_ident(field['name'])}"
+                + (f" SET {clause}" if clause else " DROP DEFAULT")
+            )
+    catalog.forget(relid)
+
+
 def take_definition(relid: int, outline: Outline, uuid: str, location: str) -> None:
     """For a table whose columns are the outline's: its field ids, partitioning and sort order."""
+    _take_defaults(relid, outline["fields"])
     old = catalog.table(relid).definition
     described = postgres.read_latest(lambda: fields.describe(relid, old["options"]))
     _take_ids(described, outline["fields"])
@@ -159,6 +176,8 @@ def sync(relid: int, outline: Outline) -> None:
     schema, name = pg_class.schema_and_name(relid)
     old = catalog.table(relid).definition
     options.change(relid, [("reset", option, "") for option in _SYNCED_OPTIONS])
+    if version := outline["options"].get("format_version"):
+        options.change(relid, [("set", "format_version", version)])
     target = f"TABLE {qualified(schema, name)}"
     _Alteration(schema, name).members(target, old["fields"], outline["fields"])
     catalog.forget(relid)

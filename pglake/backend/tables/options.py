@@ -74,6 +74,7 @@ OPTIONS = {
     ),
     "compatibility_mode": _one_of("auto", "snowflake"),
     "flush_interval": Option(_flush_interval, "durations from 1s to 24h, such as 10s or 5min"),
+    "format_version": _one_of("2", "3"),
     "location": _TEXT,
     "max_snapshot_age": _matching(r"\d{1,10}", "whole numbers of seconds, from 0"),
     "out_of_range_values": _one_of("error", "clamp"),
