@@ -47,5 +47,10 @@ def format_of(url: str, options: Options) -> str:
     )
 
 
+def folder_format(url: str, options: Options) -> str:
+    """Of the files that an export writes to a folder."""
+    return known_format(url.rstrip("/"), options) or "parquet"
+
+
 def compression_of(url: str, options: Options, default: str = "none") -> str:
     return options.get("compression") or _COMPRESSIONS.get(_name(url).rpartition(".")[2], default)

@@ -6,16 +6,18 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pglake.errors import unsupported
 from pglake.file_formats import compression_of, format_of
-from pglake.protocol import Frame, Request
-from pglake.storage import Storage
+from pglake.protocol import Field, Frame, Request
 from pglake.translate.tree.environment import Unpushable
-from pglake.types import MAX_DECIMAL_PRECISION
-from pglake_sidecar.cache.file_cache import FileCache
+from pglake.types import KINDS, MAX_DECIMAL_PRECISION, Layout
+from pglake_sidecar.copy.export_folders import FolderExport, key_positions
+from pglake_sidecar.copy.text_exports import compress, export_text
 from pglake_sidecar.files.empty_rows import mark_rows_of_nulls
 from pglake_sidecar.files.listing import scratch_path
 from pglake_sidecar.parquet.column_stats import count_digits
@@ -28,7 +30,6 @@ from pglake_sidecar.services import Services
 from pglake_sidecar.wire import batches
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import Decline, handler
-from pglake_sidecar.wire.work import Work
 
 _ROW_GROUP_BYTES = 64 << 20
 
@@ -76,22 +77,36 @@ def _write(groups: Iterable[pa.Table], schema: pa.Schema, path: Path, compressio
             writing.result()
 
 
-def _decimal_for(file: pq.ParquetFile, name: str) -> pa.DataType | None:
-    """The decimal that holds a column of numbers as text, if one does."""
-    whole = scale = 0
-    for group in range(file.num_row_groups):
-        column = file.read_row_group(group, [name]).column(0)
-        if column.null_count < len(column):
-            if (digits := count_digits(column)) is None:
-                return None
-            whole, scale = max(whole, digits[0]), max(scale, digits[2])
-    fits = whole + scale <= MAX_DECIMAL_PRECISION
-    return pa.decimal128(MAX_DECIMAL_PRECISION, scale) if fits else None
+class _Numerics:
+    """Only at the end is it known which decimal holds a numeric of no stated precision."""
+
+    def __init__(self, fields: list[Field]) -> None:
+        #: The most digits before and after the point, while there is no NaN or infinity.
+        self._digits = {f["name"]: (0, 0) for f in fields if f["kind"] == "numeric_text"}
+
+    def counted(self, groups: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        for group in groups:
+            for name, (whole, scale) in list(self._digits.items()):
+                if group[name].null_count == group.num_rows:
+                    continue
+                if digits := count_digits(group[name]):
+                    self._digits[name] = max(whole, digits[0]), max(scale, digits[2])
+                else:
+                    del self._digits[name]
+            yield group
+
+    def as_decimals(self, schema: pa.Schema) -> pa.Schema:
+        decimals = {
+            name: pa.decimal128(MAX_DECIMAL_PRECISION, scale)
+            for name, (whole, scale) in self._digits.items()
+            if whole + scale <= MAX_DECIMAL_PRECISION
+        }
+        return pa.schema(field.with_type(decimals.get(field.name, field.type)) for field in schema)
 
 
 @handler("export")
 def export(request: Request, services: Services, backend: Backend) -> None:
-    """Writes Parquet to the spool: the rows that follow, or those of a query in "shape"."""
+    """Writes Parquet to the spool or to a folder: the rows that follow, or a query's ("shape")."""
     fields, spool = request["fields"], Path(request["spool"])
     schema = batches.arrow_schema(fields)
     rows = (
@@ -104,14 +119,29 @@ def export(request: Request, services: Services, backend: Backend) -> None:
         if field["kind"] in ("json", "jsonb"):
             schema = schema.set(position, schema.field(position).with_type(pa.json_()))
     group_size = min(services.engine.settings.buffer_memory // 2, _ROW_GROUP_BYTES)
-    _write(_row_groups(rows, group_size), schema, spool, compression)
-    # Only now is it known which decimal holds a numeric of no stated precision.
-    with pq.ParquetFile(spool) as first, ExitStack() as resources:
-        final = schema
-        for position, field in enumerate(fields):
-            if field["kind"] == "numeric_text" and (decimal := _decimal_for(first, field["name"])):
-                final = final.set(position, final.field(position).with_type(decimal))
-        if final != schema:
+    numerics = _Numerics(fields)
+    groups = numerics.counted(_row_groups(rows, group_size))
+    with ExitStack() as resources:
+        if "partition_by" in request:
+            keys = key_positions(request, schema.names)
+            kept = [position for position in range(len(fields)) if position not in keys]
+            _check_keys([fields[position] for position in keys])
+            schema = pa.schema(map(schema.field, kept))
+            folder = FolderExport(schema, request, services, backend, resources)
+            for group in groups:
+                batch = pa.concat_batches(group.to_batches())
+                folder.add(batch.select(kept).cast(schema), [_text(batch[at]) for at in keys])
+            final = numerics.as_decimals(schema)
+            folder.finish(
+                lambda part, path: _write(
+                    _row_groups(part.to_batches(), group_size), final, path, compression
+                ),
+                "parquet",
+            )
+            return
+        _write(groups, schema, spool, compression)
+        if (final := numerics.as_decimals(schema)) != schema:
+            first = resources.enter_context(pq.ParquetFile(spool))
             draft = scratch_path(services.cache, resources)
             _write(
                 map(first.read_row_group, range(first.num_row_groups)), final, draft, compression
@@ -119,10 +149,32 @@ def export(request: Request, services: Services, backend: Backend) -> None:
             shutil.move(draft, spool)
 
 
+def _check_keys(fields: list[Field]) -> None:
+    for field in fields:
+        if KINDS[field["kind"]].layout in (Layout.BINARY, Layout.LIST, Layout.STRUCT):
+            raise unsupported(
+                f'cannot partition files by column "{field["name"]}", because of its type',
+                hint="Cast it to text.",
+            )
+
+
+def _text(values: pa.Array) -> pa.Array:
+    if values.type != pa.uuid():
+        return values.cast(pa.string())
+    distinct = values.storage.dictionary_encode()
+    texts = [str(UUID(bytes=value)) for value in distinct.dictionary.to_pylist()]
+    return pa.array(texts, pa.string()).take(distinct.indices)
+
+
 @handler("deliver")
-def deliver(request: Request, storage: Storage, cache: FileCache, work: Work) -> None:
+def deliver(request: Request, services: Services, backend: Backend) -> None:
     """Compresses the spool, and stores it at the URL. Without one, the backend sends it on."""
     url, options, spool = request["url"], request["options"], Path(request["spool"])
+    if "partition_by" in request:
+        if options["format"] != "parquet":
+            export_text(request, services, backend)
+        return
+    storage, cache, work = services.storage, services.cache, backend.work
     compression = compression_of(url or "", options)
     mark_rows_of_nulls(spool, request["csv"], cache)
     with ExitStack() as resources:
@@ -131,10 +183,7 @@ def deliver(request: Request, storage: Storage, cache: FileCache, work: Work) ->
             shutil.move(spool, draft)
             spool.touch()  # the backend expects to remove it
         else:
-            with spool.open("rb") as plain, pa.output_stream(draft, compression) as packed:
-                while chunk := plain.read(1 << 20):
-                    work.check_cancelled()
-                    packed.write(chunk)
+            compress(spool, draft, compression, work)
         if url is None:
             shutil.move(draft, spool)
         else:

@@ -20,7 +20,7 @@ from pglake_sidecar.lru import Lru
 from pglake_sidecar.parquet.external_footers import is_legacy
 from pglake_sidecar.wire.backends import Backend
 
-_HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+HIVE_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 #: A wildcard passes over names such as _SUCCESS and .part-0.crc, but not _key=value.
 _VISIBLE = r"(?![._][^/=]*(?:/|$))"
 #: Seconds after which a query reads only the ranges of a Parquet file that it needs.
@@ -102,9 +102,9 @@ def _search(
 def describe(entry: Entry, pattern: str, options: Options) -> File:
     url, constants = entry.url, dict[str, str | None]()
     for folder in url.split("/")[3:-1] if _is_pattern(pattern) else ():
-        key, equals, value = map(unquote, folder.partition("="))
+        key, equals, value = folder.partition("=")
         if key and equals:
-            constants[key] = None if value in _HIVE_NULLS else value
+            constants[unquote(key)] = None if value in HIVE_NULLS else unquote(value)
     if options.get("filename") == "true":
         constants[FILENAME] = redact(url)
     file_format, compression = format_of(url, options), compression_of(url, options)

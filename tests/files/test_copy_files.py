@@ -65,7 +65,7 @@ def test_arrays_of_several_dimensions(db, folder):
     assert texts(db, "t") == texts(db, "file") == texts(db, "source")
 
 
-@pytest.mark.parametrize("value", ["date '10000-01-01'", "ARRAY[[1], [2]]"])
+@pytest.mark.parametrize("value", ["time '24:00'", "ARRAY[[1], [2]]"])
 def test_a_value_that_parquet_cannot_hold(db, folder, value):
     with pytest.raises(psycopg.DataError, match=r"(?s)for a Parquet file.*CSV") as caught:
         db.execute(f"COPY (SELECT {value} AS a) TO '{folder.url('t.parquet')}'")
@@ -105,8 +105,8 @@ def test_json_in_a_psql_script(db, cluster):
 
 
 def test_ordinary_copy_is_untouched(db, folder):
-    db.execute(f"CREATE TABLE t AS SELECT 1 a, 'x' b; COPY t TO '{folder.path}/t.parquet'")
-    assert (folder.path / "t.parquet").read_text() == "1\tx\n"
+    db.execute(f"CREATE TABLE t AS SELECT 1 a, 'x' b; COPY t TO '{folder.path}/t.json'")
+    assert (folder.path / "t.json").read_text() == "1\tx\n"
     folder.write("t.csv", "a;b\n1;x\n")
     with pytest.raises(psycopg.DataError, match="COPY t, line 1"):
         db.execute(f"COPY t FROM '{folder.path}/t.csv' (format csv)")

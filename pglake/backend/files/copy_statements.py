@@ -10,7 +10,7 @@ from pglake.backend.files import file_options
 from pglake.backend.runtime import postgres, sidecar
 from pglake.backend.tables.options import boolean
 from pglake.errors import LakeError, SqlState, invalid, unsupported
-from pglake.file_formats import format_of, known_format
+from pglake.file_formats import compression_of, folder_format, format_of, known_format
 
 #: Postgres's own COPY acts on these.
 _LOAD_OPTIONS = {"freeze", "on_error", "log_verbosity", "reject_limit"}
@@ -89,17 +89,45 @@ def plan_load(*arguments: str) -> list[str]:
     return copy.plan(request)
 
 
+def _folder_members(copy: _Copy) -> dict[str, object]:
+    """What a request says of an export to many files. Makes the URL that of a folder."""
+    if not copy.options.keys() & {"partition_by", "file_size_bytes"}:
+        if "overwrite" in copy.options:
+            raise invalid('option "overwrite" needs partition_by or file_size_bytes')
+        if copy.url and ("*" in copy.url or copy.url.endswith("/")):
+            hint = "To write a folder of files, set partition_by or file_size_bytes."
+            raise invalid("COPY TO writes one file, and needs its name", hint=hint)
+        return {}
+    if not copy.url or "*" in copy.url:
+        raise invalid("COPY TO with partition_by or file_size_bytes needs the name of a folder")
+    if "encoding" in copy.native:
+        raise unsupported("COPY TO writes a folder of files only in UTF-8")
+    name = copy.url.rstrip("/")
+    copy.options["format"] = file_format = folder_format(name, copy.options)
+    default = "snappy" if file_format == "parquet" else "none"
+    copy.options["compression"] = compression_of(name, copy.options, default)
+    copy.url = f"{name}/"
+    sidecar.request("check_export_folder", url=copy.url, options=copy.options)
+    listed = copy.options.get("partition_by")
+    return {"partition_by": [] if listed is None else file_options.column_names(listed)}
+
+
 def plan_export(*arguments: str) -> list[str]:
     copy = _Copy(arguments, _CSV_OUTPUT, write=True)
+    folder = _folder_members(copy)
     file_format = format_of(copy.url or "", copy.options)
     if copy.native and file_format != "csv":
         raise unsupported(f'option "{min(copy.native)}" is for format csv, not {file_format}')
-    if copy.url and ("*" in copy.url or copy.url.endswith("/")):
-        raise invalid("COPY TO writes one file, and needs its name")
     # A table goes as a query, so that privileges, row security and pushdown work as for one.
     query = postgres.read_latest(lambda: postgres.value(_SELECT, copy.relid, copy.attnums))
     csv = {**copy.native, "header": boolean(copy.native.get("header", "false"))}
-    return copy.plan({"spool": copy.spool, "csv": csv}, format=[file_format], query=[query])
+    return copy.plan(
+        {"spool": copy.spool, "csv": csv, **folder},
+        format=[file_format],
+        query=[query],
+        # The sidecar finds the partition columns by it.
+        needs_header=["yes" if folder and file_format == "csv" else None],
+    )
 
 
 def export_columns(*columns: str) -> list[str]:

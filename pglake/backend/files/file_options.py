@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from pglake.backend.tables.options import boolean
 from pglake.errors import LakeError, SqlState, invalid, unsupported
-from pglake.file_formats import known_format
+from pglake.file_formats import folder_format, known_format
 
 _SEPARATORS = {"\\t": "\t", "\\n": "\n", "\\r\\n": "\r\n", "\\r": "\r"}
 
@@ -36,6 +36,12 @@ def _encoding(value: str) -> str | None:
     return name
 
 
+def _size(value: str) -> str | None:
+    found = re.fullmatch(r"(\d{1,15}) *([kmgt]?)b?", value.strip().lower(), re.ASCII)
+    size = int(found[1]) << 10 * " kmgt".index(found[2] or " ") if found else 0
+    return str(size) if size >= 64 << 10 else None
+
+
 _BOOLEAN: _Check = (boolean, "true or false")
 _CHARACTER: _Check = (_character, "one single-byte character")
 _COUNT: _Check = (
@@ -49,6 +55,11 @@ _COLUMNS: _Check = (
 _ANY_FORMAT = {
     "format": _one_of("parquet", "csv", "json", "iceberg"),
     "compression": _one_of("none", "gzip", "zstd", "snappy"),
+}
+_FOR_FOLDERS = {
+    "partition_by": (_COLUMNS[0], "names of columns with commas between them"),
+    "file_size_bytes": (_size, "a size of at least 64kB, such as '256MB'"),
+    "overwrite": _BOOLEAN,
 }
 _READING = {
     "filename": _BOOLEAN,
@@ -84,6 +95,19 @@ READ_OPTIONS = {**_ANY_FORMAT, **_READING, **_BY_FORMAT["csv"], **_BY_FORMAT["js
 def numbers_in(listed: str) -> list[int]:
     """C passes a statement's columns as the text of a list of their numbers."""
     return [int(number) for number in re.findall(r"\d+", listed)]
+
+
+def column_names(listed: str) -> list[str]:
+    """As SQL reads them: in lower case, unless they have quotes."""
+    name = r'"(?:[^"]|"")+"|[^\s,"]+'
+    names = [
+        each[1:-1].replace('""', '"') if each.startswith('"') else each.lower()
+        for each in re.findall(name, listed)
+    ]
+    is_list = re.fullmatch(rf" *(?:{name})(?: *, *(?:{name}))* *", listed)
+    if not is_list or len(set(names)) < len(names):
+        raise invalid(f'"{listed}" is not a list of different columns')
+    return names
 
 
 def paired(arguments: Sequence[str]) -> dict[str, str]:
@@ -124,6 +148,7 @@ def for_reading(url: str, options: dict[str, str]) -> dict[str, str]:
 
 
 def for_writing(url: str, options: dict[str, str]) -> dict[str, str]:
-    checked = _checked(options, _ANY_FORMAT)
-    _check_fit(url, checked)
+    checked = _checked(options, _ANY_FORMAT | _FOR_FOLDERS)
+    is_folder = checked.keys() & _FOR_FOLDERS
+    _check_fit(url, {"format": folder_format(url, checked), **checked} if is_folder else checked)
     return checked

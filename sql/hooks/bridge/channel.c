@@ -152,7 +152,14 @@ send_all(Channel *channel, struct iovec *pieces, int count)
 	{
 		struct msghdr message = {.msg_iov = pieces, .msg_iovlen = Min(count, 1024)};
 		ssize_t		sent = sendmsg(channel->socket, &message, 0);
+		StringInfo	last;
 
+		/* A handler that fails while it is being sent rows says why, and then hangs up. */
+		if (sent < 0 && (errno == EPIPE || errno == ECONNRESET))
+		{
+			channel_receive(channel, &last);
+			report_lost(channel);
+		}
 		if (sent < 0 && errno != EAGAIN && errno != EINTR)
 			report_lost(channel);
 		if (sent < 0)

@@ -35,6 +35,9 @@ plan_copy(CopyStmt *statement, Oid relid, List *attnums)
 	plan.members = reply_string(plan.reply, "members");
 	plan.is_binary = reply_string(plan.reply, "binary") != NULL;
 	plan.options = chosen_options(statement->options, plan.reply, "native");
+	if (reply_string(plan.reply, "needs_header"))
+		plan.options = lappend(list_delete_ptr(plan.options, find_option(plan.options, "header")),
+							   makeDefElem("header", NULL, -1));
 	if (!find_option(plan.options, "encoding"))
 		plan.options = lappend(plan.options, makeDefElem("encoding", (Node *) makeString("UTF8"), -1));
 	return plan;
@@ -49,17 +52,20 @@ new_table_mark(CopyStmt *copy)
 	return option && option->defnamespace ? option : NULL;
 }
 
-/* Whether it has a URL, a format or an option that Postgres's own COPY does not know. */
+/* Whether it has a URL, a format, a suffix or an option that Postgres's own COPY does not know. */
 static bool
 is_file_copy(CopyStmt *copy)
 {
 	DefElem    *option = find_option(copy->options, "format");
 	char	   *format = option ? defGetString(option) : "";
 	char	   *name = copy->filename && !copy->is_program ? copy->filename : "";
+	char	   *suffix = strrchr(name, '.');
 	size_t		scheme = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789");
 
 	return (scheme > 0 && strncmp(name + scheme, "://", 3) == 0) ||
 		pg_strcasecmp(format, "parquet") == 0 || pg_strcasecmp(format, "json") == 0 ||
+		(!option && suffix && pg_strcasecmp(suffix, ".parquet") == 0) ||
+		find_option(copy->options, "partition_by") || find_option(copy->options, "file_size_bytes") ||
 		find_option(copy->options, "compression") || find_option(copy->options, "auto_detect") || new_table_mark(copy);
 }
 
