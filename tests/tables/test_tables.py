@@ -117,13 +117,11 @@ def test_size_functions_give_the_size_of_the_data(cluster, db):
         "CREATE TABLE u (a int REFERENCES keyed) USING iceberg",
         "CREATE TABLE u (LIKE keyed INCLUDING ALL) USING iceberg",
         "CREATE TEMP TABLE u (a int) USING iceberg",
-        "CREATE UNLOGGED TABLE u (a int) USING iceberg",
         "CREATE INDEX ON t (a)",
         "CREATE INDEX CONCURRENTLY ON t (a)",
         "ALTER TABLE t ADD PRIMARY KEY (a)",
         "ALTER TABLE t ADD FOREIGN KEY (a) REFERENCES keyed",
         "ALTER TABLE t ADD EXCLUDE (a WITH =)",
-        "ALTER TABLE t SET UNLOGGED",
         "ALTER TABLE keyed SET ACCESS METHOD iceberg",
         "ALTER TABLE child SET ACCESS METHOD iceberg",
     ],
@@ -212,3 +210,18 @@ def test_files_hold_utf8_whatever_the_database_does(cluster, encoding):
         db.execute("VACUUM t")
         db.execute("DROP TABLE t")
     cluster.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+def test_an_unlogged_table_is_made_a_logged_one(db):
+    notices = []
+    db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+    db.execute("""
+        CREATE UNLOGGED TABLE made USING iceberg AS SELECT 1 AS n; ALTER TABLE made SET UNLOGGED;
+        CREATE UNLOGGED TABLE moved (n serial); INSERT INTO moved DEFAULT VALUES;
+        ALTER TABLE moved SET ACCESS METHOD iceberg;
+        CREATE TABLE back USING iceberg AS TABLE made;
+        ALTER TABLE back SET ACCESS METHOD heap, SET UNLOGGED""")
+    assert notices == [f'Iceberg table "{name}" is logged' for name in ("made", "made", "moved")]
+    unlogged = "SELECT relname FROM pg_class WHERE relpersistence = 'u'"
+    assert db.execute(unlogged).fetchall() == [("back",)]
+    assert db.execute("SELECT * FROM made, moved, back").fetchall() == [(1, 1, 1)]

@@ -28,6 +28,7 @@ def describe(relid: str) -> list[str]:
     )
     for sequence in found["sequences"]:
         sequence |= plpy.execute(f"SELECT last_value, is_called FROM {sequence['qualified']}")[0]
+    found |= json.loads(postgres.value("SELECT pglake.keys_of($1::oid)", relid))
     found["types"] = generated_types(int(relid))
     return [json.dumps(found, ensure_ascii=False)]
 
@@ -67,6 +68,10 @@ class Restoration:
             for old, new in renamed:
                 after = after.replace(*(f"{plpy.quote_literal(n)}::regclass" for n in (old, new)))
             self._attempt(what, f"{before} {self._table} {after}")
+        for index in found.get("indexes", ()):
+            self._index(index)
+        for key in found.get("foreign_keys", ()):
+            self._foreign_key(key)
         for name, mode in found["trigger_modes"].items():
             trigger = plpy.quote_ident(name)
             statement = f"ALTER TABLE {self._table} {_TRIGGER_MODES[mode]} TRIGGER {trigger}"
@@ -86,6 +91,25 @@ class Restoration:
         except plpy.SPIError as error:
             message = f"could not restore {what} of table {self._table}"
             plpy.warning(message, detail=str(error), hint=hint)
+
+    def _index(self, old: postgres.Row) -> None:
+        """Postgres chooses a name if another index has taken the old one."""
+        name, definition = plpy.quote_ident(old["name"]), old["definition"]
+        sql = "SELECT to_regclass($1) IS NULL"
+        chosen = name if postgres.value(sql, qualified(self._schema, old["name"])) else ""
+        if old["is_key"]:
+            statement = f"ALTER TABLE {self._table} ADD {chosen and 'CONSTRAINT'} {chosen}"
+        else:
+            statement = f"CREATE {'UNIQUE' * old['is_unique']} INDEX {chosen} ON {self._table}"
+        self._attempt(f"index {name}", f"{statement} {definition}")
+
+    def _foreign_key(self, old: postgres.Row) -> None:
+        name, definition = plpy.quote_ident(old["name"]), old["definition"]
+        if old["itself"]:
+            targets = (f") REFERENCES {table}(" for table in (old["itself"], self._table))
+            definition = definition.replace(*targets)
+        statement = f"ALTER TABLE {self._table} ADD CONSTRAINT {name} {definition}"
+        self._attempt(f"constraint {name}", statement)
 
     def _sequence(self, old: postgres.Row) -> str:
         """Returns its name. Another sequence may have taken the old one."""

@@ -5,7 +5,7 @@ from typing import Any
 from pglake.backend.access import privileges, protected_paths
 from pglake.backend.external import schema_sync
 from pglake.backend.runtime import pg_class, postgres, sidecar
-from pglake.backend.tables import catalog, constraints, pointers
+from pglake.backend.tables import catalog, constraints, foreign_keys, pointers
 from pglake.errors import LakeError, SqlState, invalid, unsupported
 from pglake.protocol import Outline
 
@@ -62,6 +62,7 @@ def examine(relid: int, version: str | None, change: Commit) -> dict[str, Any]:
 
 def _lock(relid: int, found: dict[str, Any]) -> dict[str, Any]:
     """In the order of Postgres's own writers, and no more strongly than the commit needs."""
+    foreign_keys.lock_other_ends(relid, adds=bool(found["added"]), removes=found["removes"])
     postgres.rows("SELECT pglake.lock_table($1::oid, $2::bool)", relid, found["reshapes"])
     catalog.forget(relid)
     catalog.table(relid)
@@ -105,6 +106,8 @@ def publish(relid: int, pointer: dict[str, Any], change: Commit, found: dict[str
     if found["has_other_snapshots"]:  # which a rollback or a query may go to
         constraints.note_external_rows(relid)
     constraints.check_new_files(relid, published["added"])
+    if found["removes"]:
+        constraints.check_removals(relid)
     return str(published["version"])
 
 

@@ -3,7 +3,7 @@
 from pglake.backend.columns import fields
 from pglake.backend.runtime import postgres
 from pglake.backend.runtime.roles import run_as
-from pglake.backend.tables import catalog
+from pglake.backend.tables import catalog, foreign_keys
 from pglake.errors import LakeError
 from pglake.protocol import DataFile, Field
 from pglake.types import SPELLED_KINDS
@@ -53,6 +53,14 @@ def _check(relid: int, conditions: list[postgres.Row], rows: str) -> None:
 
 def check_snapshot(relid: int) -> None:
     _check(relid, postgres.rows(_CONDITIONS, relid, []), "that snapshot")
+    for key in foreign_keys.keys_to_check(relid, adds=True, removes=True):
+        foreign_keys.check(key)
+
+
+def check_removals(relid: int) -> None:
+    """Of others, and just published."""
+    for key in foreign_keys.keys_to_check(relid, adds=False, removes=True):
+        foreign_keys.check(key)
 
 
 def _is_narrower(field: Field) -> bool:
@@ -84,8 +92,15 @@ def check_new_files(relid: int, added: list[DataFile]) -> None:
     narrow = [c["attnum"] for c in columns if any(map(_is_narrower, fields.walk([c])))]
     conditions = postgres.rows(_EXTERNAL_CONDITIONS, relid, narrow)
     conditions += postgres.rows(_CONDITIONS, relid, filled)
+    keys = foreign_keys.keys_to_check(relid, adds=True, removes=False)
     catalog.rows_from[relid] = min(file["first_row"] for file in data)
     try:
         _check(relid, conditions, "the new files")
+        for key in keys:
+            if not key["is_incoming"]:
+                foreign_keys.check(key)
     finally:
         del catalog.rows_from[relid]
+    for key in keys:
+        if key["is_incoming"]:  # a new row may refer to an old one
+            foreign_keys.check(key)

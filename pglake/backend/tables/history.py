@@ -4,7 +4,7 @@ from typing import Any
 
 from pglake.backend.access import privileges, protected_paths
 from pglake.backend.runtime import pg_class, postgres, sidecar
-from pglake.backend.tables import catalog, constraints, pointers
+from pglake.backend.tables import catalog, constraints, foreign_keys, pointers
 from pglake.errors import LakeError, SqlState, invalid
 from pglake.protocol import Published
 
@@ -50,6 +50,8 @@ def change(op: str, relid: int, *, removes: bool = False, **members: Any) -> Pub
 
 
 def _roll_back(relid: int, **point: object) -> None:
+    privileges.require_owner(relid)
+    foreign_keys.lock_other_ends(relid, adds=True, removes=True)
     change("roll_back", relid, removes=True, point=point)
     constraints.check_snapshot(relid)
 

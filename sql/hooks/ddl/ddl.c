@@ -59,6 +59,13 @@ inherited_method(CreateStmt *create)
 }
 
 static void
+mention_logging(const char *table)
+{
+	ereport(NOTICE, errmsg("Iceberg table \"%s\" is logged", table),
+			errdetail("Its rows are written to files, which outlast a crash."));
+}
+
+static void
 prepare_creation(Node *statement, NewTable table)
 {
 	if (!*table.method && IsA(statement, CreateStmt))
@@ -70,6 +77,11 @@ prepare_creation(Node *statement, NewTable table)
 	{
 		*table.method = "heap";
 		return;
+	}
+	if (table.name->relpersistence == RELPERSISTENCE_UNLOGGED)
+	{
+		table.name->relpersistence = RELPERSISTENCE_PERMANENT;
+		mention_logging(table.name->relname);
 	}
 	running_statement->fills_table = true;
 	running_statement->new_table_options = add_options(NIL, *table.options, "add");
@@ -109,11 +121,41 @@ keep_restoring(AlterTableCmd *command, Oid relid)
 	}
 }
 
+/* For a table that is an Iceberg table when the statement ends. */
+static void
+keep_logged(AlterTableStmt *alter, Oid relid)
+{
+	bool		is_unlogged = get_rel_persistence(relid) == RELPERSISTENCE_UNLOGGED;
+	bool		sets_logged = false;
+	ListCell   *cell;
+
+	foreach(cell, alter->cmds)
+	{
+		AlterTableCmd *command = lfirst(cell);
+
+		if (command->subtype == AT_SetUnLogged)
+		{
+			command->subtype = AT_SetLogged;
+			mention_logging(alter->relation->relname);
+		}
+		sets_logged |= command->subtype == AT_SetLogged;
+	}
+	if (is_unlogged && !sets_logged)
+	{
+		AlterTableCmd *command = makeNode(AlterTableCmd);
+
+		command->subtype = AT_SetLogged;
+		alter->cmds = lappend(alter->cmds, command);
+		mention_logging(alter->relation->relname);
+	}
+}
+
 static void
 prepare_alteration(AlterTableStmt *alter)
 {
 	Oid			relid = RangeVarGetRelid(alter->relation, NoLock, true);
 	bool		iceberg = is_iceberg_oid(relid);
+	bool		ends_as_iceberg = iceberg;
 	List	   *options = NIL;
 	List	   *retyped = NIL;
 	ListCell   *cell;
@@ -124,10 +166,13 @@ prepare_alteration(AlterTableStmt *alter)
 
 		keep_restoring(command, relid);
 		if (command->subtype == AT_SetAccessMethod && get_rel_relkind(relid) != RELKIND_PARTITIONED_TABLE)
-			iceberg |= names_iceberg(command->name);
+			ends_as_iceberg = names_iceberg(command->name);
 		if (command->subtype == AT_AlterColumnType && !((ColumnDef *) command->def)->raw_default)
 			retyped = lappend(retyped, command->name);
 	}
+	iceberg |= ends_as_iceberg;
+	if (ends_as_iceberg && OidIsValid(relid))
+		keep_logged(alter, relid);
 	if (list_length(retyped) == list_length(alter->cmds))
 		running_statement->retyped = retyped;
 
@@ -191,7 +236,7 @@ prepare(Node *statement)
 	else if (IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal)
 		refuse_label_change((AlterEnumStmt *) statement);
 	else if (IsA(statement, DropStmt) || IsA(statement, DropOwnedStmt))
-		running_statement->drops = true;
+		running_statement->drops = !IsA(statement, DropStmt) || ((DropStmt *) statement)->removeType != OBJECT_INDEX;
 	else if (IsA(statement, IndexStmt))
 	{
 		/* Before CONCURRENTLY commits an invalid index. */

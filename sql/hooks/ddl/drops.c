@@ -9,6 +9,7 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
+#include "catalog/index.h"
 #include "catalog/pg_depend.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
@@ -24,6 +25,12 @@ typedef struct DroppedTable
 static Oid
 owning_table(Oid class, Oid object)
 {
+	/* A key's index depends only on its constraint, and goes before it. */
+	Oid			indexed = class == RelationRelationId ? IndexGetRelation(object, true) : InvalidOid;
+
+	if (OidIsValid(indexed))
+		return is_iceberg_oid(indexed) ? indexed : InvalidOid;
+
 	Relation	catalog = table_open(DependRelationId, AccessShareLock);
 	ScanKeyData keys[2];
 	HeapTuple	tuple;

@@ -170,11 +170,37 @@ refuse_key(Oid constraint)
 	table_close(catalog, AccessShareLock);
 }
 
+/* A partition gets and loses its primary key by statements that name only its parent. */
+static void
+note_primary_key(Oid constraint)
+{
+	Relation	catalog = table_open(ConstraintRelationId, AccessShareLock);
+	ScanKeyData key;
+
+	ScanKeyInit(&key, Anum_pg_constraint_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(constraint));
+
+	SysScanDesc scan = systable_beginscan(catalog, ConstraintOidIndexId, true, SnapshotSelf, 1, &key);
+	HeapTuple	tuple = systable_getnext(scan);
+	Form_pg_constraint row = tuple ? (Form_pg_constraint) GETSTRUCT(tuple) : NULL;
+	Oid			relid = row && row->contype == CONSTRAINT_PRIMARY ? row->conrelid : InvalidOid;
+
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	if (is_iceberg_oid(relid))
+	{
+		LockRelationOid(relid, AccessExclusiveLock);
+		touch_table(relid, NIL);
+	}
+}
+
 void
 note_table_access(ObjectAccessType access, Oid class, Oid object, int column)
 {
 	if (class == ConstraintRelationId && access == OAT_POST_CREATE)
 		refuse_key(object);
+	if (class == ConstraintRelationId && running_statement && !running_statement->drops &&
+		(access == OAT_POST_CREATE || access == OAT_DROP))
+		note_primary_key(object);
 	if (access == OAT_DROP && column == 0)
 		note_drop(class, object);
 	if (class != RelationRelationId || access == OAT_TRUNCATE || (access == OAT_DROP && column == 0))
