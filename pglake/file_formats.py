@@ -43,7 +43,7 @@ def format_of(url: str, options: Options) -> str:
         return found
     raise invalid(
         f'cannot tell the format of "{_name(url) or "the data"}" from its name',
-        hint="Set the option format to 'parquet', 'csv' or 'json'.",
+        hint="Set the option format to 'parquet', 'csv', 'json' or 'delta'.",
     )
 
 

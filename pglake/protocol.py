@@ -157,6 +157,8 @@ class DataFile(TypedDict):
     target: NotRequired[str]
     #: A deletion vector's [start, end) in its file.
     span: NotRequired[list[int]]
+    #: In hex, a deletion vector that a Delta table has in its log.
+    inline: NotRequired[str]
     #: Only others write these. The columns that equality deletes compare.
     key_ids: NotRequired[list[int]]
     keys: NotRequired[list[Field]]

@@ -50,8 +50,14 @@ def puffin_file(target: str, deleted: NDArray[np.int64]) -> tuple[bytes, list[in
 def positions(blob: bytes) -> NDArray[np.int64]:
     """Ascending. A blob is a length, the magic and a bitmap, and the checksum of those two."""
     length, body, checksum = int.from_bytes(blob[:4]), blob[4:-4], int.from_bytes(blob[-4:])
-    if length != len(body) or not body.startswith(_MAGIC) or zlib.crc32(body) != checksum:
-        raise ValueError("The length, magic or checksum of a deletion vector is wrong.")
+    if length != len(body) or zlib.crc32(body) != checksum:
+        raise ValueError("The length or checksum of a deletion vector is wrong.")
+    return unframed(body)
+
+
+def unframed(body: bytes) -> NDArray[np.int64]:
+    if not body.startswith(_MAGIC):
+        raise ValueError("The magic of a deletion vector is wrong.")
     bitmap = BitMap64.deserialize(body[len(_MAGIC) :])
     sizes.check_deletes(len(bitmap))
     return np.array(bitmap.to_array(), np.int64)

@@ -14,9 +14,10 @@ from pglake_sidecar.duck.errors import DataError
 from pglake_sidecar.duck.relation_sql import duckdb_type
 from pglake_sidecar.files import diagnosis, empty_rows, listing, problems
 from pglake_sidecar.files.as_stored import is_storable, stored
+from pglake_sidecar.files.delta_files import DeltaFiles
 from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.plain_sql import stream
-from pglake_sidecar.files.preparing import prepare
+from pglake_sidecar.files.preparing import plan_for, prepare
 from pglake_sidecar.files.reading import Reading, verify
 from pglake_sidecar.files.text_files import bad_file
 from pglake_sidecar.pending.appending import append_rows
@@ -48,8 +49,13 @@ class _Load:
         self.fields: list[Field] = request["fields"]
         self.notices: list[str] = []
         self.empty_rows = 0
+        self._delta = None
+        if request["options"].get("format") == "delta":
+            self._delta = DeltaFiles(request["url"], request["options"], services, backend)
 
     def files(self) -> list[File]:
+        if self._delta:
+            return self._delta.files()
         if "spool" in self.request:
             return [_from_client(self.request["spool"], self.request, self._services.storage)]
         return listing.some_files_at(
@@ -63,6 +69,13 @@ class _Load:
     @contextmanager
     def opened(self, file: File) -> Iterator[Reading]:
         with ExitStack() as resources:
+            if self._delta:
+                reader, options = self._delta.reader(file, resources), self.request["options"]
+                engine, work = self._services.engine, self._backend.work
+                yield Reading(
+                    file, "", plan_for(file, "", reader, self.fields, options, engine, work)
+                )
+                return
             (path,) = listing.paths_of(
                 [file],
                 self._services.storage,

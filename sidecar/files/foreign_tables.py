@@ -12,7 +12,10 @@ import pyarrow as pa
 
 from pglake.errors import SqlState
 from pglake.file_formats import known_format
+from pglake.iceberg import outlines
+from pglake.iceberg.metadata import current_schema
 from pglake.protocol import ColumnStats, DataFile, Definition, Field, Request
+from pglake.storage.urls import redact
 from pglake.types import MOMENTS
 from pglake_sidecar.cache.file_cache import versioned
 from pglake_sidecar.cache.integrity import forget_checks
@@ -30,10 +33,12 @@ from pglake_sidecar.files.reading import Plan, Reading, constant, constants_of, 
 from pglake_sidecar.files.spelling import Spelling
 from pglake_sidecar.files.text_files import bad_file
 from pglake_sidecar.files.tuning import tuned
+from pglake_sidecar.metadata.external_files import distrusted
 from pglake_sidecar.metadata.file_sets import FileSet, Mask
 from pglake_sidecar.scan.scans import ROW_ID, ScanSources, SelfReadingState
 from pglake_sidecar.services import Services
 from pglake_sidecar.table import external_tables
+from pglake_sidecar.table.delta_tables import version_at
 from pglake_sidecar.table.state import TableState, external_copy_key
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
@@ -290,11 +295,26 @@ class FileTable(SelfReadingState):
 
 
 def foreign_state(definition: Definition, services: Services, backend: Backend) -> TableState:
-    if known_format(definition["location"], definition["options"]) == "iceberg":
-        return external_tables.state_of(
-            definition["location"], definition, services.storage, services.locations, backend
-        )
+    url, options, locations = definition["location"], definition["options"], services.locations
+    if known_format(url, options) == "iceberg":
+        return external_tables.state_of(url, definition, services.storage, locations, backend)
+    if known_format(url, options) == "delta":
+        version = version_at(url, options, services.cache, locations, backend, definition["reader"])
+        return external_tables.state_at(url, definition, version)
     return FileTable(definition, services, backend)
+
+
+@handler("external_columns")
+def external_columns(request: Request, services: Services, backend: Backend) -> list[Field]:
+    url, options = request["url"], request["options"]
+    with distrusted(f'"{redact(url)}"'):
+        if options.get("format") == "delta":
+            metadata = version_at(
+                url, options, services.cache, services.locations, backend
+            ).metadata
+        else:
+            metadata = external_tables.read_metadata(url, services.storage)
+        return outlines.fields_of(current_schema(metadata))
 
 
 @handler("locate_value")

@@ -15,6 +15,7 @@ from pglake.protocol import Request
 from pglake_sidecar.duck.relation_sql import file_name, literal
 from pglake_sidecar.files import names, spelling, totals
 from pglake_sidecar.files.as_text import INTERVAL_MEMBERS
+from pglake_sidecar.files.delta_files import DeltaFiles
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.header_guess import NO_VALUE
 from pglake_sidecar.files.listing import File, paths_of, some_files_at
@@ -229,6 +230,9 @@ def _types_of_constants(files: list[File], engine: Engine, work: Work) -> dict[s
 @handler("infer")
 def infer(request: Request, services: Services, backend: Backend) -> list[tuple[str, str]]:
     options, types = request["options"], dict[str, str | None]()
+    if options.get("format") == "delta":
+        columns = DeltaFiles(request["url"], options, services, backend).columns
+        return [(name, _postgres_type(duckdb.dtype(found))) for name, found in columns]
     files = some_files_at(request["url"], options, services.storage, services.locations, backend)
     for listed in files:
         with ExitStack() as resources:

@@ -92,10 +92,22 @@ def prepare(
         reader = reader_of(file, path, options, columns, cache, engine, work)
     totals.check_totals(file, path, reader.layout, options)
     reader = empty_rows.settled(file, path, reader, options)
-    found = _match(file, reader, columns, options)
+    plan = plan_for(file, path, reader, wanted, options, engine, work)
+    return Reading(file, path, _plans.put(key, _forced(plan, fields, options)))
+
+
+def plan_for(
+    file: File,
+    path: str,
+    reader: Reader,
+    wanted: Sequence[Field],
+    options: Options,
+    engine: Engine,
+    work: Work,
+) -> Plan:
+    found = _match(file, reader, [field["name"] for field in wanted], options)
     matched = [(field, at) for field, at in zip(wanted, found, strict=True) if at is not None]
     spelled = [reader.value(at) for field, at in matched if field["kind"] in (*NUMBERS, *MOMENTS)]
     with explained(file, path, reader):
         spelling = spelling_of(reader, path, spelled, options, engine, work)
-    plan = Plan(reader, tuple((field["attnum"], at) for field, at in matched), spelling)
-    return Reading(file, path, _plans.put(key, _forced(plan, fields, options)))
+    return Plan(reader, tuple((field["attnum"], at) for field, at in matched), spelling)

@@ -40,10 +40,12 @@ class Reader(NamedTuple):
     layout: Layout | None = None
     #: Whether a Parquet file's statistics show an infinite date or timestamp.
     has_infinity: bool = False
+    #: False if `opening` is all of the SQL, for one file.
+    names_files: bool = True
 
     def source(self, paths: Sequence[str]) -> str:
         """A relation with the columns that `value` names."""
-        files = f"[{', '.join(map(file_name, paths))}]"
+        files = f"[{', '.join(map(file_name, paths))}]" if self.names_files else ""
         if self.layout:
             types = (f"p{n}: '{name}'" for n, name in enumerate(self.types or ["VARCHAR"]))
             files += f", columns = {{{', '.join(types)}}}"

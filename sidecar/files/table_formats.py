@@ -21,8 +21,7 @@ _DATA = re.compile(r"(?<!/)/data(?=/|$)")
 _HINTS = {
     "Iceberg": "Read the table through its current metadata file: CREATE FOREIGN TABLE t () "
     "SERVER pg_lake OPTIONS (path '{}/metadata/<version>.metadata.json').",
-    "Delta": "Have a Delta engine export the table to Parquet files. Or have it write Iceberg "
-    "metadata (UniForm), and make the .metadata.json file a foreign table's path.",
+    "Delta": "Read the table through its log: give the path '{}', and the option format 'delta'.",
 }
 
 

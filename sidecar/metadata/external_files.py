@@ -76,12 +76,13 @@ class GuardedStorage(Storage):
 
 
 @contextmanager
-def distrusted(what: str) -> Iterator[None]:
+def distrusted(what: str, table_format: str = "Iceberg") -> Iterator[None]:
     """External metadata may have any shape. What a parser says could quote a foreign file."""
     try:
         yield
     except _MALFORMED as error:
-        message = f"{what} or a manifest of it is not valid Iceberg metadata"
+        parts = f"{what} or a manifest of it" if table_format == "Iceberg" else what
+        message = f"{parts} is not valid {table_format} metadata"
         raise LakeError(SqlState.DATA_CORRUPTED, message) from error
 
 

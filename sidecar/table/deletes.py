@@ -63,6 +63,11 @@ class Deletes:
     ) -> dict[tuple[str, ...], _Positions]:
         wanted = {_key(file): file for file in files}
         known = {key: found for key in wanted if (found := self._known.get(key)) is not None}
+        for key, file in wanted.items():
+            if "inline" in file and key not in known:
+                with _reading(file["path"]):
+                    found = {file["target"]: vectors.unframed(bytes.fromhex(file["inline"]))}
+                known[key] = self._known.put(key, found)
         missing = [file for key, file in wanted.items() if key not in known]
         extents = [(vectors.url_of(file), file["size"]) for file in missing]
         try:

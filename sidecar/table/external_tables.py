@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from pglake.iceberg import metadata as table_metadata
 from pglake.iceberg import outlines, vectors
 from pglake.iceberg.metadata import current_schema
 from pglake.iceberg.schemas import Json, can_read_as
-from pglake.protocol import Definition, Field, Request
+from pglake.protocol import DataFile, Definition, Field
 from pglake.storage import Storage, local_path
 from pglake.storage.urls import redact
 from pglake.types import MAX_NAME_BYTES
@@ -22,16 +23,18 @@ from pglake_sidecar.metadata.file_sets import FileSet
 from pglake_sidecar.metadata.metadata_store import MetadataStore
 from pglake_sidecar.table.state import TableState, external_copy_key
 from pglake_sidecar.wire.backends import Backend
-from pglake_sidecar.wire.handlers import handler
 
 
-class _Version(NamedTuple):
+class Version(NamedTuple):
     metadata: Json
     files: FileSet
     named: NamedFiles
 
 
-_versions: Lru[tuple[str, str], _Version] = Lru(200_000, lambda v: 200 + len(v.files.data))
+#: A table's metadata, and the files of its current snapshot.
+Contents = tuple[Json, list[DataFile]]
+
+_versions: Lru[tuple[str, str], Version] = Lru(200_000, lambda v: 200 + len(v.files.data))
 
 
 def read_metadata(url: str, storage: Storage) -> Json:
@@ -39,49 +42,42 @@ def read_metadata(url: str, storage: Storage) -> Json:
         return table_metadata.parse(read_whole(storage, url), redact(url))
 
 
-def _load(
-    metadata: Json,
-    check: Callable[[str], None],
-    storage: Storage,
-    check_cancelled: Callable[[], None],
-) -> _Version:
-    named: list[str] = []
-
-    def note(url: str) -> None:
-        check(url)
-        named.append(url)
-
-    store = MetadataStore(GuardedStorage(storage, note))
+def _contents(
+    read: Callable[[], Json], storage: Storage, backend: Backend, check: Callable[[str], None]
+) -> Contents:
+    metadata, store = read(), MetadataStore(GuardedStorage(storage, check))
     snapshot = table_metadata.current_snapshot(metadata)
-    files = store.files(metadata, snapshot, check_cancelled)
+    files = store.files(metadata, snapshot, backend.work.check_cancelled)
     for file in files:
-        note(vectors.url_of(file))
+        check(vectors.url_of(file))
     # Oldest first, so that an append leaves the other rows their ids, which native copies hold.
-    files.sort(key=lambda file: file.get("sequence", 0))
-    return _Version(metadata, FileSet(files), NamedFiles(named))
+    return metadata, sorted(files, key=lambda file: file.get("sequence", 0))
 
 
-def _version(
+def cached_version(
     url: str,
     key: str,
-    read: Callable[[], Json],
+    load: Callable[[Callable[[str], None]], Contents],
     protected: ProtectedPaths,
-    storage: Storage,
     backend: Backend,
-) -> _Version:
+) -> Version:
+    """`load` is given a check, for each URL that the table at `url` leads to."""
     crossings: list[str] = []
+    noted: list[str] = []
 
     def check(named: str) -> None:
         if not crossings and (local_path(named) is None) != (local_path(url) is None):
             backend.ask("require_storage", named, False, protected.role)
             crossings.append(named)
         protected.check([named])
+        noted.append(named)
 
     if version := _versions.get((url, key)):
         for named in protected.samples(version.named):
             check(named)
         return version
-    return _versions.put((url, key), _load(read(), check, storage, backend.work.check_cancelled))
+    metadata, files = load(check)
+    return _versions.put((url, key), Version(metadata, FileSet(files), NamedFiles(noted)))
 
 
 def files_of(
@@ -94,9 +90,8 @@ def files_of(
 ) -> FileSet:
     """Of the current snapshot of metadata that came from elsewhere. `key` tells versions apart."""
     with distrusted(f'"{redact(url)}"'):
-        return _version(
-            url, key, lambda: table_metadata.completed(metadata), protected, storage, backend
-        ).files
+        load = partial(_contents, lambda: table_metadata.completed(metadata), storage, backend)
+        return cached_version(url, key, load, protected, backend).files
 
 
 def short_name(name: str) -> str:
@@ -145,16 +140,12 @@ def state_of(
     with distrusted(f'"{redact(url)}"'):
         etag = storage.stat(url).etag
         protected = ProtectedPaths(locations, backend, definition["reader"])
-        version = _version(
-            url, etag, lambda: read_metadata(url, storage), protected, storage, backend
-        )
-        fields = matched(definition["fields"], version.metadata, url)
+        load = partial(_contents, lambda: read_metadata(url, storage), storage, backend)
+        return state_at(url, definition, cached_version(url, etag, load, protected, backend))
+
+
+def state_at(url: str, definition: Definition, version: Version) -> TableState:
+    fields = matched(definition["fields"], version.metadata, url)
     token = sha256(json.dumps([definition["token"], fields]).encode()).hexdigest()[:32]
     key = external_copy_key(token, definition["reader"])
     return TableState(definition | {"token": token, "fields": fields}, version.files, copy_key=key)
-
-
-@handler("external_columns")
-def external_columns(request: Request, storage: Storage) -> list[Field]:
-    with distrusted(f'"{redact(request["url"])}"'):
-        return outlines.fields_of(current_schema(read_metadata(request["url"], storage)))

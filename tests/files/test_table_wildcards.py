@@ -47,6 +47,6 @@ def test_delta(db, cluster):
     for name in ("delta/a", "delta/y=1/m=2/b", "delta/Qx/c", "plain/y=1/d"):
         folder.write(f"{name}.parquet", {"a": [1]})
     for pattern in ("**", "delta/", "delta/*", "delta/y=1/*/*", "delta/y=1/m=2/*", "delta/Qx/*"):
-        assert_refused(db, folder.url(pattern), r'(?s)Delta table at ".*/delta".*UniForm')
+        assert_refused(db, folder.url(pattern), r'(?s)Delta table at ".*/delta".*format .delta.')
     for path in ("plain/", "delta/a.parquet", "delta/_delta_log/*.json"):
         assert rows_at(db, folder.url(path)) == 1

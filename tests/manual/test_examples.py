@@ -9,9 +9,11 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import write_deltalake
 from support.manual import DOCS, PAGES, code_blocks
 from support.peers.catalogs import passing_on
 from support.peers.duckdb_peer import duckdb_peer
+from support.peers.minio import AWS_VARIABLES
 from support.peers.seaweed import WAREHOUSE, seaweed
 from support.queries import column
 from support.readers import metadata_location
@@ -73,6 +75,8 @@ def test_files(run, db, minio):
     put("late/2024-06.csv.gz", gzip.compress(b"fare\n300\n"))
     put("logs/2024/06/1.json.zst", pa.compress(b'{"level": "info"}\n', "zstd", asbytes=True))
     put("exports/june/1.parquet", parquet(4))
+    keys = AWS_VARIABLES | {"AWS_ALLOW_HTTP": "true"}
+    write_deltalake(f"{bucket}/delta/orders", pa.table({"id": [6]}), storage_options=keys)
     db.execute(
         f"CREATE TABLE made USING iceberg WITH (location = '{bucket}/made') AS SELECT 5 fare"
     )
@@ -84,6 +88,7 @@ def test_files(run, db, minio):
     assert column(db, "SELECT fare FROM trips ORDER BY fare") == [1, 4, 200, 300]
     assert column(db, "SELECT level FROM logs") == ["info"]
     assert column(db, "SELECT fare FROM their_trips") == [5]
+    assert column(db, "TABLE their_orders UNION ALL TABLE orders") == [6, 6]
     assert column(db, "SELECT lake_file.exists(%s)", f"{bucket}/dear.parquet") == [True]
 
 

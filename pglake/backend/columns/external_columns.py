@@ -63,8 +63,8 @@ def declaration(field: Field, schema: str, stem: str) -> str:
     return f"{plpy.quote_ident(name)} {type_of(field, schema, f'{stem}_{name}')}"
 
 
-def columns(url: str, schema: str, stem: str) -> list[tuple[str, str]]:
-    """The name and type of each column in a metadata file."""
+def columns(url: str, options: dict[str, str], schema: str, stem: str) -> list[tuple[str, str]]:
+    """The name and type of each column in a metadata file or a Delta table."""
     privileges.require_access(url)
-    fields: list[Field] = sidecar.request("external_columns", url=url)
+    fields: list[Field] = sidecar.request("external_columns", url=url, options=options)
     return [(f["name"], type_of(f, schema, f"{stem}_{f['name']}")) for f in fields]

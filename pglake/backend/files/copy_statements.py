@@ -43,6 +43,8 @@ def _checked(url: str | None, given: dict[str, str], *, write: bool = False) -> 
             "an Iceberg table cannot be copied by its metadata file",
             hint="Create a foreign table on server pg_lake with that path, and select from it.",
         )
+    if checked.get("format") == "delta" and (write or url is None):
+        raise unsupported("a Delta table can only be read, from the URL or path of its folder")
     return checked
 
 

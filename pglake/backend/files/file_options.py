@@ -53,7 +53,7 @@ _COLUMNS: _Check = (
     "names of columns with commas between them, or *",
 )
 _ANY_FORMAT = {
-    "format": _one_of("parquet", "csv", "json", "iceberg"),
+    "format": _one_of("parquet", "csv", "json", "iceberg", "delta"),
     "compression": _one_of("none", "gzip", "zstd", "snappy"),
 }
 _FOR_FOLDERS = {
@@ -88,8 +88,9 @@ _BY_FORMAT: dict[str, dict[str, _Check]] = {
         "encoding": (_encoding, "a name such as 'utf-16', 'latin1' or 'win1252'"),
     },
     "json": {"maximum_object_size": _COUNT},
+    "delta": {"version": _COUNT},
 }
-READ_OPTIONS = {**_ANY_FORMAT, **_READING, **_BY_FORMAT["csv"], **_BY_FORMAT["json"]}
+READ_OPTIONS = _ANY_FORMAT | _READING | _BY_FORMAT["csv"] | _BY_FORMAT["json"] | _BY_FORMAT["delta"]
 
 
 def numbers_in(listed: str) -> list[int]:
@@ -137,6 +138,8 @@ def _check_fit(url: str, options: dict[str, str]) -> None:
     for other, names in _BY_FORMAT.items():
         if file_format not in (other, None) and (misplaced := names.keys() & options):
             raise unsupported(f'option "{min(misplaced)}" is for format {other}, not {file_format}')
+    if file_format == "delta" and options.get("filename") == "true":
+        raise unsupported('option "filename" is not for Delta tables')
     if options.get("compression") == "snappy" and file_format != "parquet":
         raise unsupported("snappy compression is only for Parquet")
 

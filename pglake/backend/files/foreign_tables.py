@@ -63,6 +63,6 @@ def check_foreign_options(*options: str) -> None:
 
 def infer_foreign_columns(schema: str, table: str, *options: str) -> list[str]:
     path, checked = _path_and_options(file_options.paired(options))
-    if known_format(path, checked) == "iceberg":
-        return [declarations(external_columns.columns(path, schema, table))]
+    if known_format(path, checked) in ("iceberg", "delta"):
+        return [declarations(external_columns.columns(path, checked, schema, table))]
     return [declarations(copy_statements.infer_columns(path, checked))]

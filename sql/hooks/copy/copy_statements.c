@@ -64,6 +64,7 @@ is_file_copy(CopyStmt *copy)
 
 	return (scheme > 0 && strncmp(name + scheme, "://", 3) == 0) ||
 		pg_strcasecmp(format, "parquet") == 0 || pg_strcasecmp(format, "json") == 0 ||
+		pg_strcasecmp(format, "delta") == 0 ||
 		(!option && suffix && pg_strcasecmp(suffix, ".parquet") == 0) ||
 		find_option(copy->options, "partition_by") || find_option(copy->options, "file_size_bytes") ||
 		find_option(copy->options, "compression") || find_option(copy->options, "auto_detect") || new_table_mark(copy);
