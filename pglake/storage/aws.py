@@ -9,6 +9,9 @@ from typing import Any
 
 from pglake.errors import LakeError, SqlState
 
+#: By the values of the option `sse`, which are those of Iceberg's `s3.sse.type`.
+ENCRYPTIONS = {"s3": "AES256", "kms": "aws:kms", "dsse-kms": "aws:kms:dsse", "custom": "sse-c"}
+
 _RENEW_EARLY = timedelta(minutes=5)
 #: Stores such as MinIO narrow the caller's own rights, and ignore the role that they require.
 _ANY_ROLE = "arn:aws:iam::000000000000:role/pglake"
@@ -101,3 +104,16 @@ class Keys:
         keys = assume_role(service, options, RoleSessionName="pglake")
         expires = keys["Expiration"].astimezone(UTC)
         return keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"], expires
+
+
+def region_in_environment() -> str | None:
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+
+
+def keys_for(options: dict[str, str]) -> Callable[[], Any]:
+    """Not `Keys` for those in the environment, which obstore finds by itself and without boto3."""
+    names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+    key, secret, token = map(os.environ.get, names)
+    if not (key and secret) or {"access_key_id", "role_arn"} & {*options}:
+        return Keys(options)
+    return lambda: {"access_key_id": key, "secret_access_key": secret, "token": token}

@@ -7,17 +7,22 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pglake.errors import LakeError, SqlState, invalid
 from pglake.storage.saved_settings import SavedSettings
 from pglake.storage.urls import is_within, redact, split_url
 
 _EVERYWHERE = "endpoint anonymous"
-_AZURE = f"account_name account_key sas_token tenant_id client_id client_secret {_EVERYWHERE}"
+_PRINCIPAL = "tenant_id client_id client_secret"
+_AZURE = f"account_name account_key sas_token token {_PRINCIPAL} {_EVERYWHERE}"
 _KEYS = "access_key_id secret_access_key"
+_ROLE = "role_arn external_id sts_endpoint"
+#: What a bucket asks of every client, whoever gave it its keys.
+_DEMANDS = "sse sse_key requester_pays"
 OPTIONS = {
-    "s3": f"{_KEYS} session_token region url_style role_arn external_id sts_endpoint {_EVERYWHERE}",
+    "s3": f"{_KEYS} session_token region url_style {_ROLE} {_DEMANDS} {_EVERYWHERE}",
+    "r2": f"account_id {_KEYS} session_token endpoint",
     "gs": f"service_account_key token {_KEYS} region {_EVERYWHERE}",
     "az": _AZURE,
     "abfss": _AZURE,
@@ -25,12 +30,13 @@ OPTIONS = {
     "https": "token",
 }
 #: The options that say where a store is, and are no secret.
-PLACE = ("endpoint", "region", "url_style", "account_name")
+PLACE = ("endpoint", "region", "url_style", "account_name", "account_id")
 
 _NEEDS = {
     "access_key_id": "secret_access_key",
     "secret_access_key": "access_key_id",
     "session_token": "access_key_id",
+    "sse_key": "sse",
     "external_id": "role_arn",
     "sts_endpoint": "role_arn",
     "client_secret": "tenant_id",
@@ -44,9 +50,20 @@ _FORMS = {
     "region": r"[\w-]+",
     "account_name": r"[a-z0-9]+",
     "url_style": "path|vhost",
+    "account_id": r"[a-z0-9]+(\.[a-z]+)?",
+    "sse": "s3|kms|dsse-kms|custom",
+    "requester_pays": "true",
     "anonymous": "true",
     "service_account_key": r"(?s)\s*\{.*\}\s*",
 }
+#: By the value of `sse`: the form of `sse_key`, and a hint.
+_SSE_KEYS = {
+    "s3": ("", "It takes no key."),
+    "custom": (r"[A-Za-z0-9+/]{43}=", "It takes a key of 32 bytes, in Base64."),
+}
+
+#: From the REST specification's S3SignRequest to its S3SignResponse.
+Signer = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class Credentials(NamedTuple):
@@ -55,6 +72,7 @@ class Credentials(NamedTuple):
     options: dict[str, str]
     #: Whether the endpoint came from somebody else than a superuser.
     guarded: bool = False
+    signer: Signer | None = None
 
 
 class VendedCredentials(NamedTuple):
@@ -64,6 +82,8 @@ class VendedCredentials(NamedTuple):
     #: Seconds since the epoch.
     renew_at: float
     renew: Callable[[], object]
+    #: In place of keys.
+    signer: Signer | None = None
 
 
 def check_options(prefix: str, options: dict[str, str]) -> None:
@@ -82,6 +102,9 @@ def check_options(prefix: str, options: dict[str, str]) -> None:
             raise invalid(f'invalid value for option "{name}"')
         if name in _NEEDS and _NEEDS[name] not in options:
             raise invalid(f'option "{name}" needs option "{_NEEDS[name]}"')
+    form, hint = _SSE_KEYS.get(options.get("sse", ""), (".*", ""))
+    if not re.fullmatch(form, options.get("sse_key", "")):
+        raise invalid('option "sse_key" does not suit option "sse"', hint=hint)
 
 
 def _folders(url: str) -> list[str]:
@@ -113,11 +136,14 @@ class CredentialStore:
         vended_prefix = next((folder for folder in folders if folder in all_vended), "")
         if len(vended_prefix) <= len(prefix):
             return Credentials(prefix, own)
-        options = self._renewed(vended_prefix, all_vended[vended_prefix]).options
+        vended = self._renewed(vended_prefix, all_vended[vended_prefix])
+        options = vended.options
         place = {name: own[name] for name in PLACE if name in own}
         usual = own.get("endpoint") or os.environ.get("AWS_ENDPOINT_URL", "")
         elsewhere = options.get("endpoint", usual).rstrip("/") != usual.rstrip("/")
-        return Credentials(vended_prefix, place | options, guarded=elsewhere)
+        if not (elsewhere or "sse" in options):
+            place |= {name: own[name] for name in _DEMANDS.split() if name in own}
+        return Credentials(vended_prefix, place | options, elsewhere, vended.signer)
 
     def is_vended(self, url: str) -> bool:
         """Whether `find` would give vended ones."""

@@ -1,140 +1,131 @@
-"""A bucket of any object store that obstore speaks to."""
+"""The objects of a bucket by their URLs. It waits for a busy store, and explains what fails."""
 
-import re
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from functools import partial
+from http.client import responses
 from pathlib import Path
 from secrets import token_hex
-from typing import Any
-
-from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
-from obstore.store import ObjectStore
+from typing import TypeVar
 
 from pglake.errors import LakeError, SqlState, invalid
 from pglake.storage import addresses
+from pglake.storage.buckets import PART_SIZE, Bucket, Cause, Failure, Item
+from pglake.storage.patience import Backoff
 from pglake.storage.urls import Entry
 
-_PART_SIZE = 16 << 20
-_MOST_PARTS = 10_000
-_PARALLEL_PARTS = 4
-#: The time that a request's body takes to send counts as the store's silence.
-_SMALL_UPLOAD = 256 << 10
-
+_Result = TypeVar("_Result")
 _WHERE = "in lake.credentials(), or in the environment of the Postgres server."
-_ERROR_CODE = re.compile(r"<Code>(\w+)</Code>")
-_HTTP_STATUS = re.compile(r"status code: (\d{3}[ A-Za-z]*)")
-_NO_ANSWER = re.compile(r"HTTP error|error sending request|timed out|body error", re.IGNORECASE)
+_DELETED_AT_ONCE = 1000
 
 
-def _explain(action: str, url: str, error: Exception) -> LakeError:
-    """Only the codes of an answer are repeated: its body can quote keys and signatures."""
-    text, failure = str(error), f'could not {action} "{url}"'
-    answer = _ERROR_CODE.search(text) or _HTTP_STATUS.search(text)
-    detail = f"The object store answered {answer[1].strip()}." if answer else ""
-    if addresses.REFUSED in text:
+def _explain(action: str, url: str, failure: Failure) -> LakeError:
+    failed, status = f'could not {action} "{url}"', failure.status
+    answer = failure.code or (status and f"{status} {responses.get(status, '')}".strip())
+    detail = f"The object store answered {answer}." if answer else ""
+    if failure.cause == Cause.REFUSED_ADDRESS:
         return addresses.refusal(url)
-    if "NoSuchBucket" in detail or "ContainerNotFound" in detail:
-        return LakeError(SqlState.UNDEFINED_FILE, f"{failure}: the bucket does not exist")
-    if isinstance(error, FileNotFoundError):
-        return LakeError(SqlState.UNDEFINED_FILE, f"{failure}: no such object")
-    if isinstance(error, PermissionDeniedError | UnauthenticatedError) or "code: 403" in text:
+    if failure.cause == Cause.ODD_KEY and action == "list" and failure.key:
+        message = f'{failed}: "{failure.key}" is not a valid object name'
+        return invalid(message, hint="Rename or remove that object.")
+    if failure.cause == Cause.ODD_KEY:
+        return invalid(f"{failed}: not a valid object name")
+    if failure.cause != Cause.ANSWER:
+        return LakeError(
+            SqlState.CONNECTION_FAILURE,
+            f"{failed}: the object store cannot be reached",
+            hint=f"Check that it is running, and its endpoint and credentials {_WHERE}",
+        )
+    if failure.code in ("NoSuchBucket", "ContainerNotFound"):
+        return LakeError(SqlState.UNDEFINED_FILE, f"{failed}: the bucket does not exist")
+    if failure.is_missing:
+        return LakeError(SqlState.UNDEFINED_FILE, f"{failed}: no such object")
+    if status in (401, 403) or failure.code == "AccessDenied":
         return LakeError(
             SqlState.INSUFFICIENT_PRIVILEGE,
-            f"{failure}: the object store denied access",
+            f"{failed}: the object store denied access",
             detail=detail,
             hint=f"Check the credentials {_WHERE}",
         )
-    if isinstance(error, ValueError):
-        return invalid(f"{failure}: not a valid object name")
-    if not answer and _NO_ANSWER.search(text):
-        return LakeError(
-            SqlState.CONNECTION_FAILURE,
-            f"{failure}: the object store cannot be reached",
-            hint=f"Check that it is running, and its endpoint and credentials {_WHERE}",
-        )
-    if "incorrectly configured region" in text:
-        message = f"{failure}: the bucket is in another region"
+    if status == 301:
+        message = f"{failed}: the bucket is in another region"
         return LakeError(SqlState.IO_ERROR, message, hint=f"Set its region {_WHERE}")
-    return LakeError(SqlState.IO_ERROR, f"{failure}: the object store failed", detail=detail)
+    outcome = "stayed too busy" if status in (429, 503) else "failed"
+    return LakeError(SqlState.IO_ERROR, f"{failed}: the object store {outcome}", detail=detail)
 
 
 class RemoteStore:
-    def __init__(self, root: str, client: Callable[..., ObjectStore]) -> None:
-        """`root` is the bucket's URL. A patient client is for requests that take long to answer."""
-        self._root, self._client = root, client
-        self._bucket = client(patient=False)
+    def __init__(self, root: str, bucket: Bucket) -> None:
+        """`root` is the bucket's URL."""
+        self._root, self.bucket = root, bucket
 
     def _key(self, url: str) -> str:
         return url[len(self._root) + 1 :]
 
-    @contextmanager
-    def _key_to(self, action: str, url: str) -> Iterator[str]:
-        try:
-            yield self._key(url)
-        except (BaseError, OSError, ValueError) as error:
-            raise _explain(action, url, error) from None
+    def _send(self, action: str, url: str, request: Callable[[str], _Result]) -> _Result:
+        backoff = Backoff(url)
+        while True:
+            try:
+                return request(self._key(url))
+            except Failure as failure:
+                if not (failure.is_busy and backoff.pause()):
+                    raise _explain(action, url, failure) from None
 
-    def _entry(self, item: Any) -> Entry:
-        modified = item["last_modified"].timestamp()
+    def _entry(self, item: Item) -> Entry:
         # Azure quotes it in one kind of answer and not in the other.
-        etag = (item["e_tag"] or token_hex()).strip('"')
-        return Entry(f"{self._root}/{item['path']}", item["size"], modified, etag)
+        etag = (item.etag or token_hex()).strip('"')
+        return Entry(f"{self._root}/{item.key}", item.size, item.modified, etag)
 
     def get(self, url: str) -> bytes:
-        with self._key_to("read", url) as key:
-            return bytes(self._bucket.get(key).bytes())
+        return b"".join(self.chunks(url, math.inf))
 
-    def get_range(self, url: str, start: int, end: int) -> bytes:
-        with self._key_to("read", url) as key:
-            return bytes(self._bucket.get_range(key, start=start, end=end))
+    def get_range(self, url: str, start: int, end: int, etag: str | None = None) -> bytes:
+        return self._send("read", url, lambda key: self.bucket.read(key, start, end, etag))
 
-    def chunks(self, url: str) -> Iterator[bytes]:
-        with self._key_to("read", url) as key:
-            whole = self._bucket.get(key)
-            if (item := whole.meta)["size"] <= _PART_SIZE:
-                yield bytes(whole.bytes())
-                return
-            # By ranges, since a slow reader would keep one request open past its time limit.
-            del whole
-            for start in range(0, item["size"], _PART_SIZE):
-                options: Any = {"range": (start, min(start + _PART_SIZE, item["size"]))}
-                if item["e_tag"]:
-                    options["if_match"] = item["e_tag"]
-                yield bytes(self._bucket.get(key, options=options).bytes())
+    def chunks(self, url: str, limit: float = PART_SIZE) -> Iterator[bytes]:
+        found = self._send("read", url, lambda key: self.bucket.read_whole(key, limit))
+        if isinstance(found, bytes):
+            yield found
+            return
+        # By ranges, since a store hangs up on a reader that pauses.
+        for start in range(0, found.size, PART_SIZE):
+            yield self.get_range(url, start, min(start + PART_SIZE, found.size), found.etag)
 
     def stat(self, url: str) -> Entry:
-        with self._key_to("read", url) as key:
-            return self._entry(self._bucket.head(key))
+        return self._entry(self._send("read", url, self.bucket.head))
 
     def put(self, url: str, data: bytes) -> None:
-        self._send(url, data, len(data))
+        self._send("write", url, partial(self.bucket.write, content=data, size=len(data)))
 
     def upload(self, url: str, source: Path) -> None:
-        self._send(url, source, source.stat().st_size)
-
-    def _send(self, url: str, content: bytes | Path, size: int) -> None:
-        part = max(_PART_SIZE, size // _MOST_PARTS + 1)
-        with self._key_to("write", url) as key:
-            bucket = self._client(patient=size > _SMALL_UPLOAD)
-            bucket.put(key, content, chunk_size=part, max_concurrency=_PARALLEL_PARTS)
+        size = source.stat().st_size
+        self._send("write", url, partial(self.bucket.write, content=source, size=size))
 
     def list(self, folder: str, deep: bool) -> Iterator[Entry]:
-        with self._key_to("list", folder) as key:
-            bucket, prefix = self._client(patient=True), key or None
-            if deep:
-                for page in bucket.list(prefix, chunk_size=1000):
-                    yield from map(self._entry, page)
-            else:
-                yield from map(self._entry, bucket.list_with_delimiter(prefix)["objects"])
+        # A listing that fails begins again.
+        backoff, given = Backoff(folder), set[str]()
+        while True:
+            try:
+                for item in self.bucket.list(self._key(folder), deep):
+                    if item.key not in given:
+                        given.add(item.key)
+                        yield self._entry(item)
+                return
+            except Failure as failure:
+                if not (failure.is_busy and backoff.pause()):
+                    raise _explain("list", folder, failure) from None
 
     def delete(self, urls: Sequence[str]) -> None:
+        for start in range(0, len(urls), _DELETED_AT_ONCE):
+            self._delete(urls[start : start + _DELETED_AT_ONCE])
+
+    def _delete(self, urls: Sequence[str]) -> None:
         try:
-            with self._key_to("delete", urls[0]):
-                self._client(patient=True).delete([self._key(url) for url in urls])
+            self._send("delete", urls[0], lambda _: self.bucket.delete([*map(self._key, urls)]))
         except LakeError as error:
             if error.sqlstate != SqlState.UNDEFINED_FILE:
                 raise
             # Azure and Google stop at an object that is gone already.
             if len(urls) > 1:
-                self.delete(urls[: len(urls) // 2])
-                self.delete(urls[len(urls) // 2 :])
+                self._delete(urls[: len(urls) // 2])
+                self._delete(urls[len(urls) // 2 :])

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
 from pglake.errors import invalid
 from pglake.storage.clouds import bucket_url, open_bucket
-from pglake.storage.credentials import CredentialStore
+from pglake.storage.credentials import CredentialStore, Signer
 from pglake.storage.http import HttpStore
 from pglake.storage.local import LocalStore
 from pglake.storage.remote import RemoteStore
+from pglake.storage.s3 import S3Bucket
 from pglake.storage.urls import Entry, Store, local_path, redact, split_url
 from pglake.storage.web import Web
 
@@ -27,9 +28,10 @@ class Storage:
         self._http = HttpStore(self.web, self.credentials)
         self._bucket = lru_cache(_OPEN_BUCKETS)(self._open_bucket)
 
-    def _open_bucket(self, root: str, options: frozenset[tuple[str, str]], guarded: bool) -> Store:
-        opener = partial(open_bucket, root, dict(options), guarded, self.web)
-        return RemoteStore(root, cache(opener))
+    def _open_bucket(
+        self, root: str, options: frozenset[tuple[str, str]], guarded: bool, signer: Signer | None
+    ) -> Store:
+        return RemoteStore(root, open_bucket(root, dict(options), guarded, signer, self.web))
 
     def _store(self, url: str) -> Store:
         if local_path(url) is not None:
@@ -39,11 +41,17 @@ class Storage:
         if (root := bucket_url(url)) is None:
             raise invalid(
                 f'"{redact(url)}" is not a supported location',
-                hint="Use /path, s3://bucket/path, gs://bucket/path, az://container/path, "
+                hint="Use /path, s3://bucket/path, gs://bucket/path, r2://bucket/path, "
+                "az://container/path, "
                 "abfss://container@account.dfs.core.windows.net/path or https://host/path.",
             )
-        _, options, guarded = self.credentials.find(url)
-        return self._bucket(root, frozenset(options.items()), guarded)
+        _, options, guarded, signer = self.credentials.find(url)
+        return self._bucket(root, frozenset(options.items()), guarded, signer)
+
+    def region(self, url: str) -> str | None:
+        """That of a bucket on S3, as far as its answers have shown it."""
+        bucket = store.bucket if isinstance(store := self._store(url), RemoteStore) else None
+        return bucket.region if isinstance(bucket, S3Bucket) else None
 
     def get(self, url: str) -> bytes:
         return self._store(url).get(url)

@@ -23,7 +23,7 @@ def vend_credentials(
         raise credential_vending.refusal(location, "Another table is stored inside its folders.")
     # The names of file_names.py: only VACUUM knows when no transaction needs those files.
     ours = uuid and f"{uuid[:8]}-{'?' * 12}-*"
-    config = credential_vending.vend(storage.credentials, location, request["rights"], ours)
+    config = credential_vending.vend(storage, location, request["rights"], ours)
     if config and uuid is None and not reservations.claim_for_vending(location, request["role"]):
         raise invalid(f'location "{location}" is in use')
     return {"prefix": location, "config": config} if config else None

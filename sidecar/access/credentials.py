@@ -5,7 +5,7 @@ from pglake.storage import Storage
 from pglake.storage.credentials import PLACE
 from pglake_sidecar.wire.handlers import handler
 
-_SHOWN = (*PLACE, "anonymous", "role_arn", "sts_endpoint", "tenant_id")
+_SHOWN = (*PLACE, "anonymous", "role_arn", "sts_endpoint", "tenant_id", "sse", "requester_pays")
 
 
 @handler("set_credentials")

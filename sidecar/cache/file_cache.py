@@ -25,6 +25,7 @@ from pathlib import Path
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage import Storage, local_path
+from pglake.storage.patience import waiting_for
 from pglake.storage.urls import redact
 from pglake_sidecar.cache.integrity import (
     Fingerprint,
@@ -83,6 +84,15 @@ def _finishes(work: Future[None], deadline: float, check_cancelled: Callable[[],
         check_cancelled()
     work.result()
     return True
+
+
+def _await_paths(
+    entries: dict[int, _Entry], paths: Paths, deadline: float, check_cancelled: Callable[[], None]
+) -> None:
+    for index, entry in entries.items():
+        is_ready = not entry.filling or _finishes(entry.filling, deadline, check_cancelled)
+        if is_ready and (path := entry.path):
+            paths[index], paths.fingerprints[path] = path, entry.fingerprint
 
 
 class FileCache:
@@ -174,24 +184,21 @@ class FileCache:
         """
         paths = Paths([local_path(url) for url, _ in files])
         remote = {index: file for index, file in enumerate(files) if paths[index] is None}
-        entries = self._pin(remote) if remote else {}
-        deadline = time.monotonic() + patience
-        try:
-            for index, entry in entries.items():
-                is_ready = not entry.filling or _finishes(entry.filling, deadline, check_cancelled)
-                if is_ready and (path := entry.path):
-                    paths[index], paths.fingerprints[path] = path, entry.fingerprint
+        with waiting_for(files, check_cancelled):
+            entries = self._pin(remote) if remote else {}
             try:
-                yield paths
-            except Exception as error:
-                if isinstance(error, ReadError):
-                    self.distrust(url for url, _ in files)
+                _await_paths(entries, paths, time.monotonic() + patience, check_cancelled)
+                try:
+                    yield paths
+                except Exception as error:
+                    if isinstance(error, ReadError):
+                        self.distrust(url for url, _ in files)
+                    paths.check()
+                    raise
                 paths.check()
-                raise
-            paths.check()
-        finally:
-            if entries:
-                self._unpin(entries.values())
+            finally:
+                if entries:
+                    self._unpin(entries.values())
 
     def _pin(self, files: dict[int, tuple[str, int]]) -> dict[int, _Entry]:
         keys = {index: _key(url) for index, (url, _) in files.items()}

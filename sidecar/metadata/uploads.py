@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from typing import Any, Self
 
 _POOL = ThreadPoolExecutor(32, "upload")
@@ -19,7 +20,7 @@ class Uploads:
         return self
 
     def start(self, action: Callable[..., None], *arguments: Any) -> None:
-        self._running.append(_POOL.submit(action, *arguments))
+        self._running.append(_POOL.submit(copy_context().run, action, *arguments))
         if len(self._running) > _IN_FLIGHT:
             self._running.popleft().result()
 

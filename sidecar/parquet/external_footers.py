@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pglake.errors import LakeError, SqlState
-from pglake.storage import Storage
+from pglake.storage import Storage, patience
 from pglake_sidecar.parquet import legacy_parquet, parquet_footer
 from pglake_sidecar.parquet.parquet_footer import MALFORMED
 
@@ -49,7 +49,7 @@ def read_footers(
     storage: Storage, files: Sequence[tuple[str, int]], check_cancelled: Callable[[], None]
 ) -> Iterator[Footer]:
     """For each URL and size, in order."""
-    with ThreadPoolExecutor(_THREADS, "footer") as pool:
+    with patience.waiting_for(files, check_cancelled), ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(files), _AT_ONCE):
             check_cancelled()
             yield from pool.map(lambda file: _read(storage, *file), files[start : start + _AT_ONCE])

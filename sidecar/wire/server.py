@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Frame, Request
+from pglake.storage import patience
 from pglake.storage.local import file_error
 from pglake.versions import require_same_as_library
 from pglake_sidecar.wire.backends import Backend
@@ -43,6 +44,7 @@ def _answer(
     handlers: Mapping[str, BoundHandler], request: Request, backend: Backend
 ) -> tuple[Frame, bytes]:
     op = request.get("op", "")
+    patience.cancellation.set(backend.work.check_cancelled)
     try:
         if "library" in request:
             require_same_as_library("sidecar", request["library"])

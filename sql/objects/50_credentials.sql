@@ -7,7 +7,8 @@ CREATE FUNCTION lake.set_credentials(
     service_account_key text = NULL, token text = NULL,
     account_name text = NULL, account_key text = NULL, sas_token text = NULL,
     tenant_id text = NULL, client_id text = NULL, client_secret text = NULL,
-    anonymous boolean = NULL
+    anonymous boolean = NULL,
+    sse text = NULL, sse_key text = NULL, requester_pays boolean = NULL, account_id text = NULL
 ) RETURNS void LANGUAGE c SET log_min_error_statement = panic AS 'MODULE_PATHNAME', 'call_python';
 
 CREATE FUNCTION lake.drop_credentials(prefix text) RETURNS void

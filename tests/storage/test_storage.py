@@ -36,6 +36,13 @@ def test_bytes_go_in_and_come_out(place):
     assert raised.value.sqlstate == SqlState.UNDEFINED_FILE
 
 
+def test_hadoops_older_name_for_azure_is_taken(request):
+    storage, (location, options) = Storage(), cloud_location(request, "wasbs")
+    storage.credentials.set(location, options)
+    storage.put(f"{location}/a", b"x")
+    assert [entry[:2] for entry in storage.list(location)] == [(f"{location}/a", 1)]
+
+
 def test_a_large_file_is_uploaded(place, tmp_path):
     storage, location = place
     content = random.Random(0).randbytes(1 << 20) * 17

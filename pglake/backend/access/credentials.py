@@ -26,8 +26,9 @@ def set_credentials(prefix: str | None, *values: str | None) -> None:
            ORDER BY oid LIMIT 1"""
     )
     options = {name: value for name, value in zip(names, values, strict=True) if value is not None}
-    if options.pop("anonymous", "f") == "t":
-        options["anonymous"] = "true"
+    for flag in ("anonymous", "requester_pays"):
+        if options.pop(flag, "f") == "t":
+            options[flag] = "true"
     _change("set_credentials", prefix=prefix or "", options=options)
 
 

@@ -90,8 +90,9 @@ def open_bucket(minio):
 def cloud_location(request, kind):
     """A prefix that nothing has used, and its credentials."""
     folder = uuid.uuid4().hex
-    if kind in ("az", "abfss"):
-        root = "az://lake" if kind == "az" else f"abfss://lake@{ACCOUNT}.dfs.core.windows.net"
+    if kind in ("az", "abfss", "wasbs"):
+        host = f"{ACCOUNT}.{'blob' if kind == 'wasbs' else 'dfs'}.core.windows.net"
+        root = "az://lake" if kind == "az" else f"{kind}://lake@{host}"
         options = {"account_name": ACCOUNT, "account_key": ACCOUNT_KEY, "endpoint": azurite()}
         return f"{root}/{folder}", options
     minio = request.getfixturevalue("minio")

@@ -17,13 +17,16 @@ class Exchange(BaseHTTPRequestHandler):
 
     def do_GET(self):
         length = int(self.headers.get("Content-Length", 0))
-        self.body = self.rfile.read(length)
+        self.body = self.read_body(length)
         if len(self.body) < length:
             raise ConnectionAbortedError
         self.server.requests.append((self.command, self.path, self.headers))
         self.server.answer(self)
 
     do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
+
+    def read_body(self, length):
+        return self.rfile.read(length)
 
     def log_message(self, *_):
         pass
