@@ -46,6 +46,11 @@ class LakeError(Exception):
         self.detail = detail
         self.hint = hint
 
+    def in_full(self) -> str:
+        """As a job's error is stored."""
+        parts = ("", self.message), ("DETAIL: ", self.detail), ("HINT: ", self.hint)
+        return "\n".join(label + text for label, text in parts if text)
+
 
 def invalid(message: str, *, detail: str = "", hint: str = "") -> LakeError:
     return LakeError(SqlState.INVALID_PARAMETER_VALUE, message, detail=detail, hint=hint)

@@ -67,11 +67,9 @@ def dispatch(name: str, user: str, generation: int, arguments: list[str]) -> lis
             _check_versions()
         path = handlers.FOR_C.get(name) or handlers.SQL_FUNCTIONS[name]
         return [None, *(_function(path)(*arguments) or ())]
-    except LakeError as error:
-        return [error.sqlstate, error.message, error.detail, error.hint]
-    except plpy.SPIError as error:
-        detail, hint = error.spidata[1:3]
-        return [_sqlstate(error.spidata[0]), str(error), detail or "", hint or ""]
+    except (LakeError, plpy.SPIError) as raised:
+        told = raised if isinstance(raised, LakeError) else postgres.error_of(raised)
+        return [told.sqlstate, told.message, told.detail, told.hint]
     except plpy.Error as error:  # such as a cancel that came while a notice was sent
         return [getattr(error, "sqlstate", None) or SqlState.INTERNAL_ERROR, str(error), "", ""]
     except MemoryError:
@@ -84,7 +82,3 @@ def dispatch(name: str, user: str, generation: int, arguments: list[str]) -> lis
         return [SqlState.INTERNAL_ERROR, message, "", "The server log has the details."]
     finally:
         call.user, call.is_parallel = outer, was_parallel
-
-
-def _sqlstate(packed: int) -> str:
-    return "".join(chr(ord("0") + (packed >> shift & 0x3F)) for shift in range(0, 30, 6))

@@ -25,7 +25,11 @@ FROM (SELECT relid, to_jsonb(r) - 'relid' AS receipt, row_number() OVER () / 100
       WHERE relpersistence <> 't' AND relid = ANY ($2::oid[])) numbered
 GROUP BY relid, part
 UNION ALL
-SELECT 'files', pipeline, json_agg(json_build_object('path', path, 'number', number))::text
+SELECT 'files', pipeline,
+       json_agg(json_build_object(
+           'path', path, 'number', number, 'failed_at', failed_at,
+           'error', CASE WHEN pg_has_role($1::oid, owner, 'USAGE') OR error IS NULL THEN error
+                         ELSE 'set aside before the dump' END))::text
 FROM pglake.pipeline_files JOIN lake_engine.pipeline_definitions ON name = pipeline
 WHERE has_table_privilege($1::oid, source, 'SELECT')
 GROUP BY pipeline, number / 1000

@@ -62,6 +62,7 @@ SQL_FUNCTIONS = {
     "lake.refresh_table": "attached.attaching.refresh_table",
     "lake.reset_pipeline": "pipelines.pipeline_functions.reset_pipeline",
     "lake.resume_pipeline": "pipelines.pipeline_functions.resume_pipeline",
+    "lake.retry_files": "pipelines.pipeline_functions.retry_files",
     "lake.run_pipeline": "pipelines.pipeline_functions.run_pipeline",
     "lake.set_credentials": "access.credentials.set_credentials",
     "lake.test_connection": "attached.connection_test.test_connection",

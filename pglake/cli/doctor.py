@@ -115,6 +115,14 @@ ADVICE = [
         "Remove the cause. The job is tried again by itself.",
     ),
     Check(
+        "pipelines have set no file aside",
+        "error",
+        """SELECT quote_literal(pipeline), count(*), min(path || ': ' || error)
+           FROM lake.bad_files GROUP BY pipeline""",
+        "pipeline {} has set {} files aside, such as {}",
+        "See lake.bad_files. Repair or remove them, and call lake.retry_files({}).",
+    ),
+    Check(
         "no table has piled up small files",
         "warning",
         """SELECT table_name::text, small_files + delete_files FROM lake_table.health

@@ -42,8 +42,20 @@ CREATE TABLE pglake.pipeline_files (
     pipeline text,
     path text COLLATE "C" NOT NULL,
     number bigint,
+    -- Of a file that was set aside.
+    error text,
+    failed_at timestamptz,
     PRIMARY KEY (pipeline, number)
 ) USING heap;
+
+CREATE VIEW lake.bad_files WITH (security_barrier) AS
+SELECT pipeline, path, failed_at, error
+FROM pglake.pipeline_files JOIN lake_engine.pipeline_definitions ON name = pipeline
+WHERE error IS NOT NULL AND pg_has_role(owner, 'USAGE');
+GRANT SELECT ON lake.bad_files TO PUBLIC;
+
+CREATE FUNCTION lake.retry_files(name text, path text = NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'call_python';
 
 -- The rows that a restored pipeline has to pass on first: see pipelines/backlogs.py.
 CREATE TABLE pglake.pipeline_backlogs (

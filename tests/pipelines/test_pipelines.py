@@ -117,6 +117,52 @@ def test_each_file_is_loaded_once(db, cluster):
     assert sorted_column(db, "TABLE r") == [6]
 
 
+def test_a_bad_file_is_set_aside(db, cluster):
+    folder = cluster.scratch_folder()
+    db.execute(
+        f"""CREATE FOREIGN TABLE inbox (a int, _filename text) SERVER pg_lake
+            OPTIONS (path '{folder}/*.csv', header 'false', filename 'true');
+            ALTER TABLE target ADD CONSTRAINT small CHECK (a < 9)"""
+    )
+    paused_pipeline(
+        db, "inbox", COPY, "SELECT 1 / count(*) FROM pg_class WHERE relname = 'divisor'"
+    )
+    db.execute("SELECT lake.create_rollup('r', 'SELECT sum(a) FROM inbox', 'p')")
+    for name, content in zip("abcde", ["1", "2\nx", "3", "4\n9", '5,6\n"7'], strict=True):
+        (folder / f"{name}.csv").write_text(f"{content}\n")
+    with pytest.raises(psycopg.errors.DivisionByZero):  # no file's fault
+        run(db)
+    db.execute("CREATE TABLE divisor ()")
+    assert (run(db), sorted_column(db, "TABLE r")) == ([1, 3], [4])
+    errors = dict(db.execute("SELECT right(path, 5), error FROM lake.bad_files"))
+    assert errors.keys() == {"b.csv", "d.csv", "e.csv"}
+    assert '"x"' in errors["b.csv"] and '"small"' in errors["d.csv"]
+    (folder / "b.csv").write_text("2\n")
+    (folder / "e.csv").unlink()
+    assert run(db) == [1, 3]
+    assert sorted_column(db, "SELECT lake.retry_files('p')") == [3]
+    assert (run(db), sorted_column(db, "TABLE r")) == ([1, 2, 3], [6])
+    assert sorted_column(db, "SELECT right(path, 5) FROM lake.bad_files") == ["d.csv"]
+
+
+def test_ingest_reads_the_new_rows_and_a_good_run_clears_the_error(db, connect):
+    db.execute(
+        f"""{EVENTS}; ALTER TABLE target ADD id int, ADD CONSTRAINT small CHECK (a < 5);
+            CREATE ROLE merger; GRANT ALL ON events, target TO merger"""
+    )
+    merge = "SELECT lake.ingest('target', 'b', 'SELECT a, id FROM new_rows', 'merge', '{a}', 'id')"
+    paused_pipeline(connect("merger"), "events", merge, key_column="id", every="1h")
+    db.execute("INSERT INTO events (a) VALUES (1), (2), (1)")
+    assert run(db) == [1, 2]
+    db.execute("INSERT INTO events (a) VALUES (2), (7); SELECT lake.resume_pipeline('p')")
+    wait_until(lambda: state(db)[0] == "failing")
+    with db.transaction():
+        db.execute("ALTER TABLE target DROP CONSTRAINT small; SELECT lake.run_pipeline('p')")
+        assert state(db) == ("active", None)
+    assert db.execute("TABLE target ORDER BY a").fetchall() == [(1, 3), (2, 4), (7, 5)]
+    assert sorted_column(db, "SELECT nspname FROM pg_namespace WHERE nspname ~ 'batch'") == []
+
+
 def test_commands_run_as_the_owner_and_stay_so(db, connect):
     db.execute(f"{EVENTS}; CREATE ROLE plumber; CREATE ROLE bystander")
     plumber = connect("plumber")

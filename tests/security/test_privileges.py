@@ -65,6 +65,7 @@ REFUSED = {
     "lake.refresh_table": ["t"],
     "lake.reset_pipeline": ["p", "true"],
     "lake.resume_pipeline": ["p"],
+    "lake.retry_files": ["p"],
     "lake.run_pipeline": ["p"],
     "lake.set_credentials": [BUCKET],
     "lake.test_connection": ["other"],

@@ -199,7 +199,8 @@ def restore_rollup(pipeline: str, content: str) -> None:
 
 def restore_files(pipeline: str, content: str) -> None:
     sql = """INSERT INTO pglake.pipeline_files
-             SELECT $1, * FROM json_to_recordset($2::json) AS f (path text, number int8)"""
+             SELECT $1, * FROM json_to_recordset($2::json)
+                          AS f (path text, number int8, error text, failed_at timestamptz)"""
     postgres.rows(sql, pipeline, content)
 
 

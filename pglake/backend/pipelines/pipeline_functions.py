@@ -2,7 +2,7 @@
 
 import json
 
-from pglake.backend.pipelines import rollups, runs
+from pglake.backend.pipelines import bad_files, rollups, runs
 from pglake.backend.pipelines.sources import source_of
 from pglake.backend.runtime import jobs, postgres
 from pglake.backend.runtime.calls import call
@@ -111,6 +111,12 @@ def run_pipeline(name: str) -> None:
     pipeline = owned(name)
     while runs.run(pipeline):
         pass
+    jobs.clear_failure("pipeline", name)
+
+
+def retry_files(name: str | None, path: str | None) -> list[int]:
+    require_arguments(name=name)
+    return [bad_files.forget(owned(str(name))["name"], path)]
 
 
 def pause_pipeline(name: str) -> None:
@@ -131,6 +137,7 @@ def resume_pipeline(name: str) -> None:
 def reset_pipeline(name: str, backfill: str) -> None:
     runs.start(owned(name), backfill=backfill == "t")
     _end_restore(name)
+    jobs.clear_failure("pipeline", name)
 
 
 def drop_pipeline(name: str) -> None:

@@ -2,11 +2,13 @@
 
 import json
 import re
+from functools import partial
 
-from pglake.backend.pipelines import backlogs, rollups
-from pglake.backend.pipelines.sources import Discontinuity, Position, Source, Step, source_of
+from pglake.backend.pipelines import backlogs, bad_files, rollups
+from pglake.backend.pipelines.sources import Discontinuity, Files, Position, Source, Step, source_of
 from pglake.backend.runtime import jobs, postgres
 from pglake.backend.runtime.roles import run_as
+from pglake.backend.writing import pipeline_commands
 from pglake.errors import LakeError, SqlState
 
 _PIPELINE = """
@@ -105,6 +107,18 @@ def start(pipeline: postgres.Row, *, backfill: bool) -> None:
     save(pipeline, step)
 
 
+def _pass_on(source: Source, old: Position, new: Position) -> None:
+    """Rollups come first, since a command may delete the rows from the source."""
+    pipeline = source.pipeline
+    for rollup in rollups.fed_by(pipeline["name"]):
+        gone = source.old_rows(old, new)
+        rollup.apply(source.new_rows(old, new), gone, gone and source.new_rows({}, new))
+    for command in pipeline["commands"]:
+        sql = with_rows(command, source, old, new)
+        with pipeline_commands.running(lambda query: with_rows(query, source, old, new)):
+            run_as(pipeline["owner"], sql, settings=pipeline["settings"])
+
+
 def run(pipeline: postgres.Row) -> bool:
     """True if the source has more."""
     if not pipeline["owner_exists"]:
@@ -123,13 +137,10 @@ def run(pipeline: postgres.Row) -> bool:
         return False
     new = step.position
     if source.has_news(old, new):
-        # Rollups come first, since a command may delete the rows from the source.
-        for rollup in rollups.fed_by(pipeline["name"]):
-            gone = source.old_rows(old, new)
-            rollup.apply(source.new_rows(old, new), gone, gone and source.new_rows({}, new))
-        for command in pipeline["commands"]:
-            sql = with_rows(command, source, old, new)
-            run_as(pipeline["owner"], sql, settings=pipeline["settings"])
+        if isinstance(source, Files):
+            bad_files.load_good_files(pipeline["name"], partial(_pass_on, source), old, new)
+        else:
+            _pass_on(source, old, new)
     if backlogs.DUMPED in old:
         backlogs.forget(pipeline["name"])
     save(pipeline, step)

@@ -229,10 +229,16 @@ class Files(Source):
         has_more = added == _FILES_PER_RUN
         return Step({"watermark": count + added or None}, None if has_more else now, has_more)
 
+    def new_rows(self, old: Position, new: Position) -> str:
+        """Only a filter on their names keeps other files, which may be bad, from being opened."""
+        return self._between(old, new)
+
     def _between(self, old: Position, new: Position) -> str:
-        sql = """SELECT quote_literal(array_agg(path)) FROM pglake.pipeline_files
-                 WHERE pipeline = $1 AND number > $2::int8"""
-        paths = postgres.value(sql, self.pipeline["name"], old.get("watermark") or 0)
+        sql = """SELECT quote_literal(coalesce(array_agg(path), '{""}')) FROM pglake.pipeline_files
+                 WHERE pipeline = $1 AND number > $2::int8 AND number <= $3::int8
+                       AND error IS NULL"""
+        ends = old.get("watermark") or 0, new.get("watermark") or 0
+        paths = postgres.value(sql, self.pipeline["name"], *ends)
         return f"SELECT * FROM {self.name} WHERE _filename = ANY ({paths}::text[])"
 
 
@@ -258,7 +264,7 @@ def source_of(pipeline: postgres.Row) -> Source:
         raise LakeError(SqlState.UNDEFINED_TABLE, message)
     if pipeline["source_kind"] not in "rpfm" or pipeline["source_is_temporary"]:
         raise LakeError(SqlState.WRONG_OBJECT_TYPE, f"{name} is not a permanent table")
-    run_as(pipeline["owner"], f"SELECT FROM {name} WHERE false")
+    run_as(pipeline["owner"], f"EXPLAIN SELECT FROM {name}")
     is_iceberg = catalog.find(pipeline["source"]) is not None
     if not is_iceberg and pipeline["source_kind"] != "f":
         if not has_key:

@@ -32,3 +32,12 @@ def unschedule(task: Task, subject: object) -> None:
 def is_scheduled(task: Task, subject: object) -> bool:
     sql = "SELECT true FROM pglake.jobs WHERE task = $1 AND subject = $2"
     return bool(postgres.value(sql, task, str(subject)))
+
+
+def clear_failure(task: Task, subject: object) -> None:
+    """After the job's work has been done by hand. A worker that has its row records its own end."""
+    sql = """UPDATE pglake.jobs SET failures = 0, error = NULL
+             WHERE id = (SELECT id FROM pglake.jobs
+                         WHERE task = $1 AND subject = $2 AND failures > 0
+                         FOR UPDATE SKIP LOCKED)"""
+    postgres.execute_latest(sql, task, str(subject))

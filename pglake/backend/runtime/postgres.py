@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import plpy
 
 from pglake.backend.runtime.calls import call
+from pglake.errors import LakeError
 
 Row = dict[str, Any]
 Result = TypeVar("Result")
@@ -41,6 +42,17 @@ def value(sql: str, *arguments: object) -> Any:
     """The first column of the first row, or None."""
     found = rows(sql, *arguments)
     return next(iter(found[0].values())) if found else None
+
+
+def execute(sql: str) -> list[Row]:
+    """A statement that is not worth a kept plan."""
+    return list(plpy.execute(sql))
+
+
+def error_of(error: plpy.SPIError) -> LakeError:
+    packed, detail, hint = error.spidata[:3]
+    sqlstate = "".join(chr(ord("0") + (packed >> shift & 0x3F)) for shift in range(0, 30, 6))
+    return LakeError(sqlstate, str(error), detail=detail or "", hint=hint or "")
 
 
 def path_is_among(array: str) -> str:

@@ -21,7 +21,7 @@ def _load(target: str | None, batch: str) -> BatchLoad:
         load = BatchLoad(int(target), **json.loads(batch))
     except (TypeError, ValueError):
         raise invalid("this function is a step of lake.ingest", hint="Call that instead.") from None
-    if not 0 < len((load.id or "").encode()) <= MAX_ID_BYTES:
+    if load.has_receipt and not 0 < len((load.id or "").encode()) <= MAX_ID_BYTES:
         raise invalid(f"a batch id must have 1 to {MAX_ID_BYTES} bytes")
     return load
 
@@ -38,6 +38,8 @@ def _fingerprints(batch: str) -> tuple[str, str | None]:
 def ingest_staging(target: str | None, batch: str) -> list[str]:
     """Nothing, if the batch has been loaded. A rival with the same id is waited for."""
     load, fingerprints = _load(target, batch), _fingerprints(batch)
+    if not load.has_receipt:
+        return load.staging()
     postgres.rows("SELECT pg_advisory_xact_lock($1::oid::int4, hashtext($2))", target, load.id)
     sql = """SELECT (fingerprint = $3 OR fingerprint_by_names = $4) IS TRUE
              FROM pglake.receipts WHERE relid = $1::oid AND batch_id = $2"""
@@ -65,13 +67,16 @@ def ingest_receipt(target: str | None, batch: str, loaded: str | None) -> list[o
     load = _load(target, batch)
     if loaded is not None:
         has_changed = int(loaded) or (load.mode == "replace" and catalog.size(load.target)[0])
+        snapshot = managed_tables.promise_snapshot(load.target) if has_changed else None
+        if not load.has_receipt:
+            return [loaded, snapshot]
         postgres.execute_latest(
             """UPDATE pglake.receipts SET rows = $3::int8, snapshot_id = $4::int8
                WHERE relid = $1::oid AND batch_id = $2 AND rows IS NULL""",
             target,
             load.id,
             loaded,
-            managed_tables.promise_snapshot(load.target) if has_changed else None,
+            snapshot,
             locked=True,
         )
     sql = """SELECT json_build_array(rows, snapshot_id) FROM pglake.receipts

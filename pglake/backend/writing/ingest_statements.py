@@ -1,6 +1,6 @@
 """The SQL that loads one batch of lake.ingest. It runs as the caller.
 
-Each query's result is first described, and for a merge also kept, in a temporary table.
+Each query's result is first described, and for a merge also kept, in a scratch table.
 """
 
 from hashlib import sha256
@@ -10,6 +10,7 @@ from plpy import quote_ident
 
 from pglake.backend.runtime import postgres
 from pglake.backend.tables import catalog
+from pglake.backend.writing import pipeline_commands
 from pglake.errors import LakeError, SqlState, invalid
 
 MODES = ("append", "replace", "merge")
@@ -26,6 +27,11 @@ def _listed(names: list[str], prefix: str = "") -> str:
 def _columns(table: str) -> dict[str, str]:
     found = postgres.read_latest(lambda: postgres.rows(_COLUMNS, table))
     return {column["attname"]: column["type"] for column in found}
+
+
+def _complete(query: str) -> str:
+    command = pipeline_commands.current()
+    return command.with_rows(query) if command and pipeline_commands.reads_rows(query) else query
 
 
 class _Part(NamedTuple):
@@ -49,6 +55,12 @@ class BatchLoad(NamedTuple):
     children: list[Any]
     add_columns: bool
 
+    @property
+    def has_receipt(self) -> bool:
+        """A pipeline passes its rows on exactly once by itself."""
+        queries = [child.get("query") for child in self.children if isinstance(child, dict)]
+        return not any(map(pipeline_commands.reads_rows, [self.query, *queries]))
+
     def _parts(self) -> list[_Part]:
         key = self.key or []
         root_id = self.root_id or (key[0] if len(key) == 1 else None)
@@ -64,11 +76,13 @@ class BatchLoad(NamedTuple):
             described.append((child["table"], child["query"], child.get("root_id", root_id)))
         # Nested calls must not share a name.
         tag = sha256(f"{self.target} {self.id}".encode()).hexdigest()[:8]
+        command = pipeline_commands.current()
+        schema = command.scratch_schema() if command else "pg_temp"
         return [
             _Part(
                 postgres.value("SELECT $1::oid::regclass::text", table),
-                (query or "").rstrip("; \t\r\n"),
-                f"pg_temp.batch_{tag}_{number}",
+                _complete((query or "").rstrip("; \t\r\n")),
+                f"{schema}.batch_{tag}_{number}",
                 root,
             )
             for number, (table, query, root) in enumerate(described)
@@ -86,8 +100,9 @@ class BatchLoad(NamedTuple):
             raise invalid("a query or a key column is missing")
         if is_merge and len(parts) > 1 and not parts[0].root_id:
             raise invalid("a merge with child tables and a key of several columns needs root_id")
+        kind = "UNLOGGED" if pipeline_commands.current() else "TEMP"
         return [
-            f"CREATE TEMP TABLE {part.stage} USING heap AS SELECT * FROM (\n{part.query}\n) batch"
+            f"CREATE {kind} TABLE {part.stage} USING heap AS SELECT * FROM (\n{part.query}\n) batch"
             + " WITH NO DATA" * (not is_merge)
             for part in parts
         ]
