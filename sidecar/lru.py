@@ -1,11 +1,9 @@
 """A bounded map that threads can share."""
 
-import math
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import ClassVar, Generic, TypeVar
-
-from cachetools import LRUCache
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
@@ -18,22 +16,31 @@ class Lru(Generic[Key, Value]):
     scale: ClassVar[float] = 1
 
     def __init__(self, capacity: int, weigh: Callable[[Value], int] = lambda _: 1) -> None:
-        self._capacity = capacity
+        self._capacity, self._weigh = capacity, weigh
         self._lock = threading.Lock()
-        self._values: LRUCache[Key, Value] = LRUCache(math.inf, weigh)
+        #: With their weights. Each query looks in a dozen, and cachetools takes five times as long.
+        self._values: OrderedDict[Key, tuple[Value, int]] = OrderedDict()
+        self._weight = 0
 
     def get(self, key: Key) -> Value | None:
         with self._lock:
-            return self._values.get(key)
+            if (found := self._values.get(key)) is None:
+                return None
+            self._values.move_to_end(key)
+            return found[0]
 
     def put(self, key: Key, value: Value) -> Value:
+        weight = self._weigh(value)
         with self._lock:
-            self._values[key] = value
-            while self._values.currsize > self._capacity * self.scale and len(self._values) > 1:
-                self._values.popitem()
+            self._weight += weight - self._values.pop(key, (value, 0))[1]
+            self._values[key] = value, weight
+            while self._weight > self._capacity * self.scale and len(self._values) > 1:
+                self._weight -= self._values.popitem(last=False)[1][1]
         return value
 
     def discard(self, key: Key) -> Value | None:
         """Removes the value, and returns it."""
         with self._lock:
-            return self._values.pop(key, None)
+            value, weight = self._values.pop(key, (None, 0))
+            self._weight -= weight
+            return value

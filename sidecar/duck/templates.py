@@ -22,7 +22,9 @@ from pglake_sidecar.lru import Lru
 from pglake_sidecar.wire.work import Work
 
 #: Any other quoted text is matched too, so that nothing inside it is taken for a comparison.
-_QUOTED = re.compile(r"""(\.c\d+ [<=>]+ )?((?:'[^']*')+|"[^"]*")""")
+_QUOTED = re.compile(r"'[^']*'(?:'[^']*')*|" r'"[^"]*"')
+_COMPARISON = re.compile(r"\.c\d+ [<=>]+ \Z")
+_LONGEST_COMPARISON = len(".c1600 <= ")
 _LONGEST_SQL = 8 << 10
 _MOST_COLUMNS = 100
 #: No row is sent before the last is there.
@@ -41,11 +43,11 @@ def _lifted(sql: str) -> tuple[str, list[str]]:
     constants: list[str] = []
 
     def lift(match: re.Match[str]) -> str:
-        comparison, quoted = match.groups()
-        if not comparison or quoted[0] != "'":
-            return match[0]
+        quoted, start = match[0], match.start()
+        if quoted[0] != "'" or not _COMPARISON.search(sql, start - _LONGEST_COMPARISON, start):
+            return quoted
         constants.append(quoted[1:-1].replace("''", "'"))
-        return f"{comparison}${len(constants)}"
+        return f"${len(constants)}"
 
     return _QUOTED.sub(lift, sql), constants
 
@@ -123,6 +125,7 @@ def _only_batch(cursor: duckdb.DuckDBPyConnection) -> pa.RecordBatch | None:
     table: pa.Table = cursor.to_arrow_table(CHUNK_ROWS + 1)
     if len(table) > CHUNK_ROWS:
         return None
-    return (
-        table.combine_chunks().to_batches()[0] if len(table) else row_widths.no_rows(table.schema)
-    )
+    if not len(table):
+        return row_widths.no_rows(table.schema)
+    batches = table.to_batches()
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)

@@ -65,6 +65,12 @@ class RowBuffer:
         return pa.Table.from_batches(self._batches)
 
 
+def placeholder(rows: int) -> pa.Table:
+    """A file needs one column to have rows. No field has its id."""
+    column = pa.field("f0", pa.bool_(), metadata={"PARQUET:field_id": "0"})
+    return pa.table([pa.nulls(rows, pa.bool_())], schema=pa.schema([column]))
+
+
 def _stored(table: pa.Table, fields: list[Field]) -> pa.Table:
     if not fields:
         raise unsupported("an Iceberg table without columns cannot hold rows")

@@ -24,6 +24,7 @@ from pglake_sidecar.native.native_build import SelfCopyingState
 from pglake_sidecar.native.native_copies import Coverage, NativeCopy
 from pglake_sidecar.native.tier import NativeTier
 from pglake_sidecar.pending.conforming import as_stored
+from pglake_sidecar.pending.parquet_writer import placeholder
 from pglake_sidecar.pending.streams import Segment
 from pglake_sidecar.scan.derived_columns import DerivedColumns
 from pglake_sidecar.table.deletes import Deletes
@@ -34,8 +35,6 @@ ROW_ID = -1
 _FEW_IDS = 4
 #: Seconds after which a query stops waiting for downloads, and reads only the ranges it needs.
 _PATIENCE = 2
-#: A file needs one column to have rows. No field has this id.
-_NO_COLUMNS = pa.schema([pa.field("f0", pa.bool_(), metadata={"PARQUET:field_id": "0"})])
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,9 @@ class ScanSources:
 
         Rows that it rejects are then neither decoded nor looked up among the deleted ones.
         """
-        wanted = scan.wanted_files(settings)
+        # Its copy's own bounds do as much for a lone file, and much sooner.
+        is_copied = len(scan.state.files.data) == 1 and self.native.copies_of(scan.state.copy_key)
+        wanted = np.ones(1, bool) if is_copied else scan.wanted_files(settings)
         self.fillings |= as_computed(scan.derived)
         if isinstance(scan.state, SelfReadingState):
             return _filtered(scan.state.relation(scan.attnums, wanted, self), scan.filter)
@@ -138,7 +139,7 @@ class ScanSources:
         if columns:
             table = as_stored(segment.table, segment.fields).select(columns)
         else:
-            table = pa.table([pa.nulls(segment.rows, pa.bool_())], schema=_NO_COLUMNS)
+            table = placeholder(segment.rows)
         pq.write_table(table, path, compression="none", use_dictionary=False)
         self.bytes += path.stat().st_size
         return str(path)

@@ -55,7 +55,8 @@ class Backend:
         return request
 
     def send(self, kind: Frame, *parts: Any) -> None:
-        size = sum(memoryview(part).nbytes for part in parts)
+        """The parts are bytes, or buffers of them."""
+        size = sum(map(len, parts))
         try:
             self._socket.sendall(b"".join((_HEADER.pack(kind, size), *parts)))
         except ConnectionError:

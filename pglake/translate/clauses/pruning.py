@@ -188,6 +188,17 @@ def restrictions(scope: Scope, quals: Node | list[Node], nullable: dict[int, boo
     return _Pruner(scope, nullable).find(quals)
 
 
+def comparing(
+    scope: Scope, node: Node, operator: str, nullable: dict[int, bool]
+) -> Callable[[Value], Found]:
+    """The `restrictions` of `node operator constant`, for any constant."""
+    index, origins = column_origins(scope, node)
+    columns = [(scan, n, scan.column(n)) for scan, n in origins if index in nullable]
+    return lambda constant: {
+        scan: _comparison(attnum, column, operator, constant) for scan, attnum, column in columns
+    }
+
+
 def restrict(scope: Scope, quals: Node | list[Node], nullable: dict[int, bool]) -> None:
     """Narrows the scans of the range table entries in `nullable`, which says if each one is."""
     for scan, predicate in restrictions(scope, quals, nullable).items():

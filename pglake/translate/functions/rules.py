@@ -120,6 +120,11 @@ def _compare(call: Call, left: Value, right: Value) -> str:
     return comparisons.compare(call.context, call.name, left, right, call.collation)
 
 
+def is_comparison(routine: Routine) -> bool:
+    """Whether `comparisons.compare` is all that there is to it."""
+    return is_allowed(routine) and RULES[routine.name, *routine.arguments].build is _compare
+
+
 for _types in (
     *(INTEGER, FLOAT, MOMENT, "numeric", "bool", "text", "bpchar"),
     *("bytea", "uuid", "time", "interval", "oid", "anyenum"),

@@ -66,6 +66,8 @@ start_sidecar(void)
 	signal(SIGHUP, SIG_IGN);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
+	/* DuckDB plans a query in thousands of small blocks, of which glibc keeps only 7 of a size at hand. */
+	setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=64", false);
 	execl(python, python, "-P", "-m", "pglake_sidecar", (char *) NULL);
 	fprintf(stderr, "could not run the pglake sidecar with \"%s\": %s\n", python, strerror(errno));
 	_exit(1);
