@@ -10,7 +10,7 @@ TYPED := .build/typed
 # The tests start the same Python programs again and again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install dev demo lint interop torture soak fuzz bench reference other-programs
+.PHONY: install dev demo lint interop torture soak fuzz conformance bench reference other-programs
 .PHONY: test test-default test-newest test-install test-sanitized test-programs
 
 install: .venv/installed
@@ -50,14 +50,19 @@ test-sanitized: test-programs
 	$(BIN)/pytest $(ARGS)
 
 # Engines that are too large, or too slow to start, for every run.
-interop: dev environment-peers
+interop: dev $(addprefix environment-,peers dbt tools)
 	scripts/provide minio
 	scripts/provide trino
-	$(BIN)/pytest tests/catalogs/interop.py
+	$(BIN)/pytest tests/catalogs/interop.py tests/pipelines/interop.py
 
 torture: dev
 	scripts/provide minio
 	PYTHONPATH=tests $(BIN)/python -m torture $(ARGS)
+
+# Postgres's own tests of keys, indexes, row locks and cursors, on Iceberg tables and on heap.
+conformance: dev
+	scripts/provide postgres-tests
+	PYTHONPATH=tests $(BIN)/python -m conformance $(ARGS)
 
 soak: dev
 	PYTHONPATH=tests $(BIN)/python -m soak $(ARGS)

@@ -1,0 +1,1 @@
+"""Postgres's own regression and isolation tests, on Iceberg tables and on heap tables."""
