@@ -1,47 +1,32 @@
-"""A client of any Iceberg REST catalog. A namespace's levels are joined by dots."""
+"""A client of any Iceberg REST catalog. Namespaces are named as in `namespace_names`."""
 
-import json
+import re
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, unquote
+from uuid import uuid4
 
-import httpx
+from cachetools import LRUCache
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.metadata import completed
+from pglake.iceberg.properties import moved_folders
 from pglake.iceberg.schemas import Json
-from pglake.rest.client_login import login_for
-from pglake.rest.vended_credentials import vended_options
-from pglake.storage import Storage
+from pglake.rest import namespace_names, remote_signing
+from pglake.rest.client_session import CatalogError, Session, is_in_doubt, tolerating
+from pglake.rest.vended_credentials import has_secret, renewal_time, table_config, vended_options
+from pglake.storage import Storage, web
 from pglake.storage.credentials import VendedCredentials
-from pglake.storage.web import ATTEMPTS, parse
+from pglake.storage.urls import is_within
 
-_STATES = {
-    400: SqlState.INVALID_PARAMETER_VALUE,
-    401: SqlState.INSUFFICIENT_PRIVILEGE,
-    403: SqlState.INSUFFICIENT_PRIVILEGE,
-    404: SqlState.UNDEFINED_OBJECT,
-    409: SqlState.SERIALIZATION_FAILURE,
-    419: SqlState.INSUFFICIENT_PRIVILEGE,
-}
-_SECRETS = ("client_secret", "token", "access_key_id", "secret_access_key", "session_token")
+__all__ = ["Catalog", "CatalogError", "tolerating"]
 
-
-class CatalogError(LakeError):
-    def __init__(self, status: int, message: str, detail: str) -> None:
-        super().__init__(_STATES.get(status, SqlState.IO_ERROR), message, detail=detail)
-        self.status = status
-
-
-@contextmanager
-def tolerating(status: int) -> Iterator[None]:
-    try:
-        yield
-    except CatalogError as error:
-        if error.status != status:
-            raise
+_DELEGATION = "X-Iceberg-Access-Delegation"
+_KEYS, _SIGNING = "vended-credentials", "remote-signing"
+_REMEMBERED = 10_000
+_MOST_DOUBTS = 4
 
 
 def _segment(name: str) -> str:
@@ -50,12 +35,24 @@ def _segment(name: str) -> str:
     return quote(name, safe="")
 
 
-def _namespace_path(namespace: str) -> str:
-    return "namespaces/" + "%1F".join(map(_segment, namespace.split(".")))
+def _places(metadata: Json) -> list[str]:
+    location, moved = metadata["location"], moved_folders(metadata).values()
+    return [location, *(folder for folder in moved if not is_within(folder, location))]
 
 
-def _table_path(namespace: str, name: str) -> str:
-    return f"{_namespace_path(namespace)}/tables/{_segment(name)}"
+def _once(send: Callable[..., object], is_done: Callable[[], bool]) -> None:
+    """For a request that must not be carried out twice."""
+    for attempt in range(_MOST_DOUBTS):
+        try:
+            send(attempts=1)
+            return
+        except LakeError as error:
+            is_throttled = isinstance(error, CatalogError) and error.status == 429
+            if is_in_doubt(error) and is_done():
+                return
+            if not (is_in_doubt(error) or is_throttled) or attempt == _MOST_DOUBTS - 1:
+                raise
+        web.pause(attempt)
 
 
 class Catalog:
@@ -69,64 +66,60 @@ class Catalog:
         is_our_place: Callable[[str], bool] = lambda _: False,
     ) -> None:
         """Vended credentials are not used for our own places, where they might allow too little."""
-        self._is_our_place = lru_cache(10_000)(is_our_place)
-        self.name, self._options, self._storage = name, options, storage
-        self._endpoint = options["rest_endpoint"].rstrip("/").removesuffix("/v1")
-        self._login = login_for(storage.web, self._endpoint, options)
+        self._is_our_place = lru_cache(_REMEMBERED)(is_our_place)
+        self._storage, self._session = storage, Session(name, options, storage.web)
+        self._request = self._session.request
         self._borrows = options.get("enable_vended_credentials") == "true"
+        #: Databricks reads a table as if its position delete files were not there.
+        self.reads_position_deletes = "/unity-catalog/" not in options["rest_endpoint"]
+        self._lock = threading.Lock()
+        self._found_levels: LRUCache[str, list[str]] = LRUCache(_REMEMBERED)
+        #: By a table's URL: its own token, and the kind of access that it was last given with.
+        self._tokens: LRUCache[str, str | None] = LRUCache(_REMEMBERED)
+        self._delegations: LRUCache[str, str] = LRUCache(_REMEMBERED)
 
-    @cached_property
-    def _config(self) -> Json:
-        given = {key: self._options[key] for key in ("warehouse",) if key in self._options}
-        reply = self._request("GET", "config", "read its configuration", query=given)
-        return {**(reply.get("defaults") or {}), **given, **(reply.get("overrides") or {})}
+    @property
+    def _separator(self) -> str:
+        return unquote(self._session.config.get("namespace-separator", "%1F"))
 
-    def _request(
-        self,
-        method: str,
-        path: str,
-        action: str,
-        body: Json | None = None,
-        query: Json | None = None,
-        attempts: int = ATTEMPTS,
-    ) -> Any:
-        prefix = "" if path == "config" else self._config.get("prefix", "").strip("/")
-        url = "/".join(filter(None, [self._endpoint, "v1", quote(prefix, safe="%/:"), path]))
-        url += f"?{urlencode(query, quote_via=quote)}" if query else ""
-        headers = {"Accept": "application/json", "User-Agent": "pglake"}
-        if self._borrows:
-            headers["X-Iceberg-Access-Delegation"] = "vended-credentials"
+    def _url_of(self, levels: list[str]) -> str:
+        joined = quote(self._separator, safe="").join(map(_segment, levels))
+        return self._session.url(f"namespaces/{joined}")
 
-        def send() -> httpx.Response:
-            request = httpx.Request(method, parse(url), headers=headers, json=body)
-            self._login.sign(request)
-            return self._storage.web.call(request, attempts)
+    def _status_of(self, levels: list[str]) -> int:
+        try:
+            self._request("GET", self._url_of(levels), f'find namespace "{".".join(levels)}"')
+        except CatalogError as error:
+            if error.status not in (400, 403, 404):
+                raise
+            return error.status
+        return 200
 
-        response = send()
-        if response.status_code in (401, 419) and self._login.renew():
-            response = send()
-        with suppress(ValueError):
-            reply = json.loads(response.content or "{}")
-            if response.is_success and isinstance(reply, dict):
-                return reply
-        message = f'catalog "{self.name}" could not {action}'
-        raise CatalogError(response.status_code, message, self._explanation(response))
+    def _levels(self, namespace: str) -> list[str]:
+        """Dots divide levels, unless the catalog has only a single level of this very name."""
+        levels = namespace_names.levels_of(namespace)
+        if len(levels) == 1 or ".".join(levels) != namespace:
+            return levels
+        with self._lock:
+            if found := self._found_levels.get(namespace):
+                return found
+        if "" in levels or self._status_of(levels) in (400, 404):
+            if self._status_of([namespace]) != 200:
+                return levels
+            levels = [namespace]
+        with self._lock:
+            return self._found_levels.setdefault(namespace, levels)
 
-    def _explanation(self, response: httpx.Response) -> str:
-        """Only an Iceberg error is repeated, and without the secrets that it may quote."""
-        said = ", which is not what a catalog says" if response.is_success else ""
-        with suppress(ValueError, LookupError, TypeError):
-            said = ": " + response.json()["error"]["message"]
-        secrets = [self._options.get(name) for name in _SECRETS]
-        secrets.append(response.request.headers.get("Authorization", "").rpartition(" ")[2])
-        for secret in filter(None, secrets):
-            said = said.replace(secret, "...")
-        return f"It answered {response.status_code}{said[:500].rstrip('.')}."
+    def _namespace_url(self, namespace: str) -> str:
+        return self._url_of(self._levels(namespace))
 
-    def _pages(self, path: str, action: str, key: str, **query: str) -> Iterator[Any]:
+    def _table_url(self, namespace: str, name: str) -> str:
+        return f"{self._namespace_url(namespace)}/tables/{_segment(name)}"
+
+    def _pages(self, url: str, action: str, key: str, **query: str) -> Iterator[Any]:
         tokens = set()
         while True:
-            page = self._request("GET", path, action, query=query)
+            page = self._request("GET", url, action, query=query)
             yield from page.get(key) or ()
             if not (token := page.get("next-page-token")) or token in tokens:
                 return
@@ -135,56 +128,127 @@ class Catalog:
 
     def namespaces(self, parent: tuple[str, ...] = ()) -> Iterator[str]:
         """At any depth."""
-        query = {"parent": "\x1f".join(parent)} if parent else {}
+        url = self._session.url("namespaces")
+        query = {"parent": self._separator.join(parent)} if parent else {}
         # A catalog with one level may refuse the question, or answer it with the top level.
         with tolerating(400 if parent else 0):
-            for levels in self._pages("namespaces", "list its namespaces", "namespaces", **query):
+            for levels in self._pages(url, "list its namespaces", "namespaces", **query):
                 if len(levels) > len(parent) and tuple(levels[: len(parent)]) == parent:
-                    yield ".".join(levels)
+                    yield namespace_names.name_of(levels)
                     yield from self.namespaces(tuple(levels))
 
     def tables(self, namespace: str) -> list[str]:
-        path, action = f"{_namespace_path(namespace)}/tables", f'list namespace "{namespace}"'
-        return [table["name"] for table in self._pages(path, action, "identifiers")]
+        url, action = f"{self._namespace_url(namespace)}/tables", f'list namespace "{namespace}"'
+        return [table["name"] for table in self._pages(url, action, "identifiers")]
 
     def load(self, namespace: str, name: str) -> tuple[str, Json]:
         """The URL of the table's metadata, and the metadata."""
-        action = f'load table "{namespace}.{name}"'
-        loaded = self._request("GET", _table_path(namespace, name), action)
-        if self._borrows:
-            self._borrow(namespace, name, loaded)
-        return loaded["metadata-location"], completed(loaded["metadata"])
+        url = self._table_url(namespace, name)
+        get = partial(self._request, "GET", url, f'load table "{namespace}.{name}"')
+        loaded = self._load_with_access(url, get) if self._borrows else get()
+        token = (loaded.get("config") or {}).get("token", "")
+        with self._lock:
+            self._tokens[url] = token if re.fullmatch("[!-~]+", token) else None
+        metadata = completed(loaded["metadata"])
+        for folder in _places(metadata) if self._borrows else ():
+            self._borrow(url, folder, loaded, partial(self.load, namespace, name))
+        return loaded["metadata-location"], metadata
 
-    def _borrow(self, namespace: str, name: str, loaded: Json) -> None:
-        options, renew_at = vended_options(self._config, loaded)
-        if options and not self._is_our_place(location := loaded["metadata"]["location"]):
-            vended = VendedCredentials(
-                location, options, self, renew_at, lambda: self.load(namespace, name)
-            )
+    def _load_with_access(self, url: str, get: Callable[..., Json]) -> Json:
+        """Some catalogs refuse a request that names both kinds of access, so they go in turn."""
+        with self._lock:
+            known = self._delegations.get(url)
+        loaded, kind = get(headers={_DELEGATION: known or _KEYS}), known or _KEYS
+        if not (known or self._gives_access(loaded)):
+            with tolerating(400, 403, 406, 422, 501):
+                if self._gives_access(signed := get(headers={_DELEGATION: _SIGNING})):
+                    loaded, kind = signed, _SIGNING
+        with self._lock:
+            self._delegations[url] = kind
+        return loaded
+
+    def _gives_access(self, loaded: Json) -> bool:
+        location = loaded["metadata"]["location"]
+        config = table_config(self._session.config, loaded, location)
+        has_keys = has_secret(vended_options(config, location))
+        return has_keys or remote_signing.is_enabled(config, loaded, location)
+
+    def _token(self, url: str) -> str | None:
+        with self._lock:
+            return self._tokens.get(url)
+
+    def _borrow(self, url: str, folder: str, loaded: Json, renew: Callable[[], object]) -> None:
+        config = table_config(self._session.config, loaded, folder)
+        options, signer = vended_options(config, folder), None
+        if not has_secret(options):
+            if not remote_signing.is_enabled(config, loaded, folder):
+                return
+            signer = remote_signing.Signer(self._session, url, config, loaded, self._token(url))
+        if not self._is_our_place(folder):
+            vended = VendedCredentials(folder, options, self, renewal_time(config), renew, signer)
             self._storage.credentials.add_vended(vended)
+
+    def _exists(self, url: str) -> bool:
+        with tolerating(404):
+            self._request("GET", url, "say what became of a request")
+            return True
+        return False
 
     def add_namespace(self, namespace: str) -> None:
         """Unless it exists."""
-        action, levels = f'create namespace "{namespace}"', namespace.split(".")
+        self._add_namespace(self._levels(namespace))
+
+    def _add_namespace(self, levels: list[str]) -> None:
+        name = ".".join(levels)
         with tolerating(404):
-            self._request("GET", _namespace_path(namespace), f'find namespace "{namespace}"')
+            self._request("GET", self._url_of(levels), f'find namespace "{name}"')
             return
         if len(levels) > 1:
-            self.add_namespace(".".join(levels[:-1]))
+            self._add_namespace(levels[:-1])
+        url, body = self._session.url("namespaces"), {"namespace": levels, "properties": {}}
         with tolerating(409):
-            self._request("POST", "namespaces", action, {"namespace": levels, "properties": {}})
+            self._request("POST", url, f'create namespace "{name}"', body)
 
     def create(self, namespace: str, name: str, described: Json) -> None:
-        path, action = f"{_namespace_path(namespace)}/tables", f'create table "{namespace}.{name}"'
-        self._request("POST", path, action, {"name": name, **described})
+        url, action = self._namespace_url(namespace), f'create table "{namespace}.{name}"'
+        body = {"name": name, "stage-create": False, **described}
+        try:
+            _once(
+                partial(self._request, "POST", f"{url}/tables", action, body),
+                partial(self._exists, self._table_url(namespace, name)),
+            )
+        except CatalogError as error:
+            # Glue chooses no location, and others take none that they have not chosen.
+            if "location" in described or not error.objects_to("location"):
+                raise
+            properties = self._request("GET", url, action).get("properties") or {}
+            if not (folder := properties.get("location") or properties.get("locationUri")):
+                error.hint = "Give the table the option location, or its server location_prefix."
+                raise
+            leaf = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
+            location = f"{folder.rstrip('/')}/{leaf}-{uuid4().hex[:12]}"
+            self.create(namespace, name, described | {"location": location})
 
     def commit(self, namespace: str, name: str, requires: list[Json], updates: list[Json]) -> None:
         """Sent once. After any error but a 4xx, the catalog may have taken it."""
-        identifier = {"namespace": namespace.split("."), "name": name}
+        identifier = {"namespace": self._levels(namespace), "name": name}
         body = {"identifier": identifier, "requirements": requires, "updates": updates}
-        action = f'commit to table "{namespace}.{name}"'
-        self._request("POST", _table_path(namespace, name), action, body, attempts=1)
+        url, action = self._table_url(namespace, name), f'commit to table "{namespace}.{name}"'
+        self._request("POST", url, action, body, token=self._token(url), attempts=1)
 
-    def drop(self, namespace: str, name: str) -> None:
-        action, query = f'drop table "{namespace}.{name}"', {"purgeRequested": "false"}
-        self._request("DELETE", _table_path(namespace, name), action, query=query)
+    def drop(self, namespace: str, name: str, *, may_purge: bool = False) -> bool:
+        """True if the catalog deletes the files as well, as S3 Tables insists on."""
+        url, action = self._table_url(namespace, name), f'drop table "{namespace}.{name}"'
+
+        def send(purge: str) -> None:
+            request = partial(self._request, "DELETE", url, action, query={"purgeRequested": purge})
+            _once(request, lambda: not self._exists(url))
+
+        try:
+            send("false")
+        except CatalogError as error:
+            if not (may_purge and error.objects_to("purge")):
+                raise
+            send("true")
+            return True
+        return False

@@ -1,9 +1,10 @@
 """How a request to somebody's REST catalog shows who sends it."""
 
+import json
 import time
 from contextlib import suppress
 from hashlib import sha256
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import httpx
 
@@ -12,6 +13,17 @@ from pglake.storage import aws
 from pglake.storage.web import Web, parse
 
 _OAUTH_ERRORS = ("invalid_client", "invalid_grant", "invalid_scope", "unauthorized_client")
+_GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+
+
+def extra_headers(options: dict[str, str]) -> dict[str, str]:
+    named = (name for name in options if name.startswith("header."))
+    return {name.removeprefix("header."): options[name] for name in named}
+
+
+def _no_token(issuer: str, detail: str, hint: str) -> LakeError:
+    message = f"{issuer} gave no OAuth token"
+    return LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message, detail=detail, hint=hint)
 
 
 class Login(Protocol):
@@ -37,7 +49,8 @@ class _OAuth(_Bearer):
         self._web, self._renew_at = web, 0.0
         self._url = parse(options.get("oauth_endpoint", f"{endpoint}/v1/oauth/tokens"))
         self._form = {"grant_type": "client_credentials", "scope": options.get("scope", "catalog")}
-        self._form |= {name: options[name] for name in ("client_id", "client_secret")}
+        self._form |= {key: options[key] for key in options.keys() & {"client_id", "client_secret"}}
+        self._headers = extra_headers(options)
 
     def sign(self, request: httpx.Request) -> None:
         if self._renew_at < time.monotonic():
@@ -45,19 +58,74 @@ class _OAuth(_Bearer):
         super().sign(request)
 
     def renew(self) -> bool:
-        response = self._web.call(httpx.Request("POST", self._url, data=self._form))
+        request = httpx.Request("POST", self._url, headers=self._headers, data=self._form)
+        response = self._web.call(request)
         with suppress(ValueError, LookupError, TypeError):
             granted = response.raise_for_status().json() if response.is_success else {}
             self._token = granted["access_token"].encode("ascii").decode()
             self._renew_at = time.monotonic() + 0.8 * float(granted.get("expires_in") or 3600)
             return True
         causes = [code for code in _OAUTH_ERRORS if code in response.text]
-        raise LakeError(
-            SqlState.INSUFFICIENT_PRIVILEGE,
-            "the catalog gave no OAuth token",
-            detail=f"It answered {' '.join([str(response.status_code), *causes])}.",
-            hint="Check client_id and client_secret in the user mapping, and the server's scope.",
+        raise _no_token(
+            "the catalog",
+            f"It answered {' '.join([str(response.status_code), *causes])}.",
+            "Check client_id and client_secret in the user mapping, and the server's scope and "
+            "oauth_endpoint.",
         )
+
+
+class _GoogleAnswer(NamedTuple):
+    status: int
+    data: bytes
+    headers: dict[str, str]
+
+
+class _Google(_Bearer):
+    """A service account's key, or else the machine's own credentials."""
+
+    def __init__(self, web: Web, options: dict[str, str]) -> None:
+        self._web, self._key = web, options.get("service_account_key")
+        self._scopes = options.get("scope", _GOOGLE_SCOPE).split()
+        self._credentials: Any = None
+
+    def _call(
+        self, url: str, method: str = "GET", body: Any = None, headers: Any = None, **_: Any
+    ) -> _GoogleAnswer:
+        """A user's key names the address to ask, so that is judged like any other."""
+        response = self._web.call(httpx.Request(method, parse(url), headers=headers, content=body))
+        return _GoogleAnswer(response.status_code, response.content, {})
+
+    def sign(self, request: httpx.Request) -> None:
+        if not (self._credentials and self._credentials.valid):
+            self.renew()
+        super().sign(request)
+
+    def renew(self) -> bool:
+        import urllib3
+        from google.auth import default
+        from google.auth.exceptions import GoogleAuthError
+        from google.auth.transport.urllib3 import Request
+        from google.oauth2.service_account import Credentials
+
+        try:
+            if self._key:
+                # No other kind of key, since those can name files and programs of this machine.
+                key = json.loads(self._key)
+                credentials = Credentials.from_service_account_info(key, scopes=self._scopes)
+                credentials.refresh(self._call)
+            else:
+                credentials = default(self._scopes)[0]
+                credentials.refresh(Request(urllib3.PoolManager()))
+        except (GoogleAuthError, AttributeError, LookupError, TypeError, ValueError) as error:
+            causes = [code for code in _OAUTH_ERRORS if code in str(error)]
+            raise _no_token(
+                "Google",
+                f"The cause was {' '.join(causes) or type(error).__name__}.",
+                "Check service_account_key in the user mapping, or GOOGLE_APPLICATION_CREDENTIALS "
+                "in the environment of the Postgres server.",
+            ) from None
+        self._token, self._credentials = credentials.token, credentials
+        return True
 
 
 class _SigV4:
@@ -84,6 +152,8 @@ class _SigV4:
 def login_for(web: Web, endpoint: str, options: dict[str, str]) -> Login:
     if options["rest_auth_type"] == "oauth2":
         return _OAuth(web, endpoint, options)
+    if options["rest_auth_type"] == "google":
+        return _Google(web, options)
     if options["rest_auth_type"] == "sigv4":
         return _SigV4(options)
     return _Bearer(options["token"] if options["rest_auth_type"] == "bearer" else None)

@@ -2,13 +2,15 @@
 
 import random
 import re
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.parse import unquote
 
+import certifi
 import httpx
 
 from pglake.errors import LakeError, SqlState, invalid
@@ -47,9 +49,19 @@ def pause(attempt: int, retry_after: str = "") -> None:
     time.sleep(min(asked or random.uniform(0.05, 0.1) * 2**attempt, _LONGEST_PAUSE))
 
 
+@cache
+def _authorities() -> ssl.SSLContext:
+    """The system's, where a company adds its own. certifi's serve a Python that finds none."""
+    context = ssl.create_default_context()
+    if not any(ssl.get_default_verify_paths()[:2]):
+        context.load_verify_locations(certifi.where())
+    return context
+
+
 def _client(proxy: str | None) -> httpx.Client:
     return httpx.Client(
         proxy=proxy,
+        verify=_authorities(),
         timeout=httpx.Timeout(30, connect=5),
         limits=httpx.Limits(max_connections=None),
         # One role's cookies are not for the next.

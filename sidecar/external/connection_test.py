@@ -32,6 +32,7 @@ class _Steps:
         self._backend, self._source = backend, request["source"]
         self._storage, self._registry = services.storage, services.registry
         self._written: list[str] = []
+        self.is_purged = False
 
     def _catalog(self) -> Catalog:
         return catalog_of(self._source, self._storage, self._registry)
@@ -54,7 +55,7 @@ class _Steps:
         definition = self._request["definition"]
         for write in (False, True):
             self._backend.ask("require_storage", definition["location"], write)
-        self._check_writable([definition["location"]])
+        self._check_writable([definition["location"], *definition.get("folders", {}).values()])
         with Uploads() as uploads:
             writer = TableWriter(
                 self._request, definition, uploads, self._services, self._backend.work
@@ -93,7 +94,7 @@ class _Steps:
 
     def drop(self) -> None:
         names = self._source["namespace"], self._source["name"]
-        self._catalog().drop(*names)
+        self.is_purged = self._catalog().drop(*names, may_purge=True)
 
 
 @handler("test_connection")
@@ -119,4 +120,5 @@ def test_connection(request: Request, services: Services, backend: Backend) -> l
                 passes(steps.read, "storage")
             passes(steps.clear, "storage")
         passes(steps.drop, "catalog")
-    return outcomes
+    # A catalog that insists on deleting the files itself need not let anybody else.
+    return [each for each in outcomes if not (steps.is_purged and each[0] == "clear")]

@@ -73,10 +73,11 @@ def _follow(server: str, followed: postgres.Row) -> list[str]:
             if table["is_own"]:
                 attaching.refresh_table(table["oid"])
     source = servers.source(server, call.user)
-    for namespace in sidecar.request("catalog_namespaces", source=source):
-        schema = followed["schema_prefix"] + namespace
+    for namespace, unquoted in sidecar.request("catalog_namespaces", source=source):
+        schema = followed["schema_prefix"] + unquoted
         with _noting(problems, namespace):
-            for name in [n for n in _tables(server, namespace) if (namespace, n) not in known]:
+            listed = _tables(server, namespace)
+            for name in [n for n in listed if not {(namespace, n), (unquoted, n)} & known]:
                 with _noting(problems, f"{namespace}.{name}"):
                     if not postgres.value("SELECT to_regnamespace(quote_ident($1))", schema):
                         run_as_caller(f"CREATE SCHEMA {plpy.quote_ident(schema)}")

@@ -17,7 +17,7 @@ _OPTIONS = {
         "rest_endpoint": _URL,
         "warehouse": _ANY,
         "catalog_name": _ANY,
-        "rest_auth_type": "none|oauth2|bearer|sigv4",
+        "rest_auth_type": "none|oauth2|bearer|sigv4|google",
         "oauth_endpoint": _URL,
         "scope": _ANY,
         "signing_name": r"[\w-]+",
@@ -32,14 +32,27 @@ _OPTIONS = {
         "access_key_id": _WORD,
         "secret_access_key": _WORD,
         "session_token": _WORD,
+        "service_account_key": r"(?s)\s*\{.*\}\s*",
     },
 }
+#: Not those that say where a request goes, or where it ends.
+_HEADER = r"header\.(?!(?i:host|connection|upgrade|te|(content|transfer|proxy)-.*)$)[\w-]+"
+_HEADER_VALUE = r"[!-~]([ -~]*[!-~])?"
 _SECRETS = {
-    "oauth2": ("client_id", "client_secret"),
+    "oauth2": ("client_secret",),
     "bearer": ("token",),
     "sigv4": ("access_key_id", "secret_access_key"),
+    "google": ("service_account_key",),
     "none": (),
 }
+_IMPLIED = {
+    "client_id": "oauth2",
+    "client_secret": "oauth2",
+    "token": "bearer",
+    "service_account_key": "google",
+}
+#: The logins that can do without secrets, by using the machine's.
+_CLOUDS = {"sigv4": "AWS", "google": "Google"}
 
 _SERVER = """
 SELECT s.oid, srvowner, srvoptions, rolsuper, has_server_privilege($2::oid, s.oid, 'USAGE')
@@ -75,11 +88,11 @@ def validate(entries: str, kind: str) -> None:
             hint="Use CREATE TABLE ... USING iceberg WITH (catalog = ...).",
         )
     for name, value in given.items():
-        if name not in known:
-            raise invalid(
-                f'invalid option "{name}"', hint=f"Valid options are: {', '.join(known)}."
-            )
-        if not re.fullmatch(known[name], value, re.ASCII):
+        is_header = known and re.fullmatch(_HEADER, name, re.ASCII)
+        if not (is_header or name in known):
+            hint = f"Valid options are: {', '.join(known)}, header.NAME." if known else ""
+            raise invalid(f'invalid option "{name}"', hint=hint)
+        if not re.fullmatch(known.get(name, _HEADER_VALUE), value, re.ASCII):
             choices = known[name].replace("|", ", ") if name == "rest_auth_type" else ""
             raise invalid(f'invalid value for option "{name}"', hint=choices and f"Use: {choices}.")
     needed = ["rest_endpoint"] if kind == "pg_foreign_server" else []
@@ -109,15 +122,15 @@ def source(name: str, role: int, /, **names: str) -> Source:
     chosen = _parsed(server["srvoptions"]) | _parsed(server["umoptions"])
     if "catalog_name" in chosen:
         chosen.setdefault("warehouse", chosen["catalog_name"])
-    implied = "oauth2" if "client_id" in chosen else "bearer" if "token" in chosen else "none"
+    implied = next((kind for secret, kind in _IMPLIED.items() if secret in chosen), "none")
     kind = chosen.setdefault("rest_auth_type", implied)
-    uses_default_chain = kind == "sigv4" and not chosen.keys() & {*_SECRETS[kind]}
+    uses_default_chain = kind in _CLOUDS and not chosen.keys() & {*_SECRETS[kind]}
     borrows = chosen.get("enable_vended_credentials", "").lower() in ("true", "on")
     chosen["enable_vended_credentials"] = str(borrows).lower()
     # Both involve the credentials that serve the whole cluster.
     if (uses_default_chain or borrows) and not server["rolsuper"]:
-        what = "the server's own AWS credentials" if uses_default_chain else "vended credentials"
-        message = f'server "{name}" must be owned by a superuser to use {what}'
+        whose = f"the server's own {_CLOUDS[kind]}" if uses_default_chain else "vended"
+        message = f'server "{name}" must be owned by a superuser to use {whose} credentials'
         raise LakeError(SqlState.INSUFFICIENT_PRIVILEGE, message)
     if not (uses_default_chain or chosen.keys() >= {*_SECRETS[kind]}):
         raise LakeError(
