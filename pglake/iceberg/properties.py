@@ -1,7 +1,9 @@
-"""Table properties that Iceberg's own libraries give a meaning."""
+"""Table properties that have a meaning here."""
 
 from pglake.iceberg.schemas import Json
 
+#: Set as a table leaves the catalog without a purge, to the metadata file that it had until then.
+UNREGISTERED = "pglake.unregistered-after"
 #: For each of a table's folders, the properties that move it. The first counts.
 _FOLDERS = {
     "data": ("write.data.path", "write.object-storage.path", "write.folder-storage.path"),
@@ -12,6 +14,12 @@ _FOLDERS = {
 def is_gc_enabled(metadata: Json) -> bool:
     """Whether snapshots may expire and files be deleted. As in Java, only "true" is true."""
     return str(metadata["properties"].get("gc.enabled", "true")).lower() == "true"
+
+
+def is_unregistered(metadata: Json) -> bool:
+    """Only in the version that sets the property, since the table may be registered again."""
+    previous = [entry["metadata-file"] for entry in metadata["metadata-log"][-1:]]
+    return metadata["properties"].get(UNREGISTERED) in previous
 
 
 def moved_folders(metadata: Json) -> dict[str, str]:

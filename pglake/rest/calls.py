@@ -1,18 +1,20 @@
 """One request of a client that has logged in: its checked parts, and its connection."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import unquote_plus
 
 import orjson
+from psycopg.pq import TransactionStatus
 from psycopg.sql import Composed
 from starlette.requests import Request
 from starlette.responses import Response
 
 from pglake.iceberg.schemas import Json
-from pglake.rest.connections import Connection
+from pglake.rest.connections import LOCK_TIMEOUT, Connection, is_pooled
 from pglake.rest.failures import Failure, bad_request
 from pglake.types import MAX_NAME_BYTES
 
@@ -117,7 +119,22 @@ class Call:
     def table(self) -> str:
         return path_part(self.request, "table")
 
+    @property
+    def view(self) -> str:
+        return path_part(self.request, "view")
+
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[None]:
+        async with self.connection.transaction():
+            if is_pooled(self.connection):
+                await self.connection.execute(f"SET LOCAL {LOCK_TIMEOUT}")
+            yield
+
     async def rows(self, sql: str | Composed, *values: object) -> list[tuple[Any, ...]]:
+        is_alone = self.connection.info.transaction_status == TransactionStatus.IDLE
+        if is_alone and is_pooled(self.connection):
+            async with self.transaction():
+                return await self.rows(sql, *values)
         cursor = await self.connection.execute(sql, values or None)
         return await cursor.fetchall() if cursor.pgresult and cursor.pgresult.nfields else []
 

@@ -1,7 +1,7 @@
 """Creates, commits to, renames and drops tables. Each request is one Postgres transaction."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from uuid import uuid4
 
 import orjson
@@ -9,6 +9,7 @@ import psycopg
 from psycopg.sql import SQL, Identifier
 from starlette.responses import Response
 
+from pglake.iceberg.properties import UNREGISTERED
 from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
 from pglake.rest import calls, loading, namespaces
@@ -24,7 +25,7 @@ _LATER_LOCKS = "SET LOCAL lock_timeout = '500ms'"
 async def _transaction(call: Call) -> AsyncIterator[None]:
     """A client must not take away its files after a commit that may have happened."""
     try:
-        async with call.connection.transaction():
+        async with call.transaction():
             yield
     except psycopg.Error:
         if call.connection.broken:
@@ -151,7 +152,46 @@ async def rename(call: Call) -> Response:
     return no_content()
 
 
+async def _run_on_table(call: Call, statement: str) -> None:
+    await call.rows(SQL(statement).format(Identifier(call.namespace, call.table)))
+
+
+async def _flush(call: Call) -> loading.Table:
+    table = await loading.find(call, call.namespace, call.table)
+    await call.rows("SELECT lake_iceberg.flush(%s::oid::regclass)", table.relid)
+    return table
+
+
+async def _drop_but_keep_files(call: Call) -> tuple[loading.Table, bytes]:
+    """The table gets a last version, which has its buffered rows and says that the files stay."""
+    await _flush(call)
+    async with _transaction(call):
+        await _run_on_table(call, "LOCK TABLE {}")
+        update = {"action": "set-properties", "updates": {UNREGISTERED: (await _flush(call)).version}}
+        try:
+            await _apply(call, call.namespace, call.table, {"requirements": [], "updates": [update]})
+        except psycopg.errors.ObjectNotInPrerequisiteState:
+            message = f'table "{call.table}" keeps getting rows: stop its writers first'
+            raise Failure(409, "CommitFailedException", message) from None
+        last = await loading.current(call, call.namespace, call.table)
+        await _run_on_table(call, "DROP TABLE {}")
+    return last
+
+
+async def unregister(call: Call) -> Response:
+    table, metadata = await _drop_but_keep_files(call)
+    return json_reply({"metadata-location": table.version, "metadata": orjson.Fragment(metadata)})
+
+
 async def drop(call: Call) -> Response:
+    purge = call.request.query_params.get("purgeRequested", "false").lower()
+    if purge not in ("true", "false"):
+        raise bad_request("purgeRequested must be true or false")
+    if purge == "false":
+        # Some clients delete the files themselves first.
+        with suppress(psycopg.errors.UndefinedFile):
+            await _drop_but_keep_files(call)
+            return no_content()
     await loading.find(call, call.namespace, call.table)
-    await call.rows(SQL("DROP TABLE {}").format(Identifier(call.namespace, call.table)))
+    await _run_on_table(call, "DROP TABLE {}")
     return no_content()

@@ -31,8 +31,8 @@ _SESSION = {
     "client_encoding": "UTF8",
     "application_name": "pglake rest",
     "connect_timeout": "30",
-    "options": r"-c default_transaction_isolation=read\ committed -c lock_timeout=30s",
 }
+LOCK_TIMEOUT = "lock_timeout = '30s'"
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,29 @@ class _Full(Exception):
     pass
 
 
+class _NotInPooler(Failure):
+    """A pooler may say so before it has looked at the password."""
+
+
 def _no_warehouse(message: str) -> Failure:
     return Failure(404, "NoSuchWarehouseException", message)
+
+
+def is_pooled(connection: Connection) -> bool:
+    """Behind PgBouncer, a setting or prepared statement must not outlast its transaction."""
+    return connection.prepare_threshold is None
+
+
+async def _set_up(connection: Connection, role: str) -> None:
+    await connection.set_isolation_level(psycopg.IsolationLevel.READ_COMMITTED)
+    cursor = await connection.execute("SELECT pg_backend_pid(), session_user = %s::name", [role])
+    ((process, is_same_role),) = await cursor.fetchall()
+    if not is_same_role:
+        raise unauthorized("the pooler must log in to Postgres as the client's own role")
+    if process == connection.info.backend_pid:
+        isolation = "default_transaction_isolation = 'read committed'"
+        await connection.execute(f"SET {isolation}; SET {LOCK_TIMEOUT}")
+        connection.prepare_threshold = 1
 
 
 async def _stamp(connection: Connection) -> str | None:
@@ -85,7 +106,7 @@ class Connections:
                     await self._make_room(deadline)
                     continue
                 except Failure as failure:
-                    if failure.status not in (403, 404):
+                    if failure.status not in (403, 404) or isinstance(failure, _NotInPooler):
                         raise
                 return
 
@@ -145,8 +166,12 @@ class Connections:
     async def _open(self, key: tuple[Login, str]) -> _Open:
         connection = await self._connect(*key)
         try:
-            return _Open(connection, key, await _stamp(connection), time.monotonic())
-        except psycopg.Error as error:
+            await _set_up(connection, key[0].role)
+            # A pooler's own connections outlast a role's right to log in.
+            if (stamp := await _stamp(connection)) is None and is_pooled(connection):
+                raise unauthorized(f'role "{key[0].role}" may no longer log in to this database')
+            return _Open(connection, key, stamp, time.monotonic())
+        except (psycopg.Error, Failure) as error:
             await connection.close()
             if isinstance(error, psycopg.errors.InvalidSchemaName):
                 raise _no_warehouse(f'database "{key[1]}" lacks the extension pglake') from None
@@ -157,13 +182,16 @@ class Connections:
             self._url, **_SESSION, user=login.role, password=login.password, dbname=database
         )
         try:
-            return await Connection.connect(target, autocommit=True, prepare_threshold=1)
+            return await Connection.connect(target, autocommit=True, prepare_threshold=None)
         except psycopg.OperationalError as error:
             reason = str(error)
         # libpq gives no SQLSTATE for a refused connection. Names in the text are the client's own.
         for name in (login.role, database):
             reason = reason.replace(f'"{name}"', '""')
-        if "too many" in reason or "connection slots" in reason:
+        if f"no such database: {database}" in reason:
+            message = f'the pooler has no database "{database}"'
+            raise _NotInPooler(404, "NoSuchWarehouseException", message)
+        if any(words in reason for words in ("too many", "connection slots", "no more connections")):
             raise _Full
         if 'database "" does not exist' in reason or "not currently accepting" in reason:
             raise _no_warehouse(f'database "{database}" does not exist')

@@ -50,7 +50,7 @@ async def create(call: Call) -> Response:
     if len(levels) != 1:
         raise bad_request("a namespace is a Postgres schema, so it has exactly one level")
     name = calls.new_name(levels[0])
-    async with call.connection.transaction():
+    async with call.transaction():
         await call.rows(SQL("CREATE SCHEMA {}").format(Identifier(name)))
         await _set(call, name, properties)
     return json_reply({"namespace": levels, "properties": properties})
@@ -87,7 +87,7 @@ async def update_properties(call: Call) -> Response:
     if both := updates.keys() & removals.keys():
         message = f'the property "{min(both)}" is both updated and removed'
         raise Failure(422, "UnprocessableEntityException", message)
-    async with call.connection.transaction():
+    async with call.transaction():
         before = await stored_properties(call, call.namespace)
         await _set(call, call.namespace, removals)
         await _set(call, call.namespace, updates)

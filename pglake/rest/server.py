@@ -17,7 +17,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from pglake.errors import LakeError
-from pglake.rest import calls, changes, loading, namespaces
+from pglake.rest import calls, changes, loading, namespaces, views
 from pglake.rest.calls import Call
 from pglake.rest.connections import IDLE_SECONDS, Connections
 from pglake.rest.failures import Failure, bad_request, failure_of
@@ -35,12 +35,21 @@ _OPERATIONS: dict[str, dict[str, Operation]] = {
         "DELETE": changes.drop,
     },
     _TABLE + "/credentials": {"GET": loading.credentials},
+    _TABLE + "/unregister": {"POST": changes.unregister},
     # Reports are accepted, and not kept.
     _TABLE + "/metrics": {"POST": loading.check},
     _NAMESPACE: {"GET": namespaces.load, "HEAD": namespaces.check, "DELETE": namespaces.drop},
     _NAMESPACE + "/properties": {"POST": namespaces.update_properties},
     _NAMESPACE + "/tables": {"GET": loading.list_all, "POST": changes.create},
     _NAMESPACE + "/register": {"POST": changes.register},
+    _NAMESPACE + "/views": {"GET": views.list_all, "POST": views.create},
+    _NAMESPACE + "/views/{view}": {
+        "GET": views.load,
+        "HEAD": views.check,
+        "POST": views.commit,
+        "DELETE": views.drop,
+    },
+    "/v1/{prefix}/views/rename": {"POST": views.rename},
     "/v1/{prefix}/namespaces": {"GET": namespaces.list_all, "POST": namespaces.create},
     "/v1/{prefix}/tables/rename": {"POST": changes.rename},
     "/v1/{prefix}/transactions/commit": {"POST": changes.commit_several},
@@ -98,7 +107,7 @@ class Catalog:
             operation = operations.get(request.method) or operations["GET"]
             login, database = self._tokens.login_of(request), self._database(request)
             body = {}
-            if request.method == "POST":
+            if request.method == "POST" and operation is not changes.unregister:
                 body = calls.parse_body(await calls.read_body(request, self._max_request_bytes))
             writes = request.method in ("POST", "DELETE") and operation is not loading.check
             async with self._connections.borrow(login, database, writes) as connection:

@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from pglake.errors import LakeError, SqlState
-from pglake.iceberg.properties import is_gc_enabled
+from pglake.iceberg.properties import is_gc_enabled, is_unregistered
 from pglake.protocol import Request
 from pglake.storage import Storage, local_path
 from pglake.storage.urls import canonical
@@ -53,10 +53,13 @@ def _delete(
         native.forget(batch)
 
 
-def _allows_deletion(version: str | None, store: MetadataStore) -> bool:
+def _allows_deletion(version: str | None, store: MetadataStore, is_dropped: bool = False) -> bool:
     """A table whose files others may share says so in a property."""
+    if not version:
+        return True
     try:
-        return not version or is_gc_enabled(store.metadata(version))
+        metadata = store.metadata(version)
+        return is_gc_enabled(metadata) and not (is_dropped and is_unregistered(metadata))
     except LakeError as error:
         if error.sqlstate not in (SqlState.UNDEFINED_FILE, SqlState.DATA_CORRUPTED):
             raise
@@ -148,9 +151,8 @@ def _purge(
     urls = (file.url for file in services.storage.list(entry.location))
     own = {url for url in urls if own_transaction(entry, url) is not None}
     versions = (url for url in own if url.endswith(".metadata.json") and url + FAILED not in own)
-    if not _allows_deletion(
-        version or max(versions, key=version_number, default=None), services.metadata
-    ):
+    last = version or max(versions, key=version_number, default=None)
+    if not _allows_deletion(last, services.metadata, is_dropped=True):
         own, others = set(), ()
     sharing = Sharing(entry, services.storage, services.registry)
     free = list(filter(sharing.is_free, [*sorted(others), *sorted(own)]))

@@ -1,10 +1,13 @@
-"""Trino, DuckDB and Spark on S3 use the REST server. `make interop` runs these."""
+"""Trino, DuckDB, Spark on S3 and PgBouncer use the REST server. `make interop` runs these."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from support.peers.duckdb_peer import DuckDbError, duckdb_peer
 from support.peers.environments import program
+from support.peers.pgbouncer import pgbouncer
+from support.peers.rest import rest_server
 from support.peers.spark import Spark
 from support.peers.trino import TrinoError, trino
 from support.readers import assert_readers_agree
@@ -112,4 +115,34 @@ def test_spark_writes_to_s3_with_lent_credentials(rest, db, analyst, monkeypatch
         spark.sql("INSERT INTO lake.public.orders VALUES (101, 'spark')")
         spark.sql("CREATE NAMESPACE lake.mine")
         spark.sql("CREATE TABLE lake.mine.t USING iceberg AS SELECT * FROM lake.public.orders")
+        for bound in (10, 100):
+            query = f"SELECT id FROM lake.mine.t WHERE id > {bound}"
+            spark.sql(f"CREATE OR REPLACE VIEW lake.mine.v AS {query}")
+        spark.sql("ALTER VIEW lake.mine.v SET TBLPROPERTIES ('a' = 'b')")
+        spark.sql("ALTER VIEW lake.mine.v RENAME TO lake.mine.w")
+        spark.sql("CREATE TABLE lake.mine.u USING iceberg AS SELECT * FROM lake.mine.w")
+        spark.sql("DROP VIEW lake.mine.w")
+    assert db.execute("SELECT id, to_regclass('mine.w') FROM mine.u").fetchall() == [(101, None)]
     assert db.execute("SELECT count(*), max(id) FROM mine.t").fetchone() == (100, 101)
+
+
+def test_clients_log_in_through_pgbouncer(cluster, db, analyst):
+    cluster.login_url(db, analyst)
+    name, table = db.info.dbname, "/namespaces/public/tables/orders"
+    databases = {name: "", "forced": f"dbname={name} user=postgres"}
+    with pgbouncer(cluster, databases, [analyst, "postgres"]) as url:
+        with rest_server(cluster, url=f"{url}/{name}") as rest:
+            assert rest.log_in(analyst, "guess").status_code == 401
+            client, orders = rest.client(db, analyst), "public.orders"
+            with ThreadPoolExecutor(4) as pool:
+                assert all(pool.map(lambda _: client.ok("GET", table), range(20)))
+            theirs = rest.pyiceberg(db, analyst, **{"s3.region": "us-east-1"}).load_table(orders)
+            theirs.append(theirs.scan(limit=1).to_arrow())
+            assert db.execute("SELECT count(*) FROM orders").fetchone() == (100,)
+            assert client.error("GET", "/namespaces/public/tables/secret")[0] == 403
+            assert rest.client("forced", analyst).error("GET", table)[0] == 401
+            assert rest.client("absent", analyst).error("GET", table)[0] == 404
+            db.execute(f"ALTER ROLE {analyst} NOLOGIN")
+            assert client.error("GET", table)[0] == 401
+        with rest_server(cluster, url=f"{url}/absent") as rest:
+            assert rest.log_in("postgres", "guess").status_code == 404

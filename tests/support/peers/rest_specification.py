@@ -29,6 +29,11 @@ MODELS = {
     ("GET", TABLE): "LoadTableResult",
     ("POST", TABLE): "CommitTableResponse",
     ("GET", TABLE + "/credentials"): "LoadCredentialsResponse",
+    ("POST", TABLE + "/unregister"): "CommitTableResponse",
+    ("GET", NAMESPACE + "/views"): "ListTablesResponse",
+    ("POST", NAMESPACE + "/views"): "LoadViewResult",
+    ("GET", NAMESPACE + "/views/{view}"): "LoadViewResult",
+    ("POST", NAMESPACE + "/views/{view}"): "LoadViewResult",
 }
 #: What HTTP itself says of a request: it has no such method, or is too large.
 GENERIC_STATUSES = (405, 413)
