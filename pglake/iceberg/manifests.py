@@ -4,13 +4,14 @@ import json
 import math
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 from pglake.errors import unsupported
-from pglake.iceberg import avro, transforms, values, vectors
+from pglake.iceberg import avro, metrics_modes, transforms, values, vectors
 from pglake.iceberg.metadata import by_id, current_schema
 from pglake.iceberg.schemas import Json, primitive_types
-from pglake.protocol import Bound, ColumnStats, DataFile
+from pglake.protocol import Bound, ColumnStats, DataFile, PartitionValue
 from pglake.types import Form, is_float, kind_of
 
 DATA, DELETES, EQUALITY_DELETES = 0, 1, 2
@@ -33,6 +34,7 @@ class ManifestFormat:
 
     def __init__(self, metadata: Json, spec_id: int) -> None:
         self.spec_id, self._version = spec_id, metadata["format-version"]
+        self._metadata = metadata
         self.fields = by_id(metadata["partition-specs"], "spec-id", spec_id)["fields"]
         current = current_schema(metadata)
         if any("source-id" not in field for field in self.fields):
@@ -48,9 +50,31 @@ class ManifestFormat:
             for field in self.fields
         ]
 
+    @cached_property
+    def _modes(self) -> tuple[str, dict[int, str]]:
+        return metrics_modes.of_table(self._metadata)
+
+    def with_voids(self, partition: list[PartitionValue]) -> list[PartitionValue]:
+        """Rows are not split by a void field, but their manifest has it."""
+        if len(partition) == len(self.fields):
+            return partition
+        given = iter(partition)
+        return [
+            {"source": field["source-id"], "transform": "void", "value": None}
+            if field["transform"] == "void"
+            else next(given)
+            for field in self.fields
+        ]
+
     def entry(self, file: DataFile, snapshot_id: int, sort_order_id: int | None) -> Json:
         """The entry that adds a file."""
         columns = [(int(i), stats) for i, stats in file["columns"].items() if int(i) in self.types]
+        if file["content"] == DATA:
+            default, modes = self._modes
+            columns = [
+                (i, metrics_modes.limited(stats, self.types[i], modes.get(i, default)))
+                for i, stats in columns
+            ]
 
         def counts(key: str) -> list[Json]:
             return [{"key": i, "value": s.get(key)} for i, s in columns if key in s]
@@ -148,7 +172,8 @@ class ManifestFormat:
         for entry in avro.read(data):
             entry |= {key: value for key, value in inherited.items() if entry.get(key) is None}
             entry["data_file"].setdefault("content", DATA)
-            stored = entry["data_file"]["partition"].values()
+            # BigQuery writes null for a table without partitions.
+            stored = (entry["data_file"].get("partition") or {}).values()
             entry["data_file"]["partition"] = list(map(_from_avro, self.partition_types, stored))
             if next_row_id is not None and _inherits_row_ids(entry):
                 entry["data_file"]["first_row_id"] = next_row_id

@@ -34,9 +34,12 @@ def fields_of(struct: Json, wanted: Container[int] | None = None) -> list[Field]
         field = _field(member["id"], member["name"], member["type"], attnum)
         field["required"] = member["required"]
         if (default := member.get("initial-default")) is not None:
-            if field["children"]:
-                raise _refused(field["name"], "a default that is not a single value")
-            field["default"] = values.from_json(member["type"], default)
+            if not field["children"]:
+                field["default"] = values.from_json(member["type"], default)
+            elif field["type"] == "struct" and default == {}:
+                field["has_default"] = True
+            else:
+                raise _refused(field["name"], "a default that is neither a single value nor {}")
         if (default := member.get("write-default")) is not None and not field["children"]:
             field["write_default"] = values.from_json(member["type"], default)
         fields.append(field)

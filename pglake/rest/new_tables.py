@@ -58,6 +58,10 @@ class _Numbering:
         return given | ids | {part: self._type(given, part, depth + 1) for part in _NESTED[kind]}
 
 
+def check_schema(schema: Json) -> None:
+    _Numbering().struct(schema)
+
+
 def creation_updates(request: Json, uuid: str, location: str) -> list[Json]:
     numbering = _Numbering()
     given: Json = member(request, "schema", dict)

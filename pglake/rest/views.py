@@ -15,7 +15,7 @@ from pglake.iceberg.schemas import Json
 from pglake.rest import calls, namespaces
 from pglake.rest.calls import Call, json_reply, member, members, no_content
 from pglake.rest.failures import Failure, bad_request, exists, forbidden
-from pglake.rest.new_tables import Numbering
+from pglake.rest.new_tables import check_schema
 
 _MOST_UPDATES = 100
 _CREATE = "CREATE VIEW {} AS SELECT 'an Iceberg view, which only other engines can run' AS note"
@@ -50,7 +50,7 @@ def _check_form(update: Json) -> None:
     if update.get("action") == "set-properties":
         calls.properties(update, "updates")
     elif update.get("action") == "add-schema":
-        Numbering().struct(member(update, "schema", dict))
+        check_schema(member(update, "schema", dict))
     elif update.get("action") == "add-view-version":
         version: Json = member(update, "view-version", dict)
         for key in ("timestamp-ms", "schema-id"):

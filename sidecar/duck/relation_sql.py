@@ -82,6 +82,14 @@ def _converted(value: str, field: Field) -> str:
     return f"list_transform({items}, lambda {item}: struct_pack({members}))"
 
 
+def _default(field: Field) -> str:
+    """The default of a struct is that of each of its members."""
+    if not field.get("has_default"):
+        return _constant(field["type"], field.get("default"))
+    members = (f"{n}: {_default(m)}::{_stored_type(m)}" for n, m in _stored_members(field))
+    return f"{{{', '.join(members)}}}"
+
+
 def _schema_entries(members: Iterable[tuple[str, Field]], names: Names | None) -> str:
     entries = []
     for name, field in members:
@@ -89,7 +97,7 @@ def _schema_entries(members: Iterable[tuple[str, Field]], names: Names | None) -
         if names is not None:
             in_file, inner = names.get(key, (f"\x01absent {key}", {}))
             key = literal("list" if name == "element" else in_file)
-        default = _constant(field["type"], field.get("default"))
+        default = _default(field)
         entry = f"name: '{name}', type: '{_stored_type(field)}', default_value: {default}"
         # Without their own map, members would be matched by name.
         if field["children"]:

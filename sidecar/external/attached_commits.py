@@ -10,10 +10,12 @@ from uuid import uuid4
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.metadata import MAIN, current_snapshot
 from pglake.iceberg.schemas import Json
-from pglake.protocol import Changes, Definition, LoadedTable, Request
+from pglake.iceberg.updates import apply_updates
+from pglake.protocol import Alteration, Changes, Definition, LoadedTable, Request
 from pglake.rest.client import CatalogError
 from pglake.storage import web
 from pglake_sidecar.access.protected_paths import ProtectedPaths
+from pglake_sidecar.external.alterations import altered, updates_between
 from pglake_sidecar.external.attached_tables import load
 from pglake_sidecar.external.catalogs import answers_of, catalog_of
 from pglake_sidecar.metadata.file_sets import FileSet
@@ -57,6 +59,11 @@ def unchanged(metadata: Json) -> list[Json]:
     ]
 
 
+def _touched(changes: Changes) -> Iterable[str]:
+    yield from changes["removed"]
+    yield from (file["target"] for file in changes["added"] if "target" in file)
+
+
 def _refusal(error: LakeError) -> int | None:
     """The status of an answer which says that the commit was not taken."""
     status = error.status if isinstance(error, CatalogError) else 0
@@ -70,7 +77,9 @@ class Commit:
         self._loaded: LoadedTable = request["loaded"]
         self._base = metadata_of(self._loaded, services.storage)
         self._definition: Definition = request["definition"]
-        self._changes: Changes = request["changes"]
+        #: None if the transaction has only altered the table.
+        self._changes: Changes | None = request["changes"]
+        self._alteration = self._definition.get("unsent") or Alteration(updates=[], requirements=[])
         # Not the transaction's id, which the next one gets again after a crash.
         self._id: str = request["commit_id"] or str(uuid4())
         #: The snapshots that were sent, and how many of them got no clear answer.
@@ -99,21 +108,28 @@ class Commit:
             self._backend.work.check_cancelled()
             latest = load(source, self._services.storage, self._services.registry, self._backend)
             metadata = metadata_of(latest, self._services.storage)
-            if any(snapshot["snapshot-id"] in self.sent for snapshot in metadata["snapshots"]):
-                return True
-            if any(self._has_our_id(snapshot) for snapshot in metadata["snapshots"]):
-                return False
-            if metadata["current-snapshot-id"] != head:
-                self._require_trace(metadata)
-                # What was sent before can no longer succeed.
-                head, self._doubts = metadata["current-snapshot-id"], 0
-            self._check_conflicts(latest, metadata)
-            updates = self._write_snapshot(metadata)
-            self.sent[updates[0]["snapshot"]["snapshot-id"]] = updates[0]["snapshot"]
+            requirements, updates = self._alteration["requirements"], self._alteration["updates"]
+            if self._changes is None:
+                if attempt and not updates_between(metadata, apply_updates(metadata, updates)):
+                    return True
+                self._altered(metadata)
+            else:
+                if any(snapshot["snapshot-id"] in self.sent for snapshot in metadata["snapshots"]):
+                    return True
+                if any(self._has_our_id(snapshot) for snapshot in metadata["snapshots"]):
+                    return False
+                if metadata["current-snapshot-id"] != head:
+                    self._require_trace(metadata)
+                    # What was sent before can no longer succeed.
+                    head, self._doubts = metadata["current-snapshot-id"], 0
+                self._check_conflicts(latest, metadata, self._changes)
+                updates = updates + self._write_snapshot(self._altered(metadata), self._changes)
+                steady = unchanged(metadata)
+                requirements = steady + [each for each in requirements if each not in steady]
             try:
                 names = source["namespace"], source["name"]
                 catalog_of(source, self._services.storage, self._services.registry).commit(
-                    *names, unchanged(metadata), updates
+                    *names, requirements, updates
                 )
                 return True
             except LakeError as error:
@@ -123,6 +139,10 @@ class Commit:
                     raise
             web.pause(min(attempt, 4))
         raise self._conflict("Other writers kept getting ahead of this one.")
+
+    def _altered(self, metadata: Json) -> Json:
+        """An error if others have altered the table first."""
+        return altered(metadata, self._definition.get("unsent"))
 
     def _require_trace(self, metadata: Json) -> None:
         """A snapshot in doubt has failed only if the one with its number can still be seen."""
@@ -139,11 +159,11 @@ class Commit:
         message = f'could not serialize access to "{self._loaded["name"]}" in another catalog'
         return LakeError(SqlState.SERIALIZATION_FAILURE, message, detail=detail)
 
-    def _check_conflicts(self, latest: LoadedTable, metadata: Json) -> None:
+    def _check_conflicts(self, latest: LoadedTable, metadata: Json, changes: Changes) -> None:
         for key in ("table-uuid", "format-version", "current-schema-id"):
             if metadata[key] != self._base[key]:
                 raise self._conflict("The table has been replaced, or its columns have changed.")
-        if latest["key"] == self._loaded["key"] or not (touched := set(self._touched())):
+        if latest["key"] == self._loaded["key"] or not (touched := set(_touched(changes))):
             return
         if touched & changed_files(
             files_of(self._loaded, self._services.storage, self._services.locations, self._backend),
@@ -151,11 +171,7 @@ class Commit:
         ):
             raise concurrent_change()
 
-    def _touched(self) -> Iterable[str]:
-        yield from self._changes["removed"]
-        yield from (file["target"] for file in self._changes["added"] if "target" in file)
-
-    def _write_snapshot(self, metadata: Json) -> list[Json]:
+    def _write_snapshot(self, metadata: Json, changes: Changes) -> list[Json]:
         request, definition = self._request, self._definition
         settings = WriteSettings(request, definition)
         names = self._services.registry.names(request, definition)
@@ -166,7 +182,7 @@ class Commit:
             ProtectedPaths(self._services.locations, self._backend, is_attached=True).check(named)
         # The files were laid out as the loaded version has it.
         layout = ("default-spec-id", "default-sort-order-id")
-        metadata = metadata | {key: self._base[key] for key in layout}
+        metadata = metadata | {key: self._altered(self._base)[key] for key in layout}
         with Uploads() as uploads:
             writer = SnapshotWriter(
                 metadata,
@@ -176,9 +192,10 @@ class Commit:
                 self._services.metadata,
                 self._backend.work.check_cancelled,
             )
-            writer.change(self._changes, request["replace"])
+            writer.change(changes, request["replace"])
             updates = writer.finish(same_rows=False)
         writer.snapshot["summary"][COMMIT_ID] = self._id
+        self.sent[writer.snapshot["snapshot-id"]] = writer.snapshot
         return updates
 
 

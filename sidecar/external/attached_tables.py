@@ -6,12 +6,14 @@ from hashlib import sha256
 from pglake.errors import LakeError
 from pglake.iceberg import outlines, writability
 from pglake.iceberg.metadata import current_schema, serialize
+from pglake.iceberg.properties import moved_folders, wants_copy_on_write
 from pglake.iceberg.schemas import Json, can_read_as
 from pglake.protocol import Definition, Field, LoadedTable, Request
 from pglake.rest.client import tolerating
 from pglake.storage import Storage
 from pglake_sidecar.access.location_registry import LocationRegistry
 from pglake_sidecar.external import object_store_catalogs
+from pglake_sidecar.external.alterations import altered
 from pglake_sidecar.external.catalogs import answers_of, catalog_of
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata.external_files import distrusted
@@ -33,9 +35,12 @@ def load(
     if "catalog_file" in source:
         version = object_store_catalogs.version_of(source, storage, backend)
         return loaded_table(source, version, external_tables.read_metadata(version, storage))
-    return loaded_table(
-        source, *catalog_of(source, storage, registry).load(source["namespace"], source["name"])
-    )
+    catalog = catalog_of(source, storage, registry)
+    version, metadata = catalog.load(source["namespace"], source["name"])
+    loaded = loaded_table(source, version, metadata)
+    if metadata["format-version"] == 2 and not catalog.reads_position_deletes:
+        loaded["is_copy_on_write"] = True
+    return loaded
 
 
 @handler("load_table")
@@ -59,18 +64,22 @@ def bind(request: Request, storage: Storage) -> Json:
     own: Definition = request["definition"]
     loaded: LoadedTable = request["loaded"]
     with distrusted(f'"{loaded["version"]}"'):
-        metadata = metadata_of(loaded, storage)
+        metadata = altered(metadata_of(loaded, storage), own.get("unsent"))
         columns = current_schema(metadata)["fields"]
         required = {column["id"] for column in columns if column["required"]}
         fields = external_tables.matched(own["fields"], metadata, loaded["name"])
         for field, declared in zip(fields, own["fields"], strict=True):
             field["required"] = declared["required"] and field["id"] in required
+        version = {"format_version": str(metadata["format-version"])}
         bound = own | {
             "location": loaded["location"],
             "fields": fields,
             "partition": outlines.partition_of(metadata),
             "sort": outlines.sort_of(metadata) or [],
-            "options": own["options"] | {"format_version": str(metadata["format-version"])},
+            # Its manifests then keep as much of the statistics as its properties allow.
+            "options": {"column_stats_mode": "full"} | own["options"] | version,
+            "folders": moved_folders(metadata),
+            "is_copy_on_write": "is_copy_on_write" in loaded or wants_copy_on_write(metadata),
             "is_attached": True,
         }
         bound["token"] = sha256(serialize(dict(bound))).hexdigest()[:32]
@@ -98,7 +107,7 @@ def compare_columns(request: Request, storage: Storage) -> list[tuple[Field, str
     declared: dict[str, Field] = {field["name"]: field for field in request["fields"]}
     compared = []
     with distrusted(f'"{loaded["version"]}"'):
-        metadata = metadata_of(loaded, storage)
+        metadata = altered(metadata_of(loaded, storage), request["unsent"])
         columns = outlines.fields_of(current_schema(metadata))
         exact = {column["name"] for column in columns}
         for column in columns:

@@ -12,6 +12,7 @@ from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
 from pglake.protocol import Definition, Request
 from pglake.rest.client import Catalog, tolerating
+from pglake.rest.namespace_names import levels_of
 from pglake.storage import Storage
 from pglake.storage.urls import is_within
 from pglake_sidecar.access.location_registry import LocationRegistry
@@ -48,9 +49,13 @@ def creation(metadata: Json) -> Json:
 
 
 @handler("catalog_namespaces")
-def catalog_namespaces(request: Request, storage: Storage, registry: LocationRegistry) -> list[str]:
+def catalog_namespaces(
+    request: Request, storage: Storage, registry: LocationRegistry
+) -> list[tuple[str, str]]:
+    """Each with and without the quotes around its levels."""
     with answers_of(source := request["source"]):
-        return sorted(catalog_of(source, storage, registry).namespaces())
+        names = sorted(catalog_of(source, storage, registry).namespaces())
+        return [(name, ".".join(levels_of(name))) for name in names]
 
 
 @handler("catalog_tables")

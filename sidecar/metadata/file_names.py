@@ -75,9 +75,12 @@ class AttachedNames(FileNames):
 
     def __init__(self, definition: Definition) -> None:
         self._location, self._stem = definition["location"], definition["uuid"][:8]
+        self._moved = definition.get("folders", {})
 
     def _new(self, prefix: str, suffix: str) -> str:
-        return f"{self._location}/{prefix}{self._stem}{str(uuid4())[8:]}{suffix}"
+        folder, _, start = prefix.partition("/")
+        folder = self._moved.get(folder, f"{self._location}/{folder}")
+        return f"{folder}/{start}{self._stem}{str(uuid4())[8:]}{suffix}"
 
     def manifest(self) -> str:
         return self._new("metadata/", "-m0.avro")

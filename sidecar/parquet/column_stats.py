@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pglake.iceberg import values
+from pglake.iceberg import metrics_modes, values
 from pglake.protocol import ColumnStats, Field
-from pglake.types import family, is_float
+from pglake.types import is_float
 
 Columns = dict[str, ColumnStats]
 
@@ -108,18 +108,7 @@ def _bound(iceberg_type: str, raw: Any) -> Any:
 
 
 def in_mode(columns: Columns, fields: list[Field], mode: str) -> Columns:
-    """As much as `column_stats_mode` lets a table tell. Digit counts stay in Postgres."""
-    if mode == "full":
-        return columns
-    if mode == "none":
-        return {i: ColumnStats(digits=s["digits"]) for i, s in columns.items() if "digits" in s}
-    width = int(mode.removeprefix("truncate(").removesuffix(")"))
-    shortened = dict(columns)
-    for field in filter(None, _leaves(fields)):
-        key, type_ = str(field["id"]), family(field["type"])
-        if type_ in ("string", "binary") and "lower" in columns.get(key, {}):
-            stats = shortened[key] = columns[key].copy()
-            stats["lower"] = values.shorten_lower(type_, str(stats["lower"]), width)
-            if (upper := values.shorten_upper(type_, str(stats.pop("upper")), width)) is not None:
-                stats["upper"] = upper
-    return shortened
+    """As much as `column_stats_mode` lets a table tell."""
+    types = {str(field["id"]): field["type"] for field in filter(None, _leaves(fields))}
+    limited = {key: metrics_modes.limited(s, types[key], mode) for key, s in columns.items()}
+    return {key: stats for key, stats in limited.items() if stats}

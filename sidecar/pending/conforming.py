@@ -18,7 +18,7 @@ Defaults = dict[bytes, Field]
 
 
 def initial_defaults(fields: list[Field]) -> Defaults:
-    found = {b"%d" % field["id"]: field for field in fields if "default" in field}
+    found = {b"%d" % f["id"]: f for f in fields if "default" in f or "has_default" in f}
     for field in fields:
         found |= initial_defaults(field["children"])
     return found
@@ -71,15 +71,18 @@ def _members(
     return [
         _convert(by_id[_field_id(field)], field.type, defaults)
         if _field_id(field) in by_id
-        else _filling(defaults.get(_field_id(field)), field.type, rows)
+        else _filling(field, rows, defaults)
         for field in wanted
     ]
 
 
-def _filling(field: Field | None, type_: pa.DataType, rows: int) -> pa.Array:
-    if field is None:
-        return pa.nulls(rows, type_)
-    return repeated(field["type"], field["default"], rows).cast(type_)
+def _filling(wanted: pa.Field, rows: int, defaults: Defaults) -> pa.Array:
+    if (field := defaults.get(_field_id(wanted))) is None:
+        return pa.nulls(rows, wanted.type)
+    if "has_default" in field:
+        members = [_filling(member, rows, defaults) for member in wanted.type]
+        return pa.StructArray.from_arrays(members, fields=list(wanted.type))
+    return repeated(field["type"], field["default"], rows).cast(wanted.type)
 
 
 def _convert(array: pa.Array, wanted: pa.DataType, defaults: Defaults) -> pa.Array:

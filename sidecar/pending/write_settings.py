@@ -1,6 +1,7 @@
 """The settings of the writing backend, and the table options that override them."""
 
 from pglake.errors import invalid
+from pglake.iceberg import metrics_modes
 from pglake.protocol import Definition, Request
 
 _MB = 1 << 20
@@ -25,8 +26,10 @@ class WriteSettings:
             )
         self.page_version = _PAGE_VERSIONS[version]
         self.format_version = int(options.get("format_version", 2))
-        self.stats_mode = options.get("column_stats_mode", "truncate(16)")
+        self.stats_mode = options.get("column_stats_mode", metrics_modes.USUAL)
         self.rewrite_percent = int(settings["copy_on_write_threshold"])
+        if definition.get("is_copy_on_write"):
+            self.rewrite_percent = 0
         self.most_position_deletes = int(settings["copy_on_write_max_delete_rows"])
         self.merge_on_write = settings["enable_manifest_merge_on_write"] == "on"
         self.manifests_to_merge = int(settings["manifest_min_count_to_merge"])

@@ -86,6 +86,7 @@ class SnapshotWriter:
             self._remove(set(changes["removed"]))
         for file in changes["added"]:
             file.setdefault("spec_id", self._metadata["default-spec-id"])
+            file["partition"] = self._format(file["spec_id"]).with_voids(file["partition"])
             file["sequence"] = self.snapshot["sequence-number"]
             self._add(file)
         if self._settings.merge_on_write:

@@ -107,8 +107,8 @@ def test_columns_are_matched_by_name_and_refreshed(db, space):
     assert column(db, "SELECT lake.refresh_table('t') FROM generate_series(1, 2)") == [True, False]
     db.execute("UPDATE t SET n = n + 3000000000, extra = new")
     assert their_column(space, field="extra") == ["x", "y"]
-    for change in ("ADD other int", "ALTER n TYPE text", "RENAME n TO m", "RESET (catalog)"):
-        with pytest.raises((errors.UndefinedColumn, errors.FeatureNotSupported)):
+    for change in ("ADD other int DEFAULT 1", "ALTER n TYPE text", "RESET (catalog)"):
+        with pytest.raises(errors.FeatureNotSupported):
             db.execute(f"ALTER TABLE t {change}")
 
 

@@ -4,6 +4,7 @@ Such a table has no rows in pglake.files. A transaction asks the catalog for its
 first needs it, and keeps to that one, which keeps row ids steady. Columns are matched by name.
 """
 
+import json
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from pglake.backend.runtime.calls import call
 from pglake.backend.tables import catalog, object_store_catalog
 from pglake.backend.tables.kinds import IcebergTable, Sealed
 from pglake.errors import LakeError, SqlState, unsupported
-from pglake.protocol import Changes, Definition, LoadedTable, Pending, TableRef
+from pglake.protocol import Alteration, Changes, Definition, LoadedTable, Pending, TableRef
 
 
 class Bound(NamedTuple):
@@ -84,7 +85,7 @@ class AttachedTable(IcebergTable):
 
     def bind(self) -> Bound:
         loaded = self.load()
-        key = loaded["key"], self.definition["token"]
+        key = loaded["key"], f"{self.definition['token']} {self.definition.get('unsent')}"
         if key not in _bound:
             _bound[key] = Bound(
                 **sidecar.request("bind", loaded=loaded, definition=self.definition)
@@ -127,33 +128,55 @@ class AttachedTable(IcebergTable):
                 detail=bound.obstacle,
                 hint="If its columns have changed there, call lake.refresh_table().",
             )
-        with self._as_owner():
-            privileges.require_access(bound.definition["location"], write=True, is_attached=True)
+        self._require_storage(bound.definition["location"], *bound.definition["folders"].values())
         return bound.definition
+
+    def _require_storage(self, *folders: str) -> None:
+        with self._as_owner():
+            for folder in folders:
+                privileges.require_access(folder, write=True, is_attached=True)
+
+    def alter(self, old: Definition, filled: list[int]) -> None:
+        """Note what the step from `old` asks of the catalog, which gets it with the commit."""
+        members = {"loaded": self.load(), "old": old, "new": self.definition, "filled": filled}
+        if unsent := sidecar.request("alter_attached", **members):
+            self._require_storage(self.load()["location"])
+        self._keep_unsent(unsent)
+
+    def _keep_unsent(self, unsent: Alteration | None) -> None:
+        """In the stored definition, which follows savepoints and which parallel workers see."""
+        self.definition = self.definition.copy()
+        self.definition.pop("unsent", None)
+        if unsent:
+            self.definition["unsent"] = unsent
+        sql = "UPDATE pglake.tables SET definition = $2::json WHERE relid = $1::oid"
+        postgres.execute_latest(sql, self.relid, json.dumps(self.definition, ensure_ascii=False))
+        catalog.forget(self.relid)
 
     def writer(self) -> list[str]:
         return table_writer(self.writable())
 
     def seal(self, pending: Pending | None) -> Sealed | None:
+        only_altered = _Sealed(self, None, False) if "unsent" in self.definition else None
+        if (pending or only_altered) and postgres.value("SELECT pglake.is_preparing()"):
+            message = "cannot PREPARE a transaction that has written to a table of another catalog"
+            raise unsupported(message)
         if not pending:
-            return None
+            return only_altered
         if not (pending["rows"] or pending["deletes"]) and dumps.is_pg_restore():
             name = pg_class.name_of(self.relid)
             plpy.warning(f'attached table "{name}" was not truncated: its catalog keeps its rows')
-            return None
+            return only_altered
         if (location := self.writable()["location"]) in _sealed_locations:
             # The second commit would be taken for a repetition of the first.
             message = f'a transaction cannot write to "{self.load()["name"]}" through two tables'
             raise unsupported(message)
         _sealed_locations.add(location)
-        if postgres.value("SELECT pglake.is_preparing()"):
-            message = "cannot PREPARE a transaction that has written to a table of another catalog"
-            raise unsupported(message)
         changes = sidecar.request("seal", writes=True, table=self.reference(pending))
         is_change = changes["added"] or changes["removed"] or pending["replaced"]
-        return _Sealed(self, changes, pending["replaced"]) if is_change else None
+        return _Sealed(self, changes, pending["replaced"]) if is_change else only_altered
 
-    def commit(self, changes: Changes, replace: bool) -> None:
+    def commit(self, changes: Changes | None, replace: bool) -> None:
         # In turn: rivals would only retry, and not every catalog checks and commits atomically.
         postgres.rows("SELECT pglake.lock_pointer($1::oid)", self.relid)
         commit_id = postgres.setting("pglake.commit_id")
@@ -166,6 +189,8 @@ class AttachedTable(IcebergTable):
         with self._as_owner():
             source = source_of(self.definition["options"])
             is_new = sidecar.request("commit_attached", writes=True, source=source, **members)
+        if "unsent" in self.definition:
+            self._keep_unsent(None)
         if not is_new:
             name = pg_class.name_of(self.relid)
             plpy.warning(f'table "{name}" was left as it is: it already has commit "{commit_id}"')
@@ -173,7 +198,8 @@ class AttachedTable(IcebergTable):
 
 class _Sealed(NamedTuple):
     table: AttachedTable
-    changes: Changes
+    #: None if the table has only been altered.
+    changes: Changes | None
     replace: bool
     can_roll_back: bool = False
 

@@ -1,10 +1,11 @@
-"""What DDL means for a table of another catalog. It never changes one that exists there."""
+"""What DDL means for a table of another catalog. DROP TABLE leaves it there."""
 
 import plpy
 
 from pglake.backend.access.privileges import require_access, require_owner
 from pglake.backend.attached import attached_tables, dumps, servers
 from pglake.backend.attached.attached_tables import AttachedTable
+from pglake.backend.columns import fields
 from pglake.backend.columns.external_columns import declaration, type_of
 from pglake.backend.runtime import pg_class, postgres, sidecar
 from pglake.backend.runtime.calls import call
@@ -16,8 +17,10 @@ from pglake.errors import LakeError, SqlState, invalid, unsupported
 from pglake.protocol import Definition, LoadedTable
 
 _NAMING = ("catalog_name", "catalog_namespace", "catalog_table_name")
-#: These say where the table is, or how it was to be created there.
-_FIXED = ("catalog", *_NAMING, "format_version", "partition_by", "sort_by")
+#: These say where the table is.
+_FIXED = ("catalog", *_NAMING)
+#: A change to these goes to the catalog.
+_SENT = ("column_stats_mode", "format_version", "max_snapshot_age", "partition_by", "sort_by")
 _NOT_ATTACHED = ("flush_interval",)
 
 _DEPEND = """
@@ -57,7 +60,7 @@ def end(relid: int) -> None:
 def _cannot_rewrite(loaded: LoadedTable) -> LakeError:
     return unsupported(
         f'cannot fill or rewrite table "{loaded["name"]}", which exists in its catalog',
-        hint="Attach it with CREATE TABLE and then INSERT. Change its columns through its catalog.",
+        hint="Attach it with CREATE TABLE and then INSERT. A column's type can only be widened.",
     )
 
 
@@ -104,7 +107,8 @@ class AttachedDdl(TableDdl):
         if not old["token"]:
             postgres.rows("SELECT pglake.keep_files($1::oid)", self.relid)
             dumps.leave_out_rows(self.relid)
-        if self.relid in attached_tables.syncing or old["fields"] == new["fields"]:
+        is_same = all(old["options"].get(name) == new["options"].get(name) for name in _SENT)
+        if self.relid in attached_tables.syncing or (is_same and old["fields"] == new["fields"]):
             return
         # A restore needs no catalog: it may be down, or know the table's later owner only.
         if dumps.looks_like_restore():
@@ -112,6 +116,9 @@ class AttachedDdl(TableDdl):
         table = AttachedTable(self.relid, new)
         if not old["token"]:
             _find_or_create(table)
+        elif new["options"].get("read_only") != "true":
+            columns = postgres.read_latest(lambda: fields.attributes(self.relid))
+            table.alter(old, [column["attnum"] for column in columns if column["atthasmissing"]])
         table.bind()
 
 
@@ -119,7 +126,9 @@ def sync_columns(table: AttachedTable) -> bool:
     """Give the Postgres table the columns that its catalog has. True if any had to change."""
     relid, own = table.relid, table.definition
     loaded, (schema, name) = table.load(), pg_class.schema_and_name(relid)
-    compared = sidecar.request("compare_columns", loaded=loaded, fields=own["fields"])
+    compared = sidecar.request(
+        "compare_columns", loaded=loaded, fields=own["fields"], unsent=own.get("unsent")
+    )
     kept = {column for _, column, action in compared if action in ("keep", "widen")}
     required = {f["name"]: f["required"] for f in own["fields"] if f["name"] in kept}
     changes = [

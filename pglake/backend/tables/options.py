@@ -70,7 +70,7 @@ OPTIONS = {
     "catalog_namespace": _NAME,
     "catalog_table_name": _NAME,
     "column_stats_mode": _matching(
-        r"full|none|truncate\([1-9]\d{0,3}\)", "full, none, truncate(N)"
+        r"full|none|counts|truncate\([1-9]\d{0,3}\)", "full, none, counts, truncate(N)"
     ),
     "compatibility_mode": _one_of("auto", "snowflake"),
     "flush_interval": Option(_flush_interval, "durations from 1s to 24h, such as 10s or 5min"),
