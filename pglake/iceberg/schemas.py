@@ -22,7 +22,8 @@ def schema_fields(fields: list[Field]) -> list[Json]:
 
 def _defaults_of(field: Json) -> Json:
     present = ((key, field[name]) for key, name in DEFAULTS.items() if name in field)
-    return {key: values.to_json(field["type"], bound) for key, bound in present}
+    of_struct: Json = {"initial-default": {}} if "has_default" in field else {}
+    return of_struct | {key: values.to_json(field["type"], bound) for key, bound in present}
 
 
 def with_plain_defaults(member: Json) -> Json:

@@ -6,6 +6,7 @@ from pglake.protocol import DataFile, Field
 from pglake_sidecar.cache.integrity import Paths, Read
 from pglake_sidecar.duck.remote_files import duckdb_path
 from pglake_sidecar.parquet.checksums import Column
+from pglake_sidecar.parquet.external_footers import examine
 
 
 def _path_of(file: DataFile, local: str | None) -> str:
@@ -23,6 +24,7 @@ def verified_paths(
     check_cancelled: Callable[[], None],
 ) -> list[str]:
     """For reading these fields, whose checksums are right in the files that are on this machine."""
+    examine(files, check_cancelled)
     by_id, reads = columns_of(fields), []
     for file, path in zip(files, pinned, strict=True):
         columns = by_id

@@ -20,6 +20,7 @@ from pglake_sidecar.metadata.external_files import GuardedStorage, distrusted
 from pglake_sidecar.metadata.history_store import with_history
 from pglake_sidecar.metadata.metadata_store import MetadataStore
 from pglake_sidecar.metadata.reachability import Reach
+from pglake_sidecar.table.attached_versions import metadata_of
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
 from pglake_sidecar.wire.work import Work
@@ -114,9 +115,13 @@ def inspect(
     if request["view"] not in _VIEWS:
         raise invalid(f'unknown view "{request["view"]}"')
     protected = ProtectedPaths(locations, backend, own=url.rpartition("/metadata/")[0])
+    if loaded := request.get("loaded"):
+        protected = ProtectedPaths(locations, backend, loaded["reader"], is_attached=True)
     check = partial(_confine, url, protected)
     store = MetadataStore(GuardedStorage(storage, check))
     with distrusted(f'"{url}"'):
+        if loaded:
+            store.remember_metadata(url, metadata_of(loaded, storage))
         for named in history_files.urls(store.metadata(url)):  # which may come from memory
             check(named)
         rows = _VIEWS[request["view"]](url, store, backend.work)

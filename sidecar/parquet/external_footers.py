@@ -1,6 +1,6 @@
 """The footers of Parquet files that others wrote."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage import Storage, patience
+from pglake.protocol import DataFile, Examiner
 from pglake_sidecar.parquet import legacy_parquet, parquet_footer
 from pglake_sidecar.parquet.parquet_footer import MALFORMED
 
@@ -53,3 +54,13 @@ def read_footers(
         for start in range(0, len(files), _AT_ONCE):
             check_cancelled()
             yield from pool.map(lambda file: _read(storage, *file), files[start : start + _AT_ONCE])
+
+
+def examine(files: Iterable[DataFile], check_cancelled: Callable[[], None]) -> None:
+    """Before they are read: completes those whose footers have not been looked at yet."""
+    waiting: dict[Examiner, list[DataFile]] = {}
+    for file in files:
+        if examiner := file.get("examiner"):
+            waiting.setdefault(examiner, []).append(file)
+    for examiner, its_files in waiting.items():
+        examiner(its_files, check_cancelled)

@@ -44,10 +44,13 @@ def files_of(
     locations: TableLocations,
     backend: Backend,
     own: str = "",
+    snapshot_id: int | None = None,
 ) -> FileSet:
-    """`own` is the location of our table that it mirrors."""
-    metadata = metadata_of(loaded, storage)
+    """`own` is the location of our table that it mirrors. By default, of the current snapshot."""
+    metadata, key = metadata_of(loaded, storage), loaded["key"]
+    if snapshot_id not in (None, metadata["current-snapshot-id"]):
+        metadata, key = metadata | {"current-snapshot-id": snapshot_id}, f"{key} {snapshot_id}"
     protected = ProtectedPaths(locations, backend, loaded.get("reader"), own=own, is_attached=True)
     return external_tables.files_of(
-        loaded["version"], metadata, loaded["key"], protected, storage, backend
+        loaded["version"], metadata, key, protected, storage, backend
     )

@@ -11,10 +11,12 @@ from pglake.storage.urls import canonical
 from pglake_sidecar.access.path_checks import PathCheck
 from pglake_sidecar.access.table_locations import TableLocations
 from pglake_sidecar.lru import Lru
+from pglake_sidecar.metadata.external_files import distrusted
 from pglake_sidecar.metadata.file_names import is_inside
 from pglake_sidecar.metadata.file_sets import FileSet
 from pglake_sidecar.metadata.history_store import with_enough_history
 from pglake_sidecar.metadata.metadata_store import MetadataStore
+from pglake_sidecar.table import attached_versions
 from pglake_sidecar.table.state import TableState
 from pglake_sidecar.table.tables import Tables
 from pglake_sidecar.wire.backends import Backend
@@ -47,7 +49,7 @@ def check_columns(metadata: Json, snapshot: Json, definition: Definition) -> Non
 def metadata_of(table: TableRef, store: MetadataStore) -> Json:
     """Without the history."""
     if "attached" in table:
-        raise unsupported("earlier snapshots of a table in another catalog cannot be queried")
+        raise unsupported("the changes of a table in another catalog cannot be queried")
     return store.metadata(table["version"]) if table["version"] else empty()
 
 
@@ -120,8 +122,16 @@ def state_as_of(
     backend: Backend,
 ) -> TableState:
     require_history(table)
-    metadata = metadata_with(point, table, store)
     definition = tables.definition(table, backend)
+    if "attached" in table:
+        loaded, storage = table["attached"]["loaded"], locations.storage
+        with distrusted(f'"{loaded["version"]}"'):
+            snapshot = readable(attached_versions.metadata_of(loaded, storage), point, definition)
+        files = attached_versions.files_of(
+            loaded, storage, locations, backend, snapshot_id=snapshot["snapshot-id"]
+        )
+        return TableState(definition, files)
+    metadata = metadata_with(point, table, store)
     return TableState(
         definition,
         files_of(table, readable(metadata, point, definition), store, locations, tables, backend),

@@ -15,6 +15,7 @@ from pglake.storage import Storage
 from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.duck.errors import ReadError
 from pglake_sidecar.metadata.file_sets import Ids, Mask
+from pglake_sidecar.parquet.external_footers import examine
 from pglake_sidecar.writing.parquet_reader import read_batches
 
 _DOWNLOAD_CHUNK = 16 << 20
@@ -28,6 +29,7 @@ def rows_of(
     check_cancelled: Callable[[], None],
 ) -> Iterator[pa.RecordBatch]:
     """Without those at the sorted positions given."""
+    examine([file], check_cancelled)
     start = 0
     try:
         for batch in _sound_batches(file, storage, cache, check_cancelled):

@@ -9,9 +9,11 @@ from pglake.errors import LakeError, SqlState, invalid
 from pglake.protocol import Published
 
 
+SHOWS_EVERY_ROW = "Its metadata holds values of every column, from rows under any policy."
+
+
 def _version_of(relid: int) -> str:
-    reason = "Its metadata holds values of every column, from rows under any policy."
-    privileges.require_every_row(relid, reason)
+    privileges.require_every_row(relid, SHOWS_EVERY_ROW)
     version = catalog.reference(relid)["version"]
     if version is None:
         message = f'table "{pg_class.name_of(relid)}" has no metadata until it is committed'
@@ -26,9 +28,12 @@ def _checked_url(url: str) -> str:
     return url
 
 
+def is_oid(source: str) -> bool:
+    return source.isdecimal() and len(source) <= 10
+
+
 def inspect(view: str, source: str) -> list[str]:
-    is_oid = source.isdecimal() and len(source) <= 10
-    url = _version_of(int(source)) if is_oid else _checked_url(source)
+    url = _version_of(int(source)) if is_oid(source) else _checked_url(source)
     return list(sidecar.request("inspect", view=view, url=url))
 
 
