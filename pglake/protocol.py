@@ -6,6 +6,7 @@ and send batches, and ends with one END, ERROR or DECLINE frame. Then the socket
 next conversation; closing it earlier cancels the work.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NotRequired, TypedDict
 
@@ -52,6 +53,8 @@ class Field(TypedDict):
     stored: NotRequired[str]
     #: Since format version 3: the value in files that lack the field, and that for new rows.
     default: NotRequired["Bound"]
+    #: Others' tables: in files that lack this struct, it is not null but has its members' defaults.
+    has_default: NotRequired[bool]
     write_default: NotRequired["Bound"]
 
 
@@ -87,6 +90,13 @@ class _Shape(TypedDict):
     options: dict[str, str]
 
 
+class Alteration(TypedDict):
+    """Changes to a table's columns and layout, in the terms of the REST specification."""
+
+    updates: list[dict[str, Any]]
+    requirements: list[dict[str, Any]]
+
+
 class Definition(_Shape):
     """All that DDL decides about a table. The answer to `["definition", relid]`.
 
@@ -99,6 +109,12 @@ class Definition(_Shape):
     label: NotRequired[RecoveryProperties]
     #: The location, field ids and layout are those of a table that another catalog keeps.
     is_attached: NotRequired[bool]
+    #: Of an attached table: where new files go instead of its folders "data" and "metadata".
+    folders: NotRequired[dict[str, str]]
+    #: Of an attached table: whether deleting rows rewrites their files.
+    is_copy_on_write: NotRequired[bool]
+    #: Of an attached table: what this transaction's ALTER TABLE has for its catalog.
+    unsent: NotRequired[Alteration]
     #: Of a foreign table: the role whose rights its files are read with.
     reader: NotRequired[int]
 
@@ -165,6 +181,10 @@ class DataFile(TypedDict):
     names: NotRequired[Names]
     #: Whether its footer must be mended for DuckDB. Absent until the footer has been looked at.
     is_legacy: NotRequired[bool]
+    #: Only in the sidecar, until the footer has been looked at: what does that.
+    examiner: NotRequired["Examiner"]
+    #: Until then, whether its bounds of text, bytes and decimals may be wrong.
+    may_be_old: NotRequired[bool]
     #: By field id: type and value of the identity partition columns that the file may lack.
     constants: NotRequired[dict[str, tuple[str, Bound]]]
     #: These three are given when the file is published.
@@ -195,6 +215,9 @@ class Pending(TypedDict):
     deletes: Stream | None
 
 
+Examiner = Callable[[list[DataFile], Callable[[], None]], None]
+
+
 class LoadedTable(TypedDict):
     """The version of another catalog's table that a transaction works with."""
 
@@ -204,6 +227,8 @@ class LoadedTable(TypedDict):
     version: str
     location: str
     has_snapshot: bool
+    #: Whether its catalog takes no position deletes.
+    is_copy_on_write: NotRequired[bool]
     rows: int
     size: int
     #: The role whose rights its files are read with, if that is not the caller.

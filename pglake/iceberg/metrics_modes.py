@@ -34,7 +34,9 @@ def of_table(metadata: Json) -> tuple[str, dict[int, str]]:
     if not any(name.startswith(OF_COLUMN) for name in properties):
         return default, {}
     names = named_ids(current_schema(metadata), OF_COLUMN)
-    return default, {i: _valid(properties[name], default) for name, i in names if name in properties}
+    return default, {
+        i: _valid(properties[name], default) for name, i in names if name in properties
+    }
 
 
 def limited(stats: ColumnStats, iceberg_type: str, mode: str) -> ColumnStats:
@@ -51,6 +53,9 @@ def limited(stats: ColumnStats, iceberg_type: str, mode: str) -> ColumnStats:
         width = int(mode.removeprefix("truncate(").removesuffix(")"))
         if lower is not None:
             kept["lower"] = values.shorten_lower(type_, str(lower), width)
-        if upper is not None and (top := values.shorten_upper(type_, str(upper), width)) is not None:
+        if (
+            upper is not None
+            and (top := values.shorten_upper(type_, str(upper), width)) is not None
+        ):
             kept["upper"] = top
     return kept

@@ -80,7 +80,9 @@ class _Change:
             raise invalid("the version of a view must have one query for each of its dialects")
         versions = self.view["versions"]
         if (found := next((v for v in versions if _content(v) == _content(version)), None)) is None:
-            found = version | {"version-id": max((v["version-id"] for v in versions), default=0) + 1}
+            found = version | {
+                "version-id": max((v["version-id"] for v in versions), default=0) + 1
+            }
             self.view["versions"] = [*versions, found]
         self._last_version = found["version-id"]
 

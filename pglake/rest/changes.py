@@ -167,9 +167,14 @@ async def _drop_but_keep_files(call: Call) -> tuple[loading.Table, bytes]:
     await _flush(call)
     async with _transaction(call):
         await _run_on_table(call, "LOCK TABLE {}")
-        update = {"action": "set-properties", "updates": {UNREGISTERED: (await _flush(call)).version}}
+        update = {
+            "action": "set-properties",
+            "updates": {UNREGISTERED: (await _flush(call)).version},
+        }
         try:
-            await _apply(call, call.namespace, call.table, {"requirements": [], "updates": [update]})
+            await _apply(
+                call, call.namespace, call.table, {"requirements": [], "updates": [update]}
+            )
         except psycopg.errors.ObjectNotInPrerequisiteState:
             message = f'table "{call.table}" keeps getting rows: stop its writers first'
             raise Failure(409, "CommitFailedException", message) from None

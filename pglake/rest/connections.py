@@ -191,7 +191,9 @@ class Connections:
         if f"no such database: {database}" in reason:
             message = f'the pooler has no database "{database}"'
             raise _NotInPooler(404, "NoSuchWarehouseException", message)
-        if any(words in reason for words in ("too many", "connection slots", "no more connections")):
+        if any(
+            words in reason for words in ("too many", "connection slots", "no more connections")
+        ):
             raise _Full
         if 'database "" does not exist' in reason or "not currently accepting" in reason:
             raise _no_warehouse(f'database "{database}" does not exist')

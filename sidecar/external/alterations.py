@@ -22,7 +22,13 @@ from pglake_sidecar.wire.handlers import handler
 _PARTS = (
     ("schemas", "schema-id", "current-schema-id", "add-schema", "set-current-schema"),
     ("partition-specs", "spec-id", "default-spec-id", "add-spec", "set-default-spec"),
-    ("sort-orders", "order-id", "default-sort-order-id", "add-sort-order", "set-default-sort-order"),
+    (
+        "sort-orders",
+        "order-id",
+        "default-sort-order-id",
+        "add-sort-order",
+        "set-default-sort-order",
+    ),
 )
 #: What must be as it was when new ids were chosen, by its name in a requirement.
 _STEADY = {
@@ -97,7 +103,7 @@ class _Columns:
             result[member["id"]] = member
         if len({member["name"] for member in result.values()}) < len(result):
             message = "the table has another column of that name in its catalog"
-            raise LakeError(SqlState.DUPLICATE_COLUMN, message, hint="Call lake.refresh_table().")
+            raise LakeError(SqlState.DUPLICATE_OBJECT, message, hint="Call lake.refresh_table().")
         return list(result.values())
 
     def _changed(self, member: Json, was: Field, now: Field) -> Json:
@@ -127,7 +133,9 @@ def _with_columns(metadata: Json, old: Definition, new: Definition, filled: list
     old_names = dict(metrics_modes.named_ids(before, metrics_modes.OF_COLUMN))
     new_names = {i: name for name, i in metrics_modes.named_ids(schema, metrics_modes.OF_COLUMN)}
     modes = {name: mode for name, mode in metadata["properties"].items() if name in old_names}
-    moved = {new_names[old_names[n]]: mode for n, mode in modes.items() if old_names[n] in new_names}
+    moved = {
+        new_names[old_names[n]]: mode for n, mode in modes.items() if old_names[n] in new_names
+    }
     updates: list[Json] = [
         {"action": "remove-properties", "removals": list(modes)},
         {"action": "set-properties", "updates": moved},
@@ -155,7 +163,9 @@ def _with_options(metadata: Json, old: Definition, new: Definition, name: str) -
         actions += ["add-spec", "set-default-spec"]
     actions += ["add-sort-order", "set-default-sort-order"] * (new["sort"] != old["sort"])
     names = [_PROPERTIES[option] for option in changed & _PROPERTIES.keys()]
-    values = {key: text for key, text in stated["set-properties"]["updates"].items() if key in names}
+    values = {
+        key: text for key, text in stated["set-properties"]["updates"].items() if key in names
+    }
     updates = [
         *(stated[action] for action in actions),
         {"action": "remove-properties", "removals": names},
@@ -183,7 +193,7 @@ def _check_uses(before: Json, after: Json) -> None:
 
 @handler("alter_attached")
 def alter_attached(request: Request, storage: Storage) -> Alteration | None:
-    """All that the transaction has to send, with the step from the "old" to the "new" definition."""
+    """All that the transaction has to send, with the step from the definition "old" to "new"."""
     loaded, old, new = request["loaded"], request["old"], request["new"]
     with distrusted(f'"{loaded["version"]}"'):
         base = metadata_of(loaded, storage)

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pglake.errors import LakeError, SqlState
-from pglake.storage import Storage, patience
 from pglake.protocol import DataFile, Examiner
+from pglake.storage import Storage, patience
 from pglake_sidecar.parquet import legacy_parquet, parquet_footer
 from pglake_sidecar.parquet.parquet_footer import MALFORMED
 

@@ -51,6 +51,4 @@ def files_of(
     if snapshot_id not in (None, metadata["current-snapshot-id"]):
         metadata, key = metadata | {"current-snapshot-id": snapshot_id}, f"{key} {snapshot_id}"
     protected = ProtectedPaths(locations, backend, loaded.get("reader"), own=own, is_attached=True)
-    return external_tables.files_of(
-        loaded["version"], metadata, key, protected, storage, backend
-    )
+    return external_tables.files_of(loaded["version"], metadata, key, protected, storage, backend)

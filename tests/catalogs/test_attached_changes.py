@@ -41,7 +41,8 @@ def test_alter_table_reaches_the_catalog_with_the_commit(db, double):
         db.execute("ALTER TABLE t RENAME a TO c; ALTER TABLE t RENAME b TO a")
         with db.transaction(force_rollback=True):
             db.execute("ALTER TABLE t DROP c")
-        db.execute("ALTER TABLE t ALTER n TYPE bigint, ALTER n DROP NOT NULL, ADD d date[]")
+        db.execute("ALTER TABLE t ALTER n TYPE bigint")
+        db.execute("ALTER TABLE t ALTER n DROP NOT NULL, ADD d date[]")
         db.execute("ALTER TYPE point3 ADD ATTRIBUTE z int, DROP ATTRIBUTE x")
         db.execute("ALTER TABLE t SET (partition_by = 'a', sort_by = 'n', max_snapshot_age = 9)")
         db.execute("INSERT INTO t VALUES (3e9, 'c', 'a', (3, 4), '{}')")
@@ -70,7 +71,7 @@ def test_alter_table_meets_rivals_and_lost_answers(db, connect, double):
     connect().execute("ALTER TABLE u ADD rivals text")
     with pytest.raises(errors.SerializationFailure):
         db.execute("COMMIT")
-    with pytest.raises(errors.DuplicateColumn):
+    with pytest.raises(errors.DuplicateObject):
         db.execute("ALTER TABLE t RENAME a TO rivals")
     with pytest.raises(errors.FeatureNotSupported, match="PREPARE"):
         db.execute("BEGIN; ALTER TABLE t DROP a; PREPARE TRANSACTION 'p'")

@@ -64,7 +64,10 @@ def test_a_create_whose_answer_is_lost_is_not_sent_again(db, minio):
         double.server.answer = losing
         db.execute("CREATE TABLE t USING iceberg WITH (catalog = 'far') AS SELECT 1 AS n")
         sent = [request[:2] for request in double.server.requests]
-        assert (sent.count(("POST", "/v1/namespaces/public/tables")), their_rows(double)) == (1, [1])
+        assert (sent.count(("POST", "/v1/namespaces/public/tables")), their_rows(double)) == (
+            1,
+            [1],
+        )
 
 
 def test_a_level_of_a_namespace_may_have_a_dot(db, minio):

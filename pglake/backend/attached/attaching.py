@@ -60,7 +60,8 @@ def end(relid: int) -> None:
 def _cannot_rewrite(loaded: LoadedTable) -> LakeError:
     return unsupported(
         f'cannot fill or rewrite table "{loaded["name"]}", which exists in its catalog',
-        hint="Attach it with CREATE TABLE and then INSERT. A column's type can only be widened.",
+        hint="Attach it with CREATE TABLE and then INSERT."
+        " A column's type can only be widened, in a statement that does nothing else.",
     )
 
 

@@ -8,7 +8,6 @@ from pglake.backend.tables import catalog, constraints, foreign_keys, pointers
 from pglake.errors import LakeError, SqlState, invalid
 from pglake.protocol import Published
 
-
 SHOWS_EVERY_ROW = "Its metadata holds values of every column, from rows under any policy."
 
 

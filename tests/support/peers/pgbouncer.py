@@ -17,7 +17,12 @@ def pgbouncer(cluster, databases, roles):
     (folder / "users").write_text("".join(f'"{r}" "{cluster.state.password}"\n' for r in roles))
     place = f"host=127.0.0.1 port={cluster.state.port}"
     lines = ["[databases]", *(f"{name} = {place} {more}" for name, more in databases.items())]
-    lines += ["[pgbouncer]", "listen_addr = 127.0.0.1", f"listen_port = {port}", "unix_socket_dir ="]
+    lines += [
+        "[pgbouncer]",
+        "listen_addr = 127.0.0.1",
+        f"listen_port = {port}",
+        "unix_socket_dir =",
+    ]
     lines += ["auth_type = scram-sha-256", f"auth_file = {folder}/users"]
     lines += ["pool_mode = transaction", "default_pool_size = 1"]
     (folder / "pgbouncer.ini").write_text("\n".join(lines))

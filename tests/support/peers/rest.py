@@ -72,7 +72,11 @@ class Client:
 @contextmanager
 def rest_server(cluster, *options, url=None):
     command = [sys.executable, "-m", "pglake.cli", "rest"]
-    command += [f"--url={url}" if url else f"--dir={cluster.folder}", f"--port={free_port()}", *options]
+    command += [
+        f"--url={url}" if url else f"--dir={cluster.folder}",
+        f"--port={free_port()}",
+        *options,
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             server = RestServer(cluster, process.stdout.readline().split()[-1])

@@ -328,7 +328,9 @@ class Service:
         return {"uri": body["uri"], "headers": {k: [v] for k, v in request.headers.items()}}
 
     def bucket(self, exchange):
-        is_plain = exchange.command != "DELETE" and not re.search("delete|list-type", exchange.path)
+        is_plain = exchange.command != "DELETE" and not re.search(
+            "[?&](delete|list-type)", exchange.path
+        )
         if is_plain:
             return exchange.reply(*exchange.forward(self.minio.endpoint))
         return exchange.reply(403, b"<Error><Code>AccessDenied</Code></Error>")
@@ -336,7 +338,7 @@ class Service:
 
 @contextmanager
 def service(db, minio, rules):
-    """The database may reach it. Unless the rules say "own", its own keys for the files are wrong."""
+    """The database's own keys for the files are right only if the rules say "own"."""
     double = Service(rules, minio)
     with web_server(double.answer) as server, web_server(double.bucket) as bucket:
         double.url, double.server = server.url, server
