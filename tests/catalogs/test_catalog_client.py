@@ -189,7 +189,7 @@ def test_requests_are_signed_and_listings_paged(front):
     options = {"rest_endpoint": front.url, "rest_auth_type": "sigv4", **MINIO_KEYS}
     options |= {"signing_name": "glue", "signing_region": "eu-west-1"}
     assert Catalog("far", options, storage).tables("a.b/é") == ["True", "False"]
-    assert front.requests[1][1] == "/v1/namespaces/a%1Fb%2F%C3%A9/tables"
+    assert front.requests[2][1] == "/v1/namespaces/a%1Fb%2F%C3%A9/tables"
 
 
 def test_vended_credentials_reach_the_storage(db, space, front, table):
