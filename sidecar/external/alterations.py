@@ -77,7 +77,7 @@ class _Columns:
         self._ids = count(metadata["last-column-id"] + 1)
 
     def _numbered(self, field: Field) -> Field:
-        own = field | {"id": next(self._ids), "required": False}
+        own: Field = field | {"id": next(self._ids), "required": False}
         return own | {"children": list(map(self._numbered, field["children"]))}
 
     def members(

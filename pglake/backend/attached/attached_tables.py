@@ -138,8 +138,10 @@ class AttachedTable(IcebergTable):
 
     def alter(self, old: Definition, filled: list[int]) -> None:
         """Note what the step from `old` asks of the catalog, which gets it with the commit."""
-        members = {"loaded": self.load(), "old": old, "new": self.definition, "filled": filled}
-        if unsent := sidecar.request("alter_attached", **members):
+        unsent = sidecar.request(
+            "alter_attached", loaded=self.load(), old=old, new=self.definition, filled=filled
+        )
+        if unsent:
             self._require_storage(self.load()["location"])
         self._keep_unsent(unsent)
 
