@@ -107,6 +107,8 @@ class Definition(_Shape):
     token: str
     #: The key is stored.
     label: NotRequired[RecoveryProperties]
+    #: The field ids of the primary key, if there is one and Iceberg allows its types.
+    identifier_fields: NotRequired[list[int]]
     #: The location, field ids and layout are those of a table that another catalog keeps.
     is_attached: NotRequired[bool]
     #: Of an attached table: where new files go instead of its folders "data" and "metadata".

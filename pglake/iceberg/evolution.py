@@ -11,6 +11,8 @@ from pglake.protocol import Definition
 
 #: "<field id>:<sequence number>": a rewrite after that snapshot added the field or retyped it.
 _REWRITTEN = "pglake.rewritten-fields"
+#: Present while the identifier fields are those of a primary key, and not another engine's choice.
+_PRIMARY_KEY = "pglake.has-primary-key"
 
 
 def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
@@ -30,7 +32,7 @@ def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
         {"action": "set-default-spec", "spec-id": -1},
         {"action": "add-sort-order", "sort-order": {"fields": _sort_fields(base, definition)}},
         {"action": "set-default-sort-order", "sort-order-id": -1},
-        {"action": "remove-properties", "removals": [METRICS, SNAPSHOT_AGE]},
+        {"action": "remove-properties", "removals": [METRICS, SNAPSHOT_AGE, _PRIMARY_KEY]},
         {"action": "set-properties", "updates": _properties(definition)},
     ]
 
@@ -41,6 +43,8 @@ def _properties(definition: Definition) -> dict[str, str]:
         properties[METRICS] = options["column_stats_mode"]
     if "max_snapshot_age" in options:
         properties[SNAPSHOT_AGE] = str(1000 * int(options["max_snapshot_age"]))
+    if "identifier_fields" in definition:
+        properties[_PRIMARY_KEY] = "true"
     return properties
 
 
@@ -48,10 +52,20 @@ def _schema(base: Json | None, definition: Definition) -> Json:
     """What others have said of the columns, and a definition cannot say, stays."""
     earlier = current_schema(base) if base else {"fields": []}
     fields = _like_before(schema_fields(definition["fields"]), earlier["fields"])
-    keys = earlier.get("identifier-field-ids")
+    keys = definition.get("identifier_fields")
+    if base and not keys and _PRIMARY_KEY not in base["properties"]:
+        keys = earlier.get("identifier-field-ids")
     if keys and set(keys) <= {field["id"] for field in fields if field["required"]}:
         return {"fields": fields, "identifier-field-ids": keys}
     return {"fields": fields}
+
+
+def contradicts_primary_key(base: Json, metadata: Json) -> bool:
+    """Whether another engine has changed the identifier fields, other than by dropping one."""
+    schemas = current_schema(base), current_schema(metadata)
+    before, after = (set(schema.get("identifier-field-ids") or ()) for schema in schemas)
+    remain = before <= {field["id"] for field in schemas[1]["fields"]}
+    return _PRIMARY_KEY in base["properties"] and bool(before) and remain and before != after
 
 
 def _like_before(fields: list[Json], before: list[Json]) -> list[Json]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pglake.errors import LakeError, invalid, unsupported
-from pglake.iceberg import history_files, outlines, vectors
+from pglake.iceberg import evolution, history_files, outlines, vectors
 from pglake.iceberg.metadata import current_snapshot, empty, serialize
 from pglake.iceberg.properties import is_gc_enabled
 from pglake.iceberg.schemas import Json, with_plain_defaults
@@ -205,6 +205,11 @@ def examine_commit(
             return {"outline": shape}
         if base:
             _check_lineage(base, metadata, request.get("url"))
+            if evolution.contradicts_primary_key(base, metadata):
+                raise unsupported(
+                    "the identifier fields of a table with a primary key cannot be changed",
+                    hint="Change the primary key in Postgres.",
+                )
         before, after = base or empty(), metadata
         if "url" in request:
             path_check.check(history_files.urls(metadata))

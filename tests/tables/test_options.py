@@ -155,3 +155,17 @@ def test_a_setting_of_pg_lake_without_an_effect_says_so(db):
     notices = messages(db)
     db.execute("SET pg_lake_iceberg.default_catalog = 'rest'")
     assert notices == ["this setting of pg_lake has no effect in pglake"]
+
+
+def test_a_setting_gives_new_tables_their_flush_interval(db):
+    db.execute("""
+        SET default_table_access_method = iceberg; CREATE TABLE earlier (n int);
+        SET pglake.default_flush_interval = '24h'; ALTER TABLE earlier ADD m int;
+        CREATE TABLE t (n int); CREATE TABLE own (n int) WITH (flush_interval = '1h');
+        CREATE MATERIALIZED VIEW summary AS SELECT 1 AS n""")
+    db.execute("INSERT INTO t VALUES (1)")
+    chosen = """SELECT relname, reloptions FROM pg_class
+                WHERE relnamespace = 'public'::regnamespace AND reloptions IS NOT NULL"""
+    assert dict(db.execute(chosen)) == {"t": ["flush_interval=24h"], "own": ["flush_interval=1h"]}
+    assert db.execute("SELECT row_count FROM lake_table.buffers").fetchall() == [(1,)]
+    db.execute("SELECT lake_iceberg.flush('t')")

@@ -24,11 +24,27 @@ from pglake.backend.tables.kinds import TableDdl
 from pglake.errors import unsupported
 from pglake.protocol import Definition, Field
 
+#: Postgres shows 24 hours as a day, which is no unit of the option.
+_DEFAULT_FLUSH_INTERVAL = """
+SELECT nullif(replace(current_setting('pglake.default_flush_interval'), '1d', '24h'), '0')
+FROM pg_class WHERE oid = $1::oid AND relkind = 'r'
+"""
+
 
 class Evolution(NamedTuple):
     definition: Definition
     #: The files written so far cannot be read as the new definition.
     outdates_files: bool
+
+
+def _identifier_fields(relid: int, columns: list[Field]) -> list[int]:
+    """Iceberg allows only required fields of a primitive type other than a float."""
+    sql = "SELECT conkey FROM pg_constraint WHERE conrelid = $1::oid AND contype = 'p'"
+    attnums = postgres.read_latest(lambda: postgres.value(sql, relid)) or ()
+    key = [column for column in columns if column["attnum"] in attnums]
+    unfit = ("float", "double", "list", "struct", "variant")
+    is_allowed = all(column["required"] and column["type"] not in unfit for column in key)
+    return [column["id"] for column in key] if is_allowed else []
 
 
 class _ManagedDdl(TableDdl):
@@ -42,6 +58,9 @@ class _ManagedDdl(TableDdl):
         new["label"] = postgres.read_latest(
             lambda: recovery_properties.describe(self.relid, columns, chosen)
         )
+        new.pop("identifier_fields", None)
+        if key := _identifier_fields(self.relid, columns):
+            new["identifier_fields"] = key
         return new
 
     def defined(self, old: Definition, new: Definition) -> None:
@@ -124,6 +143,9 @@ def _stored(relid: int) -> Definition:
     mode = postgres.setting("pg_lake_iceberg.default_compatibility_mode")
     if "compatibility_mode" not in chosen and mode != "auto":
         options.change(relid, [("set", "compatibility_mode", mode)])
+    interval = postgres.read_latest(lambda: postgres.value(_DEFAULT_FLUSH_INTERVAL, relid))
+    if interval and "flush_interval" not in chosen and not catalog.is_attached(chosen):
+        options.change(relid, [("set", "flush_interval", interval)])
     uuid = str(uuid4())
     location = _ddl_of(relid, chosen).begin(uuid, chosen)
     blank: Definition = {

@@ -49,6 +49,8 @@ static Setting settings[] = {
 	PGC_SIGHUP, SIDECAR, AT_LEAST(0, 0, GUC_UNIT_MB)},
 	{"pglake.commit_id", "Names a commit to another catalog, so that repeating it changes nothing.",
 	PGC_USERSET, NOBODY, STRING("")},
+	{"pglake.default_flush_interval", "The flush_interval of new tables; 0 is none.",
+	PGC_USERSET, NOBODY, RANGE(0, 0, 24 * 3600), .unit = GUC_UNIT_S},
 	{"pglake.threads", "Threads for the sidecar's queries; 0 is one for each core.",
 	PGC_SIGHUP, SIDECAR, RANGE(0, 0, 1024)},
 	{"pglake.small_table_rows", "Postgres itself runs queries of tables with no more rows than this; 0 is never.",
