@@ -17,6 +17,7 @@ _OFFSET_HOURS = r"[-+](0\d|1[0-5])"
 _MICROSECONDS = r"\.\d{1,6}"
 _ZONE = r" ?(Z|UTC|[-+]\d\d(:?\d\d)?)"
 _INFINITY = "Infinity"
+_NOT_FINITE = "NaN|nan|-?(Infinity|[Ii]nf)"
 
 
 def group_mark(decimal: str) -> str:
@@ -43,7 +44,7 @@ WITH_MONTH = rf"(?:{_SMALL}\.?[- /]{_MONTH}[- /]|{_MONTH} {_SMALL},? ){_YEAR}"
 SHORT_WITH_MONTH = rf"{_SMALL}[- /]{_MONTH}[- /]\d\d"
 ANY_DATE = "|".join((YEAR_FIRST, YEAR_LAST, WITH_MONTH, SHORT_YEAR, SHORT_WITH_MONTH, r"\d{8}"))
 #: Tells nothing of a file's separators.
-UNSEPARATED_NUMBER = rf"[-+]?[\d{SPACES}]*{EXPONENT}|NaN|-?{_INFINITY}"
+UNSEPARATED_NUMBER = rf"[-+]?[\d{SPACES}]*{EXPONENT}|{_NOT_FINITE}"
 
 
 def written_number(decimal: str) -> str:
@@ -64,12 +65,17 @@ SURE_SHORT_INTEGER = r"0|-?[1-9]\d{0,14}"
 SURE_TIME = rf"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d({_MICROSECONDS}0*)?)?( ?[AaPp][Mm])?"
 
 
+def sure_grouped_integer(marks: str) -> str:
+    """With one of these between its thousands, or a kind of space. A double holds it too."""
+    # Four groups with points are an address. Plain spaces also group the digits of codes, which
+    # mostly start with three.
+    long = _grouped(marks.replace(".", "") + SPACES.strip(" "), "{1,4}")
+    return rf"-?({long}|{_grouped(marks or SPACES[1:], '{1,2}')}|[1-9]\d? \d{{3}})"
+
+
 def sure_fraction(decimal: str) -> str:
-    group = group_mark(decimal)
-    whole = f"(0|{_POSITIVE}|{_grouped(group + SPACES)})"
-    # Plain spaces also group the digits of codes, which mostly start with three.
-    grouped = rf"{_grouped(group + SPACES.strip(' '), '{1,2}')}|[1-9]\d? \d{{3}}"
-    return rf"-?({whole}?[{decimal}]\d+{EXPONENT}|{grouped}|\d[eE][-+]\d+|{_INFINITY})|NaN"
+    whole = f"(0|{_POSITIVE}|{_grouped(group_mark(decimal) + SPACES)})"
+    return rf"-?({whole}?[{decimal}]\d+{EXPONENT}|\d[eE][-+]\d+)|{_NOT_FINITE}"
 
 
 def sure_moments(*, with_short_years: bool) -> tuple[str, str, str]:

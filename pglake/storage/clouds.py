@@ -104,7 +104,7 @@ def _azure(root: str, options: dict[str, str], *, is_guarded: bool) -> Bucket:
 
     def open_workspace(item: str | None = None, **common: Any) -> AzureStore:
         base = f"{endpoint.rstrip('/')}/{container}" if item else endpoint
-        place = {"account_name": "onelake", "endpoint": base}
+        place: dict[str, Any] = {"account_name": "onelake", "endpoint": base}
         return AzureStore(item or container, **config | place, **common)
 
     return OneLakeBucket(open_workspace, is_guarded=is_guarded)

@@ -16,10 +16,10 @@ from pglake_sidecar.files import diagnosis, empty_rows, listing, problems
 from pglake_sidecar.files.as_stored import is_storable, stored
 from pglake_sidecar.files.delta_files import DeltaFiles
 from pglake_sidecar.files.listing import File
-from pglake_sidecar.files.plain_sql import stream
 from pglake_sidecar.files.preparing import plan_for, prepare
 from pglake_sidecar.files.reading import Reading, verify
 from pglake_sidecar.files.text_files import bad_file
+from pglake_sidecar.files.workspace import Workspace
 from pglake_sidecar.pending.appending import append_rows
 from pglake_sidecar.pending.fitting import bytes_of
 from pglake_sidecar.services import Services
@@ -46,6 +46,7 @@ def _from_client(path: str, request: Request, storage: Storage) -> File:
 class _Load:
     def __init__(self, request: Request, services: Services, backend: Backend) -> None:
         self.request, self._services, self._backend = request, services, backend
+        self._space = Workspace(services.cache, services.engine, backend.work)
         self.fields: list[Field] = request["fields"]
         self.notices: list[str] = []
         self.empty_rows = 0
@@ -71,10 +72,8 @@ class _Load:
         with ExitStack() as resources:
             if self._delta:
                 reader, options = self._delta.reader(file, resources), self.request["options"]
-                engine, work = self._services.engine, self._backend.work
-                yield Reading(
-                    file, "", plan_for(file, "", reader, self.fields, options, engine, work)
-                )
+                plan = plan_for(file, "", reader, self.fields, options, self._space)
+                yield Reading(file, "", plan)
                 return
             (path,) = listing.paths_of(
                 [file],
@@ -85,14 +84,7 @@ class _Load:
                 float("inf"),
             )
             reading = prepare(
-                file,
-                path,
-                self.fields,
-                self.request["options"],
-                self._services.cache,
-                self._services.engine,
-                self._backend.work,
-                resources,
+                file, path, self.fields, self.request["options"], self._space, resources
             )
             verify([reading], self.fields, self._backend.work.check_cancelled)
             yield reading
@@ -131,10 +123,7 @@ class _Load:
         file, path, plan = reading
         sql = f"SELECT {', '.join(columns)}, {plan.reader.condition} FROM {reading.source}"
         try:
-            with (
-                diagnosis.explained(file, path, plan.reader),
-                stream(sql, self._services.engine, self._backend.work) as reader,
-            ):
+            with diagnosis.explained(file, path, plan.reader), self._space.stream(sql) as reader:
                 for batch in reader:
                     rows, counts = batch.select(range(len(columns))), batch.column(len(columns))
                     self.empty_rows += counts.false_count
@@ -143,9 +132,7 @@ class _Load:
             if "into" in self.request or not (problem := problems.raised(error)):
                 raise
             field = next(field for field in self.fields if field["attnum"] == problem.attnum)
-            found = diagnosis.bad_value(
-                problem, [reading], field, self._services.engine, self._backend.work
-            )
+            found = diagnosis.bad_value(problem, [reading], field, self._space)
             raise found or problem.error(file.title, field) from None
 
     def tell(self, **members: list[str]) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pglake import grammar
 from pglake.protocol import Field
 from pglake.translate.tree import oids
 from pglake.types import length_limit, scale_of
@@ -34,6 +35,15 @@ def _parsed(field: Field, strings: pa.Array) -> pa.Array:
     return strings.cast(pa.int16() if field["pg_type"] == oids.INT2 else wanted).cast(wanted)
 
 
+def _matched(field: Field, strings: pa.Array) -> pa.Array:
+    if not fitting.all_match(strings, grammar.FOR_ARROW[field["kind"]]):
+        raise pa.ArrowInvalid("not spelled plainly")
+    values = strings.cast(batches.arrow_field(field).type)
+    if not fitting.are_ordinary(values, field):
+        raise pa.ArrowInvalid("no such year")
+    return values
+
+
 def _padded(field: Field, strings: pa.Array) -> pa.Array:
     if (padded := fitting.fitted_text(strings, field)) is None:
         raise pa.ArrowInvalid("too long")
@@ -47,5 +57,7 @@ def quick_cast(value: Value, field: Field, spelling: Spelling) -> Cast | None:
         return None
     if kind == "bpchar" and length_limit(field):
         return partial(_padded, field)
+    if (kind == "double" and spelling.has_point) or (kind == "timestamp" and field["typmod"] < 0):
+        return partial(_matched, field)
     is_decimal = kind == "decimal" and spelling.has_point and (scale_of(field) or 0) <= _LONGEST
     return partial(_parsed, field) if is_decimal or kind in ("int", "long", "date") else None

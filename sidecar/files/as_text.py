@@ -8,7 +8,7 @@ from pglake import grammar
 from pglake.protocol import Field
 from pglake.types import MOMENTS, NUMBERS, scale_of
 from pglake_sidecar.duck.relation_sql import literal
-from pglake_sidecar.files import json_values, names, spelling
+from pglake_sidecar.files import accounting, json_values, names, spelling
 from pglake_sidecar.files.spelling import Fail, Spelling, matches
 
 #: Blank text is NULL for these.
@@ -141,7 +141,13 @@ class Texts(NamedTuple):
         elif kind == "time":
             spelled = spelling.time_of_day("s")
         exact = self._exact(spelled, field)
-        return bound(spelling.trimmed(text), "s", f"CASE WHEN s <> '' THEN {exact} END")
+        bare = spelling.trimmed(text)
+        if kind in NUMBERS and (symbol := dict(self.spelling.currencies).get(text)):
+            bare = accounting.with_minus(accounting.without_symbol(bare, symbol))
+        # Among whole numbers, 2010- and (1) are more likely something else.
+        elif kind in NUMBERS and kind not in ("int", "long"):
+            bare = accounting.with_minus(bare)
+        return bound(bare, "s", f"CASE WHEN s <> '' THEN {exact} END")
 
     def _printed(self, value: Value, field: Field) -> str:
         if value.type.id == "blob":

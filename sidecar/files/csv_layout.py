@@ -9,16 +9,13 @@ from typing import NamedTuple
 
 from pglake.errors import invalid
 from pglake.file_formats import Options, suffix_of
-from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.duck.errors import DataError
 from pglake_sidecar.duck.relation_sql import file_name, literal
 from pglake_sidecar.files import names, text_files
 from pglake_sidecar.files.header_guess import has_values, may_be_names
 from pglake_sidecar.files.listing import File, scratch_path
-from pglake_sidecar.files.plain_sql import fetch
 from pglake_sidecar.files.text_files import Dialect, Record
-from pglake_sidecar.scan.engine import Engine
-from pglake_sidecar.wire.work import Work
+from pglake_sidecar.files.workspace import Workspace
 
 _AS_POSTGRES = "delim = ',', skip = 0"
 
@@ -36,6 +33,13 @@ class Layout(NamedTuple):
     is_spaced: bool = False
     #: Whether rows may be short.
     is_padded: bool = False
+    #: How many blank names end the header, above nothing in the first rows of a longer file.
+    spare: int = 0
+
+    def widened(self, count: int) -> "Layout":
+        """With this many of the spare columns."""
+        header = names.usable([*(self.header or ()), *[""] * count])
+        return self._replace(width=len(header), header=tuple(header), spare=0)
 
     def records(self, file: File, path: str, strict: bool = False) -> Iterator[Record]:
         """Those below the header."""
@@ -43,33 +47,23 @@ class Layout(NamedTuple):
             yield from islice(text_files.records(file, text, self.dialect, strict), self.skip, None)
 
 
-def _sniffed(
-    sample: str, quoting: str, width: int, cache: FileCache, engine: Engine, work: Work
-) -> str:
+def _sniffed(sample: str, quoting: str, width: int, space: Workspace) -> str:
     """The plainest reading that gives a table wins. `width` is the expected one, or 0."""
     attempts = ["skip = 0", "ignore_errors = false", "ignore_errors = true"]
     with ExitStack() as resources:
-        path = scratch_path(cache, resources)
+        path = scratch_path(space.cache, resources)
         path.write_text(sample, encoding="utf-8")
         call = f"sniff_csv({file_name(str(path))}, {quoting}, comment = '', all_varchar = true"
         for attempt in [_AS_POSTGRES, *attempts] if width else attempts:
             with suppress(DataError):
-                (found,) = fetch(
-                    f"SELECT Delimiter, len(Columns) n FROM {call}, {attempt})", engine, work
-                )
+                (found,) = space.fetch(f"SELECT Delimiter, len(Columns) n FROM {call}, {attempt})")
                 if found["n"] == width if attempt == _AS_POSTGRES else found["n"] > 1:
                     return str(found["Delimiter"])
     return ","
 
 
 def _delimiter(
-    file: File,
-    path: str,
-    quoting: Dialect,
-    columns: Sequence[str],
-    cache: FileCache,
-    engine: Engine,
-    work: Work,
+    file: File, path: str, quoting: Dialect, columns: Sequence[str], space: Workspace
 ) -> str:
     _, quote, escape = quoting
     with text_files.opened(file, path) as text:
@@ -86,9 +80,7 @@ def _delimiter(
         return ";"
     # The sample may end inside a quoted value.
     sample += quote if escape == quote and sample.count(quote) % 2 else ""
-    found = _sniffed(
-        sample, f"quote = {literal(quote)}, escape = {literal(escape)}", width, cache, engine, work
-    )
+    found = _sniffed(sample, f"quote = {literal(quote)}, escape = {literal(escape)}", width, space)
     if found == "," and commas_may_be_decimal and all(";" in line for line in filled):
         problem = "line 1 is ambiguous: either commas or semicolons may separate its columns"
         raise text_files.bad_file(file, problem, "Set the option delimiter.")
@@ -96,20 +88,12 @@ def _delimiter(
 
 
 def _dialect(
-    file: File,
-    path: str,
-    options: Options,
-    columns: Sequence[str],
-    cache: FileCache,
-    engine: Engine,
-    work: Work,
+    file: File, path: str, options: Options, columns: Sequence[str], space: Workspace
 ) -> Dialect:
     quote, default = options.get("quote", '"'), "\t" if suffix_of(file.url) == "tsv" else ","
     dialect = Dialect(options.get("delimiter", default), quote, options.get("escape", quote))
     if "delimiter" not in options and default == "," and options.get("auto_detect") != "false":
-        dialect = dialect._replace(
-            delimiter=_delimiter(file, path, dialect, columns, cache, engine, work)
-        )
+        dialect = dialect._replace(delimiter=_delimiter(file, path, dialect, columns, space))
     if dialect.delimiter in dialect[1:]:
         raise invalid("the delimiter must differ from the quote and the escape")
     return dialect
@@ -180,29 +164,27 @@ def _line_end(file: File, path: str, sample: list[Record]) -> str:
 
 
 def find_layout(
-    file: File,
-    path: str,
-    options: Options,
-    columns: Sequence[str] | None,
-    cache: FileCache,
-    engine: Engine,
-    work: Work,
+    file: File, path: str, options: Options, columns: Sequence[str] | None, space: Workspace
 ) -> Layout:
     """`columns` are those of the table that the file is read for, if there is one yet."""
-    dialect = _dialect(file, path, options, columns or (), cache, engine, work)
+    dialect = _dialect(file, path, options, columns or (), space)
     skip = int(options.get("skip", 0))
     with text_files.opened(file, path) as text:
         records = islice(text_files.records(file, text, dialect), skip, None)
         sample = text_files.sampled(records, lambda record: sum(map(len, record.cells)))
+        has_more = next(records, None) is not None
     line_end = options.get("new_line") or _line_end(file, path, sample)
     rows = [record.cells for record in sample]
     index = _header(file, rows, options, columns)
     if index is not None:
-        header = tuple(names.usable(rows[index][: _extent(rows[index]) or 1]))
-        has_title = any(map(_filled, rows[:index]))
-        spaces = {cell.startswith(" ") for cell in rows[index][1 : len(header)]}
+        cells, below = rows[index], rows[index + 1 :]
+        # Blank names at the end come from a final delimiter, unless there are values below them.
+        width = min(max(map(_extent, rows[index:])), len(cells)) or 1
+        spare = len(cells) - width if has_more and below else 0
+        header, has_title = tuple(names.usable(cells[:width])), any(map(_filled, rows[:index]))
+        is_spaced = {cell.startswith(" ") for cell in cells[1 : _extent(cells)]} == {True}
         skip += index + 1 + (options.get("skip_units") == "true")
-        return Layout(dialect, line_end, skip, len(header), header, has_title, spaces == {True})
+        return Layout(dialect, line_end, skip, width, header, has_title, is_spaced, spare=spare)
     first = next((cells for cells in rows if _filled(cells)), None)
     width = len(columns) if columns else len(first or ())
     return Layout(dialect, line_end, skip, width, None)

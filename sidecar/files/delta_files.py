@@ -13,7 +13,8 @@ from pglake.storage.urls import redact
 from pglake_sidecar.duck import relation_sql as sql
 from pglake_sidecar.files import names
 from pglake_sidecar.files.listing import File, scratch_path
-from pglake_sidecar.files.readers import FILE_INDEX, Reader, described
+from pglake_sidecar.files.readers import FILE_INDEX, Reader
+from pglake_sidecar.files.workspace import Workspace
 from pglake_sidecar.services import Services
 from pglake_sidecar.table.delta_tables import version_at
 from pglake_sidecar.wire.backends import Backend
@@ -49,7 +50,10 @@ class DeltaFiles:
         nulls = [f"NULL::{sql.duckdb_type(field)} AS f{field['id']}" for field in self._fields]
         empty = sql.select(self._values, f"(SELECT {', '.join(nulls)})")
         self._types = tuple(
-            found for _, found in described(f"({empty})", services.engine, self._work)
+            found
+            for _, found in Workspace(services.cache, services.engine, self._work).describe(
+                f"({empty})"
+            )
         )
 
     @property

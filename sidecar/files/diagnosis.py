@@ -12,12 +12,10 @@ from pglake_sidecar.duck.relation_sql import literal
 from pglake_sidecar.files import json_values, problems, text_files
 from pglake_sidecar.files.header_guess import has_values
 from pglake_sidecar.files.listing import File
-from pglake_sidecar.files.plain_sql import fetch
 from pglake_sidecar.files.readers import Reader
 from pglake_sidecar.files.reading import Reading
 from pglake_sidecar.files.text_files import Record, bad_file
-from pglake_sidecar.scan.engine import Engine
-from pglake_sidecar.wire.work import Work
+from pglake_sidecar.files.workspace import Workspace
 
 _MALFORMED = re.compile(
     r"CSV Error|The CSV Parser|Malformed JSON|\"maximum_object_size|.*(GZIP|zstd)"
@@ -94,30 +92,26 @@ def explained(file: File, path: str, reader: Reader | None) -> Iterator[None]:
         raise _malformed(file, path, reader, error) from None
 
 
-def check_files(readings: Sequence[Reading], engine: Engine, work: Work) -> None:
+def check_files(readings: Sequence[Reading], space: Workspace) -> None:
     """Raises the error of the first file that is malformed."""
     for reading in readings:
         with explained(reading.file, reading.path, reading.plan.reader):
             rows = f"{reading.source} WHERE {reading.plan.reader.condition}"
-            fetch(f"SELECT count(COLUMNS(*)) FROM {rows}", engine, work)
+            space.fetch(f"SELECT count(COLUMNS(*)) FROM {rows}")
 
 
-def find_row(
-    reading: Reading, test: str, shown: str, engine: Engine, work: Work
-) -> tuple[int, str] | None:
+def find_row(reading: Reading, test: str, shown: str, space: Workspace) -> tuple[int, str] | None:
     """The first row that passes the test, and the value of `shown` there."""
     reader = reading.plan.reader
     numbered = f"""SELECT *, row_number() OVER () - 1 AS row
                    FROM {reading.source} WHERE {reader.condition}"""
     with explained(reading.file, reading.path, reader):
-        found = fetch(
-            f"SELECT row, {shown} AS text FROM ({numbered}) WHERE {test} LIMIT 1", engine, work
-        )
+        found = space.fetch(f"SELECT row, {shown} AS text FROM ({numbered}) WHERE {test} LIMIT 1")
     return (found[0]["row"], found[0]["text"]) if found else None
 
 
 def bad_value(
-    problem: problems.Problem, readings: Sequence[Reading], field: Field, engine: Engine, work: Work
+    problem: problems.Problem, readings: Sequence[Reading], field: Field, space: Workspace
 ) -> LakeError | None:
     for reading in readings:
         if (value := reading.value(field)) is None:
@@ -125,7 +119,7 @@ def bad_value(
         start = problems.shown(value.sql)
         text = json_values.plain(f"try_cast({start} AS JSON)") if value.is_json else start
         test = f"{start} = {literal(problem.value)}"
-        if found := find_row(reading, test, f"coalesce({text}, {start})", engine, work):
+        if found := find_row(reading, test, f"coalesce({text}, {start})", space):
             place, hint = place_of(reading, found[0]), hint_for(reading, found[0])
             return problem._replace(value=found[1]).error(place, field, hint)
     return None

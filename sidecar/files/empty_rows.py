@@ -17,11 +17,9 @@ from pglake_sidecar.files import text_files
 from pglake_sidecar.files.csv_layout import Layout
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.listing import File, scratch_path
-from pglake_sidecar.files.plain_sql import fetch
 from pglake_sidecar.files.readers import Reader
+from pglake_sidecar.files.workspace import Workspace
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.scan.engine import Engine
-from pglake_sidecar.wire.work import Work
 
 _CHUNK = 1 << 20
 
@@ -83,17 +81,17 @@ def settled(file: File, path: str, reader: Reader, options: Options) -> Reader:
     return reader
 
 
-def count(file: File, path: str, reader: Reader, engine: Engine, work: Work) -> int:
+def count(file: File, path: str, reader: Reader, space: Workspace) -> int:
     """Of the rows that the reader skips. It is taken once for each version of a file."""
     if reader.layout is None or reader.condition == "true":
         return 0
     if (known := _counts.get(key := (file.url, file.version, reader))) is not None:
         return known
-    if not may_have_any(file, path, reader.layout, work.check_cancelled):
+    if not may_have_any(file, path, reader.layout, space.work.check_cancelled):
         return _counts.put(key, 0)
     sql = f"SELECT count(*) AS empty FROM {reader.source([path])} WHERE NOT {reader.condition}"
     with explained(file, path, reader):
-        return _counts.put(key, fetch(sql, engine, work)[0]["empty"])
+        return _counts.put(key, space.fetch(sql)[0]["empty"])
 
 
 def notice(skipped: int) -> str:

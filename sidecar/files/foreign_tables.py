@@ -26,13 +26,13 @@ from pglake_sidecar.files import diagnosis, empty_rows, listing, problems
 from pglake_sidecar.files.as_stored import is_storable, stored
 from pglake_sidecar.files.as_text import Texts, Value
 from pglake_sidecar.files.listing import File
-from pglake_sidecar.files.plain_sql import stream
 from pglake_sidecar.files.preparing import prepare
 from pglake_sidecar.files.readers import FILE_INDEX
 from pglake_sidecar.files.reading import Plan, Reading, constant, constants_of, verify
 from pglake_sidecar.files.spelling import Spelling
 from pglake_sidecar.files.text_files import bad_file
 from pglake_sidecar.files.tuning import tuned
+from pglake_sidecar.files.workspace import Workspace
 from pglake_sidecar.metadata.external_files import distrusted
 from pglake_sidecar.metadata.file_sets import FileSet, Mask
 from pglake_sidecar.scan.scans import ROW_ID, ScanSources, SelfReadingState
@@ -65,8 +65,8 @@ def _list_of(texts: Sequence[str | None]) -> str:
 
 class FileTable(SelfReadingState):
     def __init__(self, definition: Definition, services: Services, backend: Backend) -> None:
-        self._storage, self._cache = services.storage, services.cache
-        self._engine, self._work, self._ask = services.engine, backend.work, backend.ask
+        self._storage, self._ask = services.storage, backend.ask
+        self._space = Workspace(services.cache, services.engine, backend.work)
         self._options = definition["options"]
         self._declared = {field["attnum"]: field for field in definition["fields"]}
         url, reader = definition["location"], definition["reader"]
@@ -104,7 +104,7 @@ class FileTable(SelfReadingState):
             query = f"""SELECT value, value::VARCHAR AS text
                         FROM (SELECT {value} AS value FROM unnest({_list_of(texts)}) t(text))"""
             try:
-                with stream(query, self._engine, self._work) as reader:
+                with self._space.stream(query) as reader:
                     columns[attnum] = reader.read_all()
             except DataError as error:
                 if not (problem := problems.raised(error)):
@@ -146,15 +146,17 @@ class FileTable(SelfReadingState):
                 path,
                 fields,
                 self._options,
-                self._cache,
-                self._engine,
-                self._work,
+                self._space,
                 resources,
             )
             for file, path in zip(
                 files,
                 listing.paths_of(
-                    files, self._storage, self._cache, self._work.check_cancelled, resources
+                    files,
+                    self._storage,
+                    self._space.cache,
+                    self._space.work.check_cancelled,
+                    resources,
                 ),
                 strict=True,
             )
@@ -175,7 +177,7 @@ class FileTable(SelfReadingState):
                 if value := reading.value(field):
                     sent = reading.plan.texts(value, field).of(value, field)
                     test = f"{sent} = {sql.literal(text)}"
-                    if found := diagnosis.find_row(reading, test, "''", self._engine, self._work):
+                    if found := diagnosis.find_row(reading, test, "''", self._space):
                         return f'{diagnosis.place_of(reading, found[0])}, column "{field["name"]}"'
         return None
 
@@ -183,12 +185,10 @@ class FileTable(SelfReadingState):
         if isinstance(error, DataError) and (problem := problems.raised(error)):
             # The query may read other tables, whose own problem it may be.
             field = self._declared.get(problem.attnum)
-            if field and (
-                found := diagnosis.bad_value(problem, readings, field, self._engine, self._work)
-            ):
+            if field and (found := diagnosis.bad_value(problem, readings, field, self._space)):
                 raise found from None
         elif diagnosis.is_malformed(error):
-            diagnosis.check_files(readings, self._engine, self._work)
+            diagnosis.check_files(readings, self._space)
 
     def _column(self, attnum: int, plan: Plan, indexes: list[int]) -> str:
         if attnum == ROW_ID:
@@ -215,10 +215,7 @@ class FileTable(SelfReadingState):
 
     def _tell_of_empty_rows(self, readings: list[Reading]) -> None:
         """Once, though a query may be tried again."""
-        counts = (
-            empty_rows.count(r.file, r.path, r.plan.reader, self._engine, self._work)
-            for r in readings
-        )
+        counts = (empty_rows.count(r.file, r.path, r.plan.reader, self._space) for r in readings)
         if not self._has_told and (skipped := sum(counts)):
             self._has_told = True
             self._ask("notice", empty_rows.notice(skipped))
@@ -245,20 +242,20 @@ class FileTable(SelfReadingState):
 
     def committed(self) -> "FileTable":
         kept = copy.copy(self)
-        kept._work = Work()
+        kept._space = self._space._replace(work=Work())
         del kept._ask
         return kept
 
     def copied_rows(self, files: list[DataFile], resources: ExitStack) -> str | None:
         paths = {file["path"] for file in files}
         indexes = [index for index, file in enumerate(self.files.data) if file["path"] in paths]
-        self._cache.distrust(paths)
+        self._space.cache.distrust(paths)
         readings = self._readings([self._listed[index] for index in indexes], resources)
         local = [local_file(reading.path) or "" for reading in readings]
         if not all(local) or any(reading.plan.reader.has_infinity for reading in readings):
             return None
         forget_checks(local)
-        verify(readings, list(self.fields.values()), self._work.check_cancelled)
+        verify(readings, list(self.fields.values()), self._space.work.check_cancelled)
         parts = []
         for plan, alike in groupby(zip(indexes, readings, strict=True), lambda pair: pair[1].plan):
             group = {index: reading.path for index, reading in alike}
@@ -275,14 +272,14 @@ class FileTable(SelfReadingState):
         verify(
             readings,
             [f for at, f in self.fields.items() if at in attnums],
-            self._work.check_cancelled,
+            self._space.work.check_cancelled,
         )
         groups: dict[Plan, dict[int, str]] = {}
         read = [f for at, f in self.fields.items() if at in attnums and f["kind"] != "other"]
         self._reject_infinities(readings, read)
         self._tell_of_empty_rows(readings)
         for index, untuned in zip(indexes, readings, strict=True):
-            reading = tuned(untuned, read, self.definition["token"], self._engine, self._work)
+            reading = tuned(untuned, read, self.definition["token"], self._space)
             groups.setdefault(reading.plan, {})[index] = reading.path
         return [
             sql.select(

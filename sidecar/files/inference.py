@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from enum import IntFlag, auto
+from functools import partial
 from itertools import islice
 
 import duckdb
@@ -13,23 +14,21 @@ from pglake import grammar
 from pglake.file_formats import FILENAME, Options
 from pglake.protocol import Request
 from pglake_sidecar.duck.relation_sql import file_name, literal
-from pglake_sidecar.files import names, spelling, totals
+from pglake_sidecar.files import accounting, names, spelling, totals
 from pglake_sidecar.files.as_text import INTERVAL_MEMBERS
 from pglake_sidecar.files.delta_files import DeltaFiles
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.header_guess import NO_VALUE
 from pglake_sidecar.files.listing import File, paths_of, some_files_at
-from pglake_sidecar.files.plain_sql import fetch
-from pglake_sidecar.files.readers import Reader, described, json_options, reader_of
+from pglake_sidecar.files.readers import Reader, json_options, reader_of
 from pglake_sidecar.files.reading import as_plain_text, spelling_of
 from pglake_sidecar.files.spelling import Spelling, matches
 from pglake_sidecar.files.text_files import bad_file
 from pglake_sidecar.files.tidying import tidied
-from pglake_sidecar.scan.engine import Engine
+from pglake_sidecar.files.workspace import Workspace
 from pglake_sidecar.services import Services
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
-from pglake_sidecar.wire.work import Work
 
 #: By the id of a DuckDB type. Any other is text.
 _TYPES = {
@@ -99,69 +98,98 @@ def _postgres_type(source: DuckDBPyType) -> str:
     return _TYPES.get(source.id, "text")
 
 
-def _form(value: str, spelled: Spelling) -> str:
-    text = spelling.trimmed(value)
+def _significant(number: str) -> str:
+    return f"trim(regexp_replace({number}, '[eE].*|[^0-9]', '', 'g'), '0')"
+
+
+def _form(text: str, spelled: Spelling) -> str:
     date, timestamp, zoned = grammar.sure_moments(with_short_years=spelled.order_is_stated)
-    digits = f"length(regexp_replace({text}, '[eE].*|[^0-9]', '', 'g'))"
     fraction = matches(text, "|".join(map(grammar.sure_fraction, spelled.decimal or ".,")))
-    survives = (
-        f"strlen({text}) < 16 OR {digits} < 16 OR try_cast({text} AS DOUBLE)::VARCHAR = {text}"
-    )
-    whole = matches(text, grammar.SURE_INTEGER)
+    # An unsettled 1,200 stops the load. Where commas are not the custom, this is the likely type.
+    usual = spelled.decimal or ("." if spelled.doubtful == "," else "")
+    grouped = grammar.sure_grouped_integer(usual and grammar.group_mark(usual))
+    digits, printed = _significant(text), _significant(f"try_cast({text} AS DOUBLE)::VARCHAR")
+    is_short = f"(strlen({text}) < 16 OR strlen({digits}) < 16) AND strlen({text}) < 100"
+    is_moderate = f"NOT regexp_matches({text}, '[eE][-+]?[0-9]{{3}}')"
+    survives = f"({is_short} AND {is_moderate}) OR {printed} = {digits}"
+    fits = f"try_cast({text} AS BIGINT) IS NOT NULL"
     arms = {
-        f"{value} IS NULL OR {text} = ''": _Form(0),
-        matches(text, grammar.SURE_SHORT_INTEGER): _Form.INTEGER,
-        f"{whole} AND try_cast({text} AS BIGINT) IS NOT NULL": _Form.LONG_INTEGER,
-        f"{fraction} AND ({survives})": _Form.DOUBLE,
-        f"{fraction} OR {whole}": _Form.NUMERIC,
-        matches(text, date): _Form.DATE,
-        matches(text, timestamp): _Form.TIMESTAMP,
-        matches(text, zoned): _Form.ZONED,
-        matches(text, grammar.SURE_TIME): _Form.TIME,
-        f"lower({text}) IN ('true', 'false', 't', 'f')": _Form.BOOLEAN,
+        matches(text, f"{grammar.SURE_SHORT_INTEGER}|{grouped}"): int(_Form.INTEGER),
+        fraction: f"if({survives}, {int(_Form.DOUBLE)}, {int(_Form.NUMERIC)})",
+        matches(text, date): int(_Form.DATE),
+        matches(text, timestamp): int(_Form.TIMESTAMP),
+        matches(text, zoned): int(_Form.ZONED),
+        matches(text, grammar.SURE_INTEGER): (
+            f"if({fits}, {int(_Form.LONG_INTEGER)}, {int(_Form.NUMERIC)})"
+        ),
+        matches(text, grammar.SURE_TIME): int(_Form.TIME),
+        f"lower({text}) IN ('true', 'false', 't', 'f')": int(_Form.BOOLEAN),
     }
-    whens = " ".join(f"WHEN {test} THEN {int(form)}" for test, form in arms.items())
+    whens = " ".join(f"WHEN {test} THEN {form}" for test, form in arms.items())
     return f"CASE {whens} ELSE {int(_Form.TEXT)} END"
+
+
+def _forms(source: str, values: Sequence[str], spelled: Spelling, space: Workspace) -> list[int]:
+    return spelling.fold_texts(source, values, partial(_form, spelled=spelled), space)
 
 
 def _covering(forms: int) -> str | None:
     """None for a column without values."""
+    forms &= accounting.OTHER_BITS
     covers = (name for name, covered in _COVERS.items() if not forms & ~int(covered))
     return next(covers, "text") if forms else None
 
 
+def _type_of(forms: int, currency: str) -> str | None:
+    """`currency` is the symbol that the column is known for."""
+    found, symbols = _covering(forms), accounting.symbols_in(forms)
+    if not (symbols or forms & accounting.HAS_SIGN):
+        return found
+    numbers = ("double precision", "numeric", *["bigint"] * bool(currency))
+    is_number = found in numbers and symbols == currency and accounting.may_be_numbers(forms)
+    return found if is_number else "text"
+
+
 def _types_of_text(
-    source: str, values: Sequence[str], spelled: Spelling, engine: Engine, work: Work
+    source: str, values: Sequence[str], spelled: Spelling, space: Workspace
 ) -> list[str | None]:
     """All rows count. The first few only tell which columns are text in any case."""
-    codes = [_form(value, spelled) for value in values]
-    start = spelling.fold_columns(
-        f"(FROM {source} LIMIT {spelling.SAMPLED_ROWS})", codes, engine, work
-    )
-    types = list(map(_covering, start))
-    unsure = [position for position, found in enumerate(types) if found != "text"]
-    forms = spelling.fold_columns(source, [codes[position] for position in unsure], engine, work)
-    for position, found in zip(unsure, forms, strict=True):
-        types[position] = _covering(found)
-    return types
+    forms = _forms(f"(FROM {source} LIMIT {spelling.SAMPLED_ROWS})", values, spelled, space)
+    unsure = [at for at, found in enumerate(forms) if _covering(found) != "text"]
+    for at, found in zip(
+        unsure, _forms(source, [values[at] for at in unsure], spelled, space), strict=True
+    ):
+        forms[at] = found
+    currencies = dict(spelled.currencies)
+    return [_type_of(f, currencies.get(v, "")) for f, v in zip(forms, values, strict=True)]
 
 
 def _check_units(
-    file: File, path: str, reader: Reader, spelled: Spelling, engine: Engine, work: Work
+    file: File,
+    path: str,
+    reader: Reader,
+    types: Sequence[str | None],
+    spelled: Spelling,
+    space: Workspace,
 ) -> None:
     """A row of units has no value of any column's type, and turns those of numbers into text."""
     assert reader.layout is not None
-    codes = [_form(reader.value(position).sql, spelled) for position in range(len(reader.types))]
-    first, below = (
-        spelling.fold_columns(f"(FROM {reader.source([path])} {rows})", codes, engine, work)
-        for rows in ("LIMIT 1", f"LIMIT {spelling.SAMPLED_ROWS} OFFSET 1")
-    )
-    typed = [at for at, forms in enumerate(below) if _covering(forms) not in (None, "text")]
     rows = list(islice(reader.layout.records(file, path), 3))
-    if len(rows) < 3 or any(first[at] not in (0, _Form.TEXT) for at in typed):
+    if len(rows) < 3:
         return
     line, cells = rows[0]
-    texts = [cell.strip() for at, cell in enumerate(cells) if at in typed and below[at] & _NUMBERS]
+    values = [reader.value(position).sql for position in range(len(reader.types))]
+    below = f"(FROM {reader.source([path])} LIMIT {spelling.SAMPLED_ROWS} OFFSET 1)"
+    filled = [at for at, cell in enumerate(cells[: len(types)]) if cell.strip()]
+    # A value in a column that has a type shows that this is a row of data.
+    if any(types[at] != "text" for at in filled):
+        return
+    first = _forms(f"(FROM {reader.source([path])} LIMIT 1)", values, spelled, space)
+    forms = _forms(below, values, spelled, space)
+    typed = [at for at in filled if _covering(forms[at]) not in (None, "text")]
+    if any(_covering(first[at]) != "text" for at in typed):
+        return
+    texts = [cells[at].strip() for at in typed if forms[at] & _NUMBERS]
     units = [text for text in texts if not NO_VALUE.fullmatch(text)]
     if units and all(map(_UNIT.fullmatch, units)):
         hint = "Set the option skip_units to true to leave it out, or to false to load it."
@@ -178,22 +206,20 @@ def _json_type(sniffed: str, of_text: str | None) -> str | None:
 
 
 def _types(
-    file: File, path: str, reader: Reader, options: Options, engine: Engine, work: Work
+    file: File, path: str, reader: Reader, options: Options, space: Workspace
 ) -> list[str | None]:
     values = [reader.value(position) for position in range(len(reader.types))]
     if file.format == "parquet":
         return [_postgres_type(value.type) for value in values]
-    spelled = spelling_of(reader, path, values, options, engine, work)
-    types = _types_of_text(
-        reader.source([path]), list(map(as_plain_text, values)), spelled, engine, work
-    )
+    spelled = spelling_of(reader, path, values, options, space)
+    types = _types_of_text(reader.source([path]), list(map(as_plain_text, values)), spelled, space)
     if file.format == "csv" and reader.names and "text" in types and "skip_units" not in options:
-        _check_units(file, path, reader, spelled, engine, work)
+        _check_units(file, path, reader, types, spelled, space)
     if file.format == "csv" or not values:
         return types
     call = f"""read_json({file_name(path)}{json_options(file, options)}, sample_size = -1,
         map_inference_threshold = -1, field_appearance_threshold = 0, records = true)"""
-    found, sniffed = zip(*described(call, engine, work), strict=True)
+    found, sniffed = zip(*space.describe(call), strict=True)
     by_name = dict(zip(names.usable(found), map(duckdb.dtype, sniffed), strict=True))
     return [
         _json_type(_postgres_type(by_name[name]) if name in by_name else "jsonb", of_text)
@@ -211,7 +237,7 @@ def _wider(one: str | None, other: str | None) -> str | None:
     return "numeric" if {one.partition("(")[0], other.partition("(")[0]} <= numbers else "text"
 
 
-def _types_of_constants(files: list[File], engine: Engine, work: Work) -> dict[str, str | None]:
+def _types_of_constants(files: list[File], space: Workspace) -> dict[str, str | None]:
     values: dict[str, set[str]] = {}
     for file in files:
         for name, value in file.constants.items():
@@ -220,10 +246,8 @@ def _types_of_constants(files: list[File], engine: Engine, work: Work) -> dict[s
     for name, texts in values.items():
         # Folders such as month=01 are padded to sort well.
         rows = ", ".join(literal(t.removeprefix("0") or "0" if len(t) == 2 else t) for t in texts)
-        sql = f"SELECT bit_or({_form('text', Spelling())}) AS forms FROM unnest([{rows}]) t(text)"
-        types[name] = (
-            "text" if name == FILENAME else _covering(fetch(sql, engine, work)[0]["forms"])
-        )
+        (forms,) = _forms(f"unnest([{rows}]) t(name)", ["name"], Spelling(), space)
+        types[name] = "text" if name == FILENAME else _type_of(forms, "")
     return types
 
 
@@ -233,6 +257,7 @@ def infer(request: Request, services: Services, backend: Backend) -> list[tuple[
     if options.get("format") == "delta":
         columns = DeltaFiles(request["url"], options, services, backend).columns
         return [(name, _postgres_type(duckdb.dtype(found))) for name, found in columns]
+    space = Workspace(services.cache, services.engine, backend.work)
     files = some_files_at(request["url"], options, services.storage, services.locations, backend)
     for listed in files:
         with ExitStack() as resources:
@@ -249,26 +274,18 @@ def infer(request: Request, services: Services, backend: Backend) -> list[tuple[
                 path,
                 options,
                 None,
-                services.cache,
-                services.engine,
-                backend.work,
+                space,
                 resources,
             )
             with explained(file, path, None):
-                reader = reader_of(
-                    file, path, options, None, services.cache, services.engine, backend.work
-                )
+                reader = reader_of(file, path, options, None, space)
             totals.check_totals(file, path, reader.layout, options)
             with explained(file, path, reader):
-                found = _types(file, path, reader, options, services.engine, backend.work)
+                found = _types(file, path, reader, options, space)
         for position, found_type in enumerate(found):
             name = reader.names[position] if reader.names else names.unnamed(position)
             types[name] = _wider(types.get(name), found_type)
     if not types:
         raise bad_file(files[0], "it has no columns")
-    types |= {
-        name: t
-        for name, t in _types_of_constants(files, services.engine, backend.work).items()
-        if name not in types
-    }
+    types |= {name: t for name, t in _types_of_constants(files, space).items() if name not in types}
     return [(name, found_type or "text") for name, found_type in types.items()]

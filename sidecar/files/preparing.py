@@ -8,7 +8,6 @@ from pglake.errors import LakeError
 from pglake.file_formats import Options
 from pglake.protocol import Field
 from pglake.types import MOMENTS, NUMBERS
-from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.duck.relation_sql import literal
 from pglake_sidecar.files import empty_rows, names, totals
 from pglake_sidecar.files.diagnosis import explained
@@ -17,9 +16,8 @@ from pglake_sidecar.files.readers import Reader, reader_of
 from pglake_sidecar.files.reading import Plan, Reading, constants_of, spelling_of
 from pglake_sidecar.files.text_files import bad_file
 from pglake_sidecar.files.tidying import tidied
+from pglake_sidecar.files.workspace import Workspace
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.scan.engine import Engine
-from pglake_sidecar.wire.work import Work
 
 _CACHED_COLUMNS = 200_000
 _INVALID_COLUMN_REFERENCE = "42P10"
@@ -75,24 +73,22 @@ def prepare(
     path: str,
     fields: Sequence[Field],
     options: Options,
-    cache: FileCache,
-    engine: Engine,
-    work: Work,
+    space: Workspace,
     resources: ExitStack,
 ) -> Reading:
     supplied = constants_of(file, fields)
     wanted = [field for field in fields if field["attnum"] not in supplied]
     columns = [field["name"] for field in wanted]
-    file, path = tidied(file, path, options, columns, cache, engine, work, resources)
+    file, path = tidied(file, path, options, columns, space, resources)
     shape = tuple((field["attnum"], field["name"], field["kind"]) for field in wanted)
     key = file.url, file.version, tuple(options.items()), shape
     if plan := _plans.get(key):
         return Reading(file, path, plan)
     with explained(file, path, None):
-        reader = reader_of(file, path, options, columns, cache, engine, work)
+        reader = reader_of(file, path, options, columns, space)
     totals.check_totals(file, path, reader.layout, options)
     reader = empty_rows.settled(file, path, reader, options)
-    plan = plan_for(file, path, reader, wanted, options, engine, work)
+    plan = plan_for(file, path, reader, wanted, options, space)
     return Reading(file, path, _plans.put(key, _forced(plan, fields, options)))
 
 
@@ -102,12 +98,11 @@ def plan_for(
     reader: Reader,
     wanted: Sequence[Field],
     options: Options,
-    engine: Engine,
-    work: Work,
+    space: Workspace,
 ) -> Plan:
     found = _match(file, reader, [field["name"] for field in wanted], options)
     matched = [(field, at) for field, at in zip(wanted, found, strict=True) if at is not None]
     spelled = [reader.value(at) for field, at in matched if field["kind"] in (*NUMBERS, *MOMENTS)]
     with explained(file, path, reader):
-        spelling = spelling_of(reader, path, spelled, options, engine, work)
+        spelling = spelling_of(reader, path, spelled, options, space)
     return Plan(reader, tuple((field["attnum"], at) for field, at in matched), spelling)

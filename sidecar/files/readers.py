@@ -1,23 +1,21 @@
 """How DuckDB reads one file of each format, and what columns it then has."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 import duckdb
 
 from pglake.file_formats import Options
-from pglake_sidecar.cache.file_cache import FileCache
-from pglake_sidecar.duck.errors import lake_errors
+from pglake_sidecar.duck.errors import DataError
 from pglake_sidecar.duck.relation_sql import file_name, literal
 from pglake_sidecar.files import json_values, names, text_files
 from pglake_sidecar.files.as_text import Value, pointer
 from pglake_sidecar.files.csv_layout import Layout, find_layout
 from pglake_sidecar.files.listing import File
-from pglake_sidecar.files.plain_sql import fetch
 from pglake_sidecar.files.text_files import LONGEST_ROW
-from pglake_sidecar.scan.engine import Engine
-from pglake_sidecar.wire.work import Work
+from pglake_sidecar.files.workspace import Workspace
 
 _MOST_COLUMNS = 1600
 #: Every source has this column: the file's position among those read together.
@@ -60,45 +58,37 @@ def _select(values: Sequence[str]) -> str:
     return f"SELECT {', '.join([*columns, f'file_index::BIGINT AS {FILE_INDEX}'])} FROM"
 
 
-def described(source: str, engine: Engine, work: Work) -> list[tuple[str, str]]:
-    """Each column's name and type."""
-    with engine.database.cursor() as cursor, lake_errors():
-        withdraw = work.on_cancel(cursor.interrupt)
-        try:
-            return [row[:2] for row in cursor.execute(f"DESCRIBE FROM {source}").fetchall()]
-        finally:
-            withdraw()
-
-
-def _parquet(path: str, engine: Engine, work: Work) -> Reader:
+def _parquet(path: str, space: Workspace) -> Reader:
     options = ", hive_partitioning = false)"
-    found, types = zip(
-        *described(f"read_parquet({file_name(path)}{options}", engine, work), strict=True
-    )
+    found, types = zip(*space.describe(f"read_parquet({file_name(path)}{options}"), strict=True)
     aliases = [f"p{position}" for position in range(len(found))]
     closing = f"{options} AS file({', '.join(aliases)})"
     reader = Reader(f"{_select(aliases)} read_parquet(", closing, tuple(names.usable(found)), types)
     infinite = f"""FROM parquet_metadata({file_name(path)}) WHERE type IN ('INT32', 'INT64')
                    AND (stats_min_value = '-infinity' OR stats_max_value = 'infinity') LIMIT 1"""
     has_moments = any("DATE" in name or "TIMESTAMP" in name for name in types)
-    return reader._replace(
-        has_infinity=has_moments and bool(fetch(f"SELECT 1 {infinite}", engine, work))
-    )
+    return reader._replace(has_infinity=has_moments and bool(space.fetch(f"SELECT 1 {infinite}")))
 
 
 def _csv(
-    file: File,
-    path: str,
-    options: Options,
-    columns: Sequence[str] | None,
-    cache: FileCache,
-    engine: Engine,
-    work: Work,
+    file: File, path: str, options: Options, columns: Sequence[str] | None, space: Workspace
 ) -> Reader:
-    pads = options.get("null_padding", "false")
-    layout = find_layout(file, path, options, columns, cache, engine, work)._replace(
-        is_padded=pads == "true"
-    )
+    layout = find_layout(file, path, options, columns, space)
+    layout = layout._replace(is_padded=options.get("null_padding") == "true")
+    if layout.spare:
+        wide = _csv_reader(file, layout.widened(layout.spare), options)
+        used = (
+            f"if(trim(a{at}) <> '', {at + 1}, 0)" for at in range(layout.width, len(wide.types))
+        )
+        query = f"SELECT max(greatest({', '.join(used)})) AS width FROM {wide.source([path])}"
+        # Rows that lack the final delimiter have nothing there.
+        with suppress(DataError):
+            layout = layout.widened(max((space.fetch(query)[0]["width"] or 0) - layout.width, 0))
+    return _csv_reader(file, layout, options)
+
+
+def _csv_reader(file: File, layout: Layout, options: Options) -> Reader:
+    pads = str(layout.is_padded).lower()
     cells = [f"p{position}" for position in range(max(layout.width, 1))]
     if layout.is_spaced:
         cells[1:] = [f"if({p} = ' ', NULL, regexp_replace({p}, '^ ', ''))" for p in cells[1:]]
@@ -126,15 +116,13 @@ def json_options(file: File, options: Options) -> str:
         maximum_object_size = {size}"""
 
 
-def _json(file: File, path: str, options: Options, engine: Engine, work: Work) -> Reader:
+def _json(file: File, path: str, options: Options, space: Workspace) -> Reader:
     closing = f"{json_options(file, options)})"
     keys = "CASE WHEN json_type(json) = 'OBJECT' THEN json_keys(json) ELSE [NULL] END"
-    rows = fetch(
+    rows = space.fetch(
         f"""SELECT key FROM (SELECT unnest(keys) AS key, generate_subscripts(keys, 1) AS place FROM
             (SELECT DISTINCT {keys} AS keys FROM read_json_objects({file_name(path)}{closing}))
-            GROUP BY key ORDER BY max(place), key LIMIT {_MOST_COLUMNS + 1}""",
-        engine,
-        work,
+            GROUP BY key ORDER BY max(place), key LIMIT {_MOST_COLUMNS + 1}"""
     )
     found = [row["key"] for row in rows]
     if None in found or len(found) > _MOST_COLUMNS:
@@ -148,18 +136,8 @@ def _json(file: File, path: str, options: Options, engine: Engine, work: Work) -
 
 
 def reader_of(
-    file: File,
-    path: str,
-    options: Options,
-    columns: Sequence[str] | None,
-    cache: FileCache,
-    engine: Engine,
-    work: Work,
+    file: File, path: str, options: Options, columns: Sequence[str] | None, space: Workspace
 ) -> Reader:
     if file.format == "csv":
-        return _csv(file, path, options, columns, cache, engine, work)
-    return (
-        _json(file, path, options, engine, work)
-        if file.format == "json"
-        else _parquet(path, engine, work)
-    )
+        return _csv(file, path, options, columns, space)
+    return _json(file, path, options, space) if file.format == "json" else _parquet(path, space)

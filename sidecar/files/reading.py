@@ -16,8 +16,7 @@ from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.problems import failure
 from pglake_sidecar.files.readers import Reader
 from pglake_sidecar.files.spelling import Spelling, survey
-from pglake_sidecar.scan.engine import Engine
-from pglake_sidecar.wire.work import Work
+from pglake_sidecar.files.workspace import Workspace
 
 
 class Plan(NamedTuple):
@@ -90,11 +89,11 @@ def as_plain_text(value: Value) -> str:
 
 
 def spelling_of(
-    reader: Reader, path: str, values: Sequence[Value], options: Options, engine: Engine, work: Work
+    reader: Reader, path: str, values: Sequence[Value], options: Options, space: Workspace
 ) -> Spelling:
     texts = [as_plain_text(value) for value in values if value.is_text or value.is_json]
     if reader.layout is None:
         options = {"decimal_separator": ".", **options}
     # Semicolons are the delimiter where the comma is taken, but not only there.
     doubtful = ".," if reader.layout and reader.layout.dialect.delimiter == ";" else ","
-    return survey(reader.source([path]), texts, options, doubtful, engine, work)
+    return survey(reader.source([path]), texts, options, doubtful, space)

@@ -9,9 +9,8 @@ from typing import NamedTuple
 from pglake import grammar
 from pglake.file_formats import Options
 from pglake_sidecar.duck.relation_sql import literal
-from pglake_sidecar.files.plain_sql import fetch
-from pglake_sidecar.scan.engine import Engine
-from pglake_sidecar.wire.work import Work
+from pglake_sidecar.files import accounting
+from pglake_sidecar.files.workspace import Workspace
 
 #: SQL that ends the query for the reason given, a key of `problems.REASONS`.
 Fail = Callable[[str], str]
@@ -28,6 +27,8 @@ class Spelling(NamedTuple):
     date_order: str = ""
     #: Years of two digits could stand at either end, so only the user can tell.
     order_is_stated: bool = False
+    #: Pairs of a column's SQL and the symbol of its currency.
+    currencies: tuple[tuple[str, str], ...] = ()
 
     @property
     def has_point(self) -> bool:
@@ -66,27 +67,45 @@ _SIGNS = (
 )
 
 
-def fold_columns(source: str, codes: Sequence[str], engine: Engine, work: Work) -> list[int]:
-    """For each expression, all the bits that it has in any row."""
-    if not codes:
+def fold_texts(
+    source: str, values: Sequence[str], code: Callable[[str], str], space: Workspace
+) -> list[int]:
+    """For each column, all the bits that `code` and `accounting` give to any of its values.
+
+    The columns are stacked, since DuckDB takes long to prepare each copy of such an expression.
+    """
+    if not values:
         return []
-    folds = ", ".join(f"bit_or({code}) AS c{number}" for number, code in enumerate(codes))
-    return [bits or 0 for bits in fetch(f"SELECT {folds} FROM {source}", engine, work)[0].values()]
+    stacked = (
+        f"SELECT unnest([{', '.join(values)}]) AS value, unnest(range({len(values)})) AS place"
+    )
+    texts = f"SELECT place, {trimmed('value')} AS text FROM ({stacked} FROM {source})"
+    bare = accounting.with_minus(accounting.without_symbol("text"))
+    numbers = f"""SELECT *, if(is_marked, {bare}, text) AS bare
+        FROM (SELECT *, {matches("text", accounting.MARKED)} AS is_marked FROM ({texts}))"""
+    marks = f"if(is_marked, {accounting.marks('text')}, {accounting.HAS_UNMARKED})"
+    bits = f"CASE WHEN text <> '' THEN {marks} | ({code('bare')}) ELSE 0 END"
+    rows = space.fetch(f"SELECT place, bit_or({bits}) AS bits FROM ({numbers}) GROUP BY place")
+    found = {row["place"]: row["bits"] for row in rows}
+    return [found.get(place, 0) for place in range(len(values))]
 
 
-def _signs(source: str, values: Sequence[str], engine: Engine, work: Work) -> list[Sign]:
-    def code(value: str) -> str:
-        arms = (f"WHEN {matches(trimmed(value), form)} THEN {int(sign)}" for form, sign in _SIGNS)
-        return f"CASE WHEN {value} IS NULL THEN 0 {' '.join(arms)} ELSE {int(Sign.NEITHER)} END"
+def _sign_code(text: str) -> str:
+    arms = (f"WHEN {matches(text, form)} THEN {int(sign)}" for form, sign in _SIGNS)
+    return f"CASE {' '.join(arms)} ELSE {int(Sign.NEITHER)} END"
 
-    return list(map(Sign, fold_columns(source, list(map(code, values)), engine, work)))
+
+def _sign(bits: int) -> Sign:
+    return Sign(bits & accounting.OTHER_BITS) if accounting.may_be_numbers(bits) else Sign.NEITHER
 
 
 def survey(
-    source: str, values: Sequence[str], options: Options, doubtful: str, engine: Engine, work: Work
+    source: str, values: Sequence[str], options: Options, doubtful: str, space: Workspace
 ) -> Spelling:
     """What the columns of numbers and dates among these show: at their start, or else anywhere."""
-    signs = _signs(f"(FROM {source} LIMIT {SAMPLED_ROWS})", values, engine, work)
+    sampled = fold_texts(f"(FROM {source} LIMIT {SAMPLED_ROWS})", values, _sign_code, space)
+    signs, symbols = list(map(_sign, sampled)), map(accounting.symbols_in, sampled)
+    currencies = tuple(pair for pair in zip(values, symbols, strict=True) if len(pair[1]) == 1)
     seen = reduce(or_, (sign for sign in signs if Sign.NEITHER not in sign), Sign(0))
     decimal, order = options.get("decimal_separator"), options.get("date_order")
     open_questions = Sign(0)
@@ -98,11 +117,11 @@ def survey(
         rest = [
             value for value, sign in zip(values, signs, strict=True) if Sign.NEITHER not in sign
         ]
-        seen = reduce(or_, _signs(source, rest, engine, work), seen)
+        seen = reduce(or_, map(_sign, fold_texts(source, rest, _sign_code, space)), seen)
     decimal = decimal or ("." if Sign.POINT in seen else "," if Sign.COMMA in seen else "")
     orders: dict[Sign, str] = {Sign.DAY_FIRST: "dmy", Sign.MONTH_FIRST: "mdy"}
     found = orders.get(seen & (Sign.DAY_FIRST | Sign.MONTH_FIRST), "")
-    return Spelling(decimal, "" if decimal else doubtful, order or found, bool(order))
+    return Spelling(decimal, "" if decimal else doubtful, order or found, bool(order), currencies)
 
 
 def number(value: str, spelling: Spelling, fail: Fail) -> str:

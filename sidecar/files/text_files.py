@@ -50,7 +50,8 @@ def opened(file: File, path: str, encoding: str = "utf-8-sig") -> Iterator[TextI
         problem = f"it is not text in {encoding.removesuffix('-sig')}"
         hint = "If it is compressed, set the option compression."
         if file.format == "csv":
-            hint = f"Set the option encoding, such as 'win1252' or 'utf-16'. {hint}"
+            encodings = "such as 'win1252' or 'utf-16', or 'latin1', which takes any bytes"
+            hint = f"Set the option encoding, {encodings}. {hint}"
         raise bad_file(file, problem, hint, str(error)) from None
     except OSError as error:
         if error.errno:

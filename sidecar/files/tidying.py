@@ -7,13 +7,11 @@ from contextlib import ExitStack
 from typing import TextIO
 
 from pglake.file_formats import Options
-from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.files import text_files
 from pglake_sidecar.files.csv_layout import find_layout
 from pglake_sidecar.files.listing import File, scratch_path
 from pglake_sidecar.files.totals import lines_of_totals
-from pglake_sidecar.scan.engine import Engine
-from pglake_sidecar.wire.work import Work
+from pglake_sidecar.files.workspace import Workspace
 
 _HEAD = 64 << 10
 _CHUNK = 1 << 20
@@ -47,22 +45,20 @@ def tidied(
     path: str,
     options: Options,
     columns: Sequence[str] | None,
-    cache: FileCache,
-    engine: Engine,
-    work: Work,
+    space: Workspace,
     resources: ExitStack,
 ) -> tuple[File, str]:
     """The file itself if it can be, and else a copy in UTF-8. `columns` are the table's."""
     if file.format == "parquet":
         return file, path
-    copy = functools.cache(lambda: scratch_path(cache, resources))
+    copy = functools.cache(lambda: scratch_path(space.cache, resources))
 
     def rewritten(pieces: Iterable[str]) -> tuple[File, str]:
         """They may come from the copy itself, if they are no longer than what they replace."""
         copy().touch()
         with copy().open("r+", encoding="utf-8", newline="") as tidy:
             for piece in pieces:
-                work.check_cancelled()
+                space.work.check_cancelled()
                 tidy.write(piece)
             tidy.truncate()
         return file._replace(compression="none"), str(copy())
@@ -78,8 +74,8 @@ def tidied(
         with text_files.opened(file, path, without_mark) as text:
             file, path = rewritten(_evened(text, quote if is_untidy else None))
     if file.format == "csv" and options.get("skip_totals") == "true":
-        layout = find_layout(file, path, options, columns, cache, engine, work)
-        if totals := lines_of_totals(file, path, layout, work.check_cancelled):
+        layout = find_layout(file, path, options, columns, space)
+        if totals := lines_of_totals(file, path, layout, space.work.check_cancelled):
             with text_files.opened(file, path) as text:
                 numbered = enumerate(text, 1)
                 return rewritten(layout.line_end if n in totals else line for n, line in numbered)

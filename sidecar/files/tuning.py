@@ -7,10 +7,8 @@ from pglake_sidecar.files.as_stored import has_right_length, is_plain, plain_typ
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.empty_rows import may_have_any
 from pglake_sidecar.files.reading import Reading
-from pglake_sidecar.files.spelling import fold_columns
+from pglake_sidecar.files.workspace import Workspace
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.scan.engine import Engine
-from pglake_sidecar.wire.work import Work
 
 _CACHED_FILES = 10_000
 #: Stands among the attnums for the test that no row is empty.
@@ -32,9 +30,7 @@ def _tests(reading: Reading, fields: Sequence[Field]) -> dict[int, str]:
     return tests
 
 
-def tuned(
-    reading: Reading, fields: Sequence[Field], token: str, engine: Engine, work: Work
-) -> Reading:
+def tuned(reading: Reading, fields: Sequence[Field], token: str, space: Workspace) -> Reading:
     """With the columns noted in which every value is plain. DuckDB parses those of a CSV file."""
     file, path, plan = reading
     reader, layout = plan.reader, plan.reader.layout
@@ -46,13 +42,14 @@ def tuned(
         layout
         and _ALL_ROWS in tests
         and not known
-        and not may_have_any(file, path, layout, work.check_cancelled)
+        and not may_have_any(file, path, layout, space.work.check_cancelled)
     ):
         known = {_ALL_ROWS: True}
     due = [attnum for attnum in tests if attnum in known and known[attnum] is None]
-    codes = [f"(({tests[attnum]}) IS NOT TRUE)::INTEGER" for attnum in due]
+    checks = [f"bool_and(({tests[attnum]}) IS TRUE) IS NOT FALSE AS c{attnum}" for attnum in due]
     with explained(file, path, reader):
-        passed = [not failed for failed in fold_columns(reading.source, codes, engine, work)]
+        query = f"SELECT {', '.join(checks)} FROM {reading.source}"
+        passed = space.fetch(query)[0].values() if due else ()
     known = _plain.put(
         key, {**dict.fromkeys(tests), **known, **dict(zip(due, passed, strict=True))}
     )

@@ -23,6 +23,10 @@ SAVED = {
     "spreadsheet's empty rows": CLEAN.replace("\n", "\r\n,,,\r\n"),
     "rows of delimiters": f"{CLEAN},,,\n,,,\n",
     "names of groups": f"Item,,,Stock\n{CLEAN}",
+    "brackets": CLEAN.replace("-0.25", "(0.25)"),
+    "final minus": GERMAN.replace("-0,25", "0,25-"),
+    "dollars": CLEAN.replace("1234.5", '"$1,234.50"').replace("-0.25", "($0.25)"),
+    "euros": GERMAN.replace("234,5", "234,5\u00a0€").replace("0,25", "0,25 €"),
     "minus sign": CLEAN.replace("-0.25", "\u22120.25"),
     "spaces": CLEAN.replace(",", ", "),
     "tabs": CLEAN.replace(",", "\t"),
@@ -100,9 +104,52 @@ def test_the_error_names_the_option(db, folder, content, column, option, value, 
 def test_another_encoding_takes_the_option(db, folder, encoding, rows):
     url = folder.write("t.csv", ("a,b\n" + "0,x\n" * rows + "1,€\n").encode(encoding))
     for way in ("iceberg", "foreign"):
-        with pytest.raises(psycopg.DataError, match=r'(?s)t\.csv".*option encoding'):
+        with pytest.raises(psycopg.DataError, match=r'(?s)t\.csv".*option encoding.*latin1'):
             read(db, way, url, "a int, b text")
         assert read(db, way, url, "a int, b text", encoding=encoding)[-1] == "(1,€)"
+
+
+def test_only_what_is_surely_a_number_is_inferred_as_one(db, folder):
+    columns = {
+        ('"1,200"', '"12,345,678,901"'): ("bigint", "12345678901"),
+        ("0.0000997788185410981", "0.000099778818541098123"): (
+            "numeric",
+            "0.000099778818541098123",
+        ),
+        ("0.0000997788185410981", "0.00030000000000000003"): (
+            "double precision",
+            "0.00030000000000000003",
+        ),
+        ("1.5", "-inf"): ("double precision", "-Infinity"),
+        ("$5", "($7)"): ("bigint", "-7"),
+        ("$5.5", "€7.5"): ("text", "€7.5"),
+        ("1995", "2010-"): ("text", "2010-"),
+        ("(1.5)", "(2.5)"): ("text", "(2.5)"),
+        ("$", "$5"): ("text", "$5"),
+    }
+    lines = [[f"c{n}" for n in range(len(columns))], *zip(*columns, strict=True)]
+    url = folder.write("t.csv", "".join(",".join(line) + "\n" for line in lines))
+    with db.transaction(force_rollback=True):
+        db.execute(f"CREATE TABLE t () WITH (load_from = '{url}')")
+        last = db.execute(f"SELECT {'::text, '.join(lines[0])}::text FROM t").fetchall()[-1]
+        assert [*zip(column_types(db, "t").values(), last, strict=True)] == [*columns.values()]
+    url = folder.write("t.csv", "id,price\n" + "1,$5\n" * 3000 + "2,€7\n")
+    assert dict(db.execute(f"SELECT * FROM lake_file.preview('{url}')"))["price"] == "text"
+    with pytest.raises(psycopg.DataError, match='line 3002, column price: "€7"'):
+        read(db, "iceberg", url, "id int, price numeric")
+
+
+@pytest.mark.parametrize("above", [0, 300])
+def test_a_last_column_needs_no_name(db, folder, above):
+    url = folder.write("t.csv", "name,score,,\n" + "Bob,2,,\n" * above + "Ann,1,x,\n")
+    with db.transaction(force_rollback=True):
+        db.execute(f"CREATE TABLE t () WITH (load_from = '{url}')")
+        assert (list(column_types(db, "t")), texts(db, "t")[0]) == (
+            ["name", "score", "column2"],
+            "(Ann,1,x)",
+        )
+    assert read(db, "iceberg", url, "name text, score int, note text")[0] == "(Ann,1,x)"
+    assert read(db, "foreign", url, "name text, score int")[0] == "(Ann,1)"
 
 
 def test_years_may_name_columns(db, folder):
