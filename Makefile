@@ -95,7 +95,7 @@ test-programs: dev other-programs $(addprefix environment-,spark peers dbt dlt g
 
 # One after the other, since the package managers take locks.
 other-programs: install
-	for part in english git java jdbc pgaudit azurite minio seaweedfs postgres-15 pgvector; do \
+	for part in english git java jdbc pgaudit partman azurite minio seaweedfs postgres-15 pgvector; do \
 	    scripts/provide $$part || exit; \
 	done
 

@@ -10,6 +10,7 @@
 #include "copy/copy.h"
 #include "ddl/ddl.h"
 #include "planning/planning.h"
+#include "sync/sync.h"
 
 #include "miscadmin.h"
 #include "parser/analyze.h"
@@ -30,6 +31,7 @@ static ExecutorEnd_hook_type next_end;
 static ProcessUtility_hook_type next_utility;
 static ProcessUtility_hook_type later_utility;
 static object_access_hook_type next_access;
+static emit_log_hook_type next_log;
 
 static void
 request_memory(void)
@@ -126,9 +128,12 @@ process_utility(UTILITY_PARAMETERS)
 		run_copy(next_utility, UTILITY_ARGUMENTS);
 	else
 	{
+		List	   *twinned = before_twin_change(statement);
+
 		/* The options of files must be gone before those of tables are looked at. */
 		plan = define_from_files(plan, &load);
 		run_ddl(next_utility, UTILITY_ARGUMENTS);
+		after_twin_change(twinned);
 	}
 	if (load)
 		load_new_table(load, plan, text);
@@ -180,6 +185,14 @@ access_object(ObjectAccessType access, Oid class, Oid object, int column, void *
 }
 
 static void
+emit_log(ErrorData *error)
+{
+	if (next_log)
+		next_log(error);
+	note_worker_failure(error);
+}
+
+static void
 on_transaction(XactEvent event, void *unused)
 {
 	settle_wake_up(event);
@@ -220,6 +233,7 @@ install_hooks(void)
 	INSTALL(ExecutorFinish_hook, finish_executor, next_finish, standard_ExecutorFinish);
 	INSTALL(ExecutorEnd_hook, end_executor, next_end, standard_ExecutorEnd);
 	INSTALL(object_access_hook, access_object, next_access, NULL);
+	INSTALL(emit_log_hook, emit_log, next_log, NULL);
 	RegisterXactCallback(on_transaction, NULL);
 	RegisterSubXactCallback(on_subtransaction, NULL);
 	CacheRegisterRelcacheCallback(on_relation_change, 0);

@@ -5,7 +5,7 @@ from typing import Literal
 from pglake.backend.runtime import postgres
 
 #: As pglake.jobs stores them. `handlers.TASKS` has their functions.
-Task = Literal["flush", "follow", "listing", "mirror", "pipeline"]
+Task = Literal["flush", "follow", "listing", "mirror", "pipeline", "sync", "tier"]
 
 
 def schedule(task: Task, subject: object, every: str, *, first_in: str = "0") -> None:

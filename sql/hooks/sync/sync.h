@@ -1,0 +1,18 @@
+/*
+ * What keeping tables in step takes of C: a connection to a source, the errors of Postgres's
+ * replication workers, and the trigger of a twin.
+ * May use: bridge.
+ */
+#ifndef PGLAKE_SYNC_H
+#define PGLAKE_SYNC_H
+
+#include "bridge/bridge.h"
+
+/* worker_failures.c */
+extern void note_worker_failure(ErrorData *error);
+
+/* twins.c: the first is called before a statement, and its result is given to the second after it. */
+extern List *before_twin_change(Node *statement);
+extern void after_twin_change(List *before);
+
+#endif
