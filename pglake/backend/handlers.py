@@ -90,6 +90,8 @@ SQL_FUNCTIONS = {
     "lake_file_cache.list": "files.file_functions.list_cache",
     "lake_file_cache.remove": "files.file_functions.remove",
     "lake_iceberg.add_files": "tables.files_in_place.add_files",
+    "lake_iceberg.clone_schema": "ddl.clones.clone_schema",
+    "lake_iceberg.clone_table": "ddl.clones.clone_table",
     "lake_iceberg.commit_table": "external.catalog_api.commit_table",
     "lake_iceberg.create_tag": "tables.history.create_tag",
     "lake_iceberg.drop_tag": "tables.history.drop_tag",

@@ -5,7 +5,7 @@ import time
 import orjson
 
 from pglake.errors import LakeError, SqlState, unsupported
-from pglake.iceberg import sizes
+from pglake.iceberg import properties, sizes
 from pglake.iceberg.schemas import Json
 
 MAIN = "main"
@@ -41,6 +41,13 @@ def empty() -> Json:
         "snapshot-log": [],
         "metadata-log": [],
     }
+
+
+def without_history(metadata: Json) -> Json:
+    """What a new table starts from, to have this one's field ids, specs and counters."""
+    own = ("table-uuid", "current-snapshot-id", "refs", "snapshots", "snapshot-log", "metadata-log")
+    blank = {key: empty()[key] for key in (*own, "statistics", "partition-statistics")}
+    return metadata | blank | {"properties": properties.as_standalone(metadata)}
 
 
 def serialize(metadata: Json) -> bytes:

@@ -4,6 +4,14 @@ from pglake.iceberg.schemas import Json
 
 #: Set as a table leaves the catalog without a purge, to the metadata file that it had until then.
 UNREGISTERED = "pglake.unregistered-after"
+#: Of a clone. With it comes "gc.enabled" = "false", which is meant for other engines alone: they
+#: would delete the source's files.
+_CLONE = "pglake.is-clone"
+#: With a branch's name after it: the last snapshot that the branch has in common with main.
+BRANCH_BASE = "pglake.branch-base."
+_GC = "gc.enabled"
+#: The starts of the names of those that speak of one table's snapshots and metadata files.
+_OF_HISTORY = ("pglake.history", "pglake.shared-at", UNREGISTERED, BRANCH_BASE)
 #: For each of a table's folders, the properties that move it. The first counts.
 _FOLDERS = {
     "data": ("write.data.path", "write.object-storage.path", "write.folder-storage.path"),
@@ -13,7 +21,21 @@ _FOLDERS = {
 
 def is_gc_enabled(metadata: Json) -> bool:
     """Whether snapshots may expire and files be deleted. As in Java, only "true" is true."""
-    return str(metadata["properties"].get("gc.enabled", "true")).lower() == "true"
+    return is_clone(metadata) or str(metadata["properties"].get(_GC, "true")).lower() == "true"
+
+
+def is_clone(metadata: Json) -> bool:
+    return _CLONE in metadata["properties"]
+
+
+def mark_as_clone() -> Json:
+    return {"action": "set-properties", "updates": {_CLONE: "true", _GC: "false"}}
+
+
+def as_standalone(metadata: Json) -> dict[str, str]:
+    """Those that hold for another table too, with its own location and history."""
+    own = (*_OF_HISTORY, _CLONE, _GC, *_FOLDERS["data"], *_FOLDERS["metadata"])
+    return {key: value for key, value in metadata["properties"].items() if not key.startswith(own)}
 
 
 def is_unregistered(metadata: Json) -> bool:

@@ -78,7 +78,7 @@ def from_json(iceberg_type: str, value: Bound) -> Bound:
     if name in ("int", "long"):
         return int(text)
     if is_float(name):
-        return float_bound(float(text))
+        return float_bound(float(np.float32(text) if name == "float" else text))
     if name == "decimal":
         return int(Decimal(text).scaleb(decimal_digits(iceberg_type)[1], Context(prec=80)))
     if name == "date":

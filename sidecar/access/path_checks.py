@@ -13,6 +13,8 @@ from pglake.iceberg.metadata import current_snapshot
 from pglake.iceberg.schemas import Json
 from pglake.storage import local_path
 from pglake.storage.clouds import place_of
+from pglake.storage.urls import canonical
+from pglake_sidecar.access import borrowed_files
 from pglake_sidecar.access.protected_paths import NamedFiles, ProtectedPaths
 from pglake_sidecar.access.table_locations import TableLocations
 from pglake_sidecar.lru import Lru
@@ -32,19 +34,19 @@ def _resolved(url: str) -> str:
 class PathCheck:
     """Files in the table's own two folders are free to name, and so are those that it has now.
 
-    Others take the right to read them.
+    So are those that a clone has borrowed. Others take the right to read them.
     """
 
     def __init__(self, location: str, locations: TableLocations, backend: Backend) -> None:
         self._protected = ProtectedPaths(locations, backend, own=location)
         self._location, self._place = _resolved(location), place_of(location)
-        self._locations, self._backend = locations, backend
+        self._url, self._locations, self._backend = location, locations, backend
         self._allowed: set[bool] = set()
 
     def check(self, urls: Iterable[str]) -> None:
         for url in urls:
             if not is_inside(_resolved(url), self._location):
-                if url in self._strays:
+                if url in self._strays or self._is_borrowed(url):
                     continue
                 if (is_local := local_path(url) is not None) not in self._allowed:
                     self._backend.ask("require_storage", url)
@@ -57,7 +59,7 @@ class PathCheck:
         The caller's right is not enough: a rollback or a pipeline would show them the rows.
         """
         self.check(urls)
-        elsewhere = NamedFiles(url for url in urls if not self._is_own(url))
+        elsewhere = NamedFiles(u for u in urls if not (self._is_own(u) or self._is_borrowed(u)))
         for role in writers:
             protected = ProtectedPaths(self._locations, self._backend, role, own=self._location)
             if not all(map(protected.allows, protected.samples(elsewhere))):
@@ -83,6 +85,15 @@ class PathCheck:
 
     def _is_own(self, url: str) -> bool:
         return is_inside(place_of(url), self._place)
+
+    def _is_borrowed(self, url: str) -> bool:
+        """Only in a table's folder is a note safe from users."""
+        lender = self._lenders.get(canonical(url))
+        return bool(lender and self._locations.registry.at(place_of(lender)))
+
+    @cached_property
+    def _lenders(self) -> dict[str, str]:
+        return borrowed_files.lenders_of(self._url, self._locations.storage)
 
     @cached_property
     def _strays(self) -> set[str]:

@@ -115,19 +115,19 @@ def find_orphans(request: Request, services: Services, backend: Backend) -> list
 def delete_files(
     request: Request, services: Services, work: Work
 ) -> tuple[list[str], list[str]] | None:
-    """Those of "paths" that it deletes, and those that the table's "version" has come to need.
+    """Those of "paths" that it deletes, and those that are not to be deleted after all.
 
+    The table's "version" has come to need those, or they are its source's.
     None if the table forbids deletion.
     """
     if not _allows_deletion(request["table"]["version"], services.metadata):
         return None
     is_needed = Reach(services.metadata, work.check_cancelled).needs(request["table"]["version"])
-    is_free = Sharing(
-        entry_of(request, services.registry), services.storage, services.registry
-    ).is_free
-    free = [url for url in request["paths"] if is_free(url) and not is_needed(url)]
+    sharing = Sharing(entry_of(request, services.registry), services.storage, services.registry)
+    unneeded = [url for url in request["paths"] if not is_needed(url)]
+    free = list(filter(sharing.is_free, unneeded))
     _delete(free, services.storage, services.native, work.check_cancelled)
-    return free, list(filter(is_needed, request["paths"]))
+    return free, [*filter(is_needed, request["paths"]), *sharing.give_back(unneeded)]
 
 
 @handler("mark_dropped")
@@ -155,6 +155,7 @@ def _purge(
     if not _allows_deletion(last, services.metadata, is_dropped=True):
         own, others = set(), ()
     sharing = Sharing(entry, services.storage, services.registry)
+    own.update(sharing.borrowed_lists())
     free = list(filter(sharing.is_free, [*sorted(others), *sorted(own)]))
     _delete(free, services.storage, services.native, check_cancelled)
     # A twin relies on the same retention markers.

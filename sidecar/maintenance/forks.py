@@ -1,7 +1,7 @@
 """Writes a table's rows to a new location, so that it needs no file of its original."""
 
 from pglake.errors import LakeError, SqlState
-from pglake.iceberg.metadata import current_snapshot, empty
+from pglake.iceberg.metadata import current_snapshot, without_history
 from pglake.iceberg.schemas import Json
 from pglake.protocol import Published, Request
 from pglake_sidecar.metadata.file_sets import FileSet
@@ -12,17 +12,6 @@ from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
 from pglake_sidecar.writing.publishing import NextVersion
 from pglake_sidecar.writing.table_writer import TableWriter
-
-_LEFT_BEHIND = (
-    "table-uuid",
-    "current-snapshot-id",
-    "refs",
-    "snapshots",
-    "statistics",
-    "partition-statistics",
-    "snapshot-log",
-    "metadata-log",
-)
 
 
 def _require_no_history_in_use(metadata: Json, request: Request) -> None:
@@ -53,7 +42,7 @@ def fork(request: Request, services: Services, backend: Backend) -> Published:
     listed = [
         file | {"columns": {}} for file in listed_files(table["relid"], services.storage, backend)
     ]
-    blank = old | {key: empty()[key] for key in _LEFT_BEHIND}
+    blank = without_history(old)
     if head := current_snapshot(old):
         blank["last-sequence-number"] = head["sequence-number"] - 1
     with Uploads() as uploads:

@@ -7,7 +7,7 @@ from pglake.errors import LakeError, SqlState
 from pglake.iceberg import evolution, snapshots, streaming_writers
 from pglake.iceberg.manifests import DATA, live_count
 from pglake.iceberg.metadata import current_snapshot, empty
-from pglake.iceberg.properties import is_gc_enabled
+from pglake.iceberg.properties import is_clone, is_gc_enabled
 from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
 from pglake.protocol import (
@@ -68,7 +68,8 @@ def outcome(
     store: MetadataStore,
     check_cancelled: Callable[[], None],
 ) -> Published:
-    folder = f"{definition['location']}/"
+    # A clone gives back what it has borrowed in the way that it deletes its own files.
+    folder = "" if is_clone(step.after) else f"{definition['location']}/"
     snapshot = current_snapshot(step.after)
     rows = snapshots.total(snapshot, "records") - snapshots.total(snapshot, "position-deletes")
     released = Reach(store, check_cancelled).released(

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from math import isqrt
 
+from pglake.errors import LakeError, SqlState
 from pglake.iceberg import outlines, snapshots
 from pglake.iceberg.manifests import (
     DATA,
@@ -98,6 +99,20 @@ class SnapshotWriter:
         entry = self._format(file["spec_id"]).entry(file, self.snapshot["snapshot-id"], order)
         snapshots.count_file(self._added, entry)
         self._append((file["spec_id"], min(file["content"], DELETES)), entry)
+
+    def take(self, manifests: list[Json], paths: frozenset[str]) -> None:
+        """Add these files of another table's manifests, with their sequence numbers and row ids."""
+        self._capacity, missing = self._capacity_with(len(paths)), set(paths)
+        for manifest in manifests:
+            self._check_cancelled()
+            for entry in self._store.live_entries(self._metadata, manifest):
+                if path_of(entry) in missing:
+                    missing.remove(path_of(entry))
+                    entry |= {"status": Status.ADDED, "snapshot_id": self.snapshot["snapshot-id"]}
+                    snapshots.count_file(self._added, entry)
+                    self._append(_group_of(manifest), entry)
+        if missing:
+            raise LakeError(SqlState.DATA_CORRUPTED, f'no manifest has the file "{min(missing)}"')
 
     def _remove(self, paths: set[str]) -> None:
         missing, affected = set(paths), []

@@ -70,6 +70,8 @@ COMMENT ON FUNCTION lake_iceberg.at(anyelement, bigint) IS 'Reads a table as of 
 COMMENT ON FUNCTION lake_iceberg.at(anyelement, text) IS 'Reads a table as of a tag. Name the table as NULL::its_name.';
 COMMENT ON FUNCTION lake_iceberg.at(anyelement, timestamptz) IS 'Reads a table as of a time. Name the table as NULL::its_name.';
 COMMENT ON FUNCTION lake_iceberg.changes IS 'Returns the rows that a table lost and gained between two snapshots, marked delete or insert.';
+COMMENT ON FUNCTION lake_iceberg.clone_schema IS 'Clones every Iceberg table of a schema into another schema, and returns the clones.';
+COMMENT ON FUNCTION lake_iceberg.clone_table IS 'Creates a table with the rows of another, now or as of a snapshot, without copying its data files.';
 COMMENT ON FUNCTION lake_iceberg.commit_table IS 'Applies a commit in the JSON of the Iceberg REST specification, and returns the new metadata location.';
 COMMENT ON FUNCTION lake_iceberg.create_tag IS 'Tags a snapshot, by default the current one. A tagged snapshot never expires.';
 COMMENT ON FUNCTION lake_iceberg.data_file_stats(regclass) IS 'Lists the column bounds of each data file of a table, by field id.';

@@ -82,6 +82,8 @@ REFUSED = {
     "lake_file_cache.list": [],
     "lake_file_cache.remove": [FILE],
     "lake_iceberg.add_files": ["t", FILE],
+    "lake_iceberg.clone_schema": ["public", "open"],
+    "lake_iceberg.clone_table": ["t", "open.clone"],
     "lake_iceberg.commit_table": ["public", "t", "[]", "[]"],
     "lake_iceberg.create_tag": ["t", "tag"],
     "lake_iceberg.data_file_stats": [FILE],

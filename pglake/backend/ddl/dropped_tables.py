@@ -9,7 +9,7 @@ from pglake.backend.columns.external_columns import declaration
 from pglake.backend.ddl import definitions, dependent_objects
 from pglake.backend.runtime import postgres
 from pglake.backend.runtime.calls import call
-from pglake.backend.runtime.pg_class import qualified
+from pglake.backend.runtime.pg_class import name_parts, qualified
 from pglake.backend.runtime.roles import run_as_caller
 from pglake.backend.tables import buffers, catalog, options, pointers
 from pglake.errors import LakeError, SqlState
@@ -85,11 +85,6 @@ def became_heap(relid: str) -> None:
     options.keep_only_heap_options(int(relid))
 
 
-def _name_parts(name: str) -> tuple[str | None, str]:
-    *qualifiers, table = postgres.value("SELECT parse_ident($1)", name)
-    return (qualifiers[-1] if qualifiers else None), table
-
-
 def _innermost_type(field: Field) -> int:
     return _innermost_type(field["children"][0]) if field["kind"] == "array" else field["pg_type"]
 
@@ -137,7 +132,7 @@ def _take_identity(relid: int, dropped: postgres.Row) -> None:
 def restore_table(wanted: str | None, new_name: str | None) -> list[int]:
     """`wanted` is a uuid, or a name, which means the table last dropped under it."""
     sql = "SELECT EXISTS (SELECT FROM pglake.dropped_tables WHERE uuid::text = $1)"
-    parts = (None, None) if wanted is None or postgres.value(sql, wanted) else _name_parts(wanted)
+    parts = (None, None) if wanted is None or postgres.value(sql, wanted) else name_parts(wanted)
     found = postgres.rows(_TAKE, call.user, wanted, *parts)
     if not found:
         raise LakeError(
@@ -146,7 +141,7 @@ def restore_table(wanted: str | None, new_name: str | None) -> list[int]:
             hint="lake_iceberg.dropped_tables lists those that you may.",
         )
     dropped = found[0] | {key: json.loads(found[0][key]) for key in ("definition", "belongings")}
-    schema, name = _name_parts(new_name) if new_name else (None, dropped["table_name"])
+    schema, name = name_parts(new_name) if new_name else (None, dropped["table_name"])
     relid = _create(schema or dropped["schema_name"], name, dropped)
     require_owner(relid)  # it was found by its name
     _take_identity(relid, dropped)

@@ -238,7 +238,7 @@ class _TableVacuum:
         notes = {}
         if kept := self._done["kept"]:
             notes = {
-                "detail": f"Kept {kept} files that another copy of this database may need.",
+                "detail": f"Kept {kept} files that a clone or a database copy may need.",
                 "hint": "If this cluster has replaced the original, run lake_engine.adopt_files().",
             }
         sql = "SELECT setting::int FROM pg_settings WHERE name = $1"

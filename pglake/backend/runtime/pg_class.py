@@ -24,6 +24,12 @@ def owner_of(relid: int) -> int:
     return int(postgres.read_latest(lambda: postgres.value(sql, relid)))
 
 
+def name_parts(name: str) -> tuple[str | None, str]:
+    """The schema, if it has one, and the name in SQL's spelling of a relation."""
+    *qualifiers, table = postgres.value("SELECT parse_ident($1)", name)
+    return (qualifiers[-1] if qualifiers else None), table
+
+
 def qualified(schema: str, name: str) -> str:
     return f"{plpy.quote_ident(schema)}.{plpy.quote_ident(name)}"
 

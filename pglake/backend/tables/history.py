@@ -64,9 +64,13 @@ def rollback_to_snapshot(relid: str, snapshot: str) -> None:
     _roll_back(int(relid), snapshot=int(snapshot))
 
 
-def rollback_to_timestamp(relid: str, moment: str) -> None:
+def milliseconds(moment: str) -> int:
     sql = "SELECT greatest(least(floor(extract(epoch FROM $1::timestamptz) * 1000), 1e18), 0)::int8"
-    _roll_back(int(relid), time_ms=postgres.value(sql, moment))
+    return int(postgres.value(sql, moment))
+
+
+def rollback_to_timestamp(relid: str, moment: str) -> None:
+    _roll_back(int(relid), time_ms=milliseconds(moment))
 
 
 def rollback_to_tag(relid: str, tag: str) -> None:

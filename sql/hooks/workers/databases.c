@@ -12,6 +12,7 @@
 #include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/acl.h"
+#include "utils/backend_status.h"
 #include "utils/syscache.h"
 
 List *
@@ -34,6 +35,25 @@ list_databases(bool only_connectable)
 	table_endscan(scan);
 	table_close(catalog, AccessShareLock);
 	return oids;
+}
+
+/* The REST server opens another when it needs one. A session of that name has asked for this. */
+static void
+end_idle_rest_connections(Oid database)
+{
+	pgstat_clear_backend_activity_snapshot();
+	for (int i = 1; i <= pgstat_fetch_stat_numbackends(); i++)
+	{
+#if PG_VERSION_NUM >= 160000
+		PgBackendStatus *session = &pgstat_get_local_beentry_by_index(i)->backendStatus;
+#else
+		PgBackendStatus *session = pgstat_fetch_stat_beentry(i);
+#endif
+
+		if (session->st_databaseid == database && session->st_state == STATE_IDLE &&
+			strcmp(session->st_appname, "pglake rest") == 0)
+			kill(session->st_procpid, SIGTERM);
+	}
 }
 
 /* As with Postgres's own workers, a command need not wait for ours. The lock keeps new ones out. */
@@ -59,4 +79,5 @@ end_workers(const char *name, LOCKMODE lock)
 		if (type && (strcmp(type, JOB_WORKER) == 0 || strcmp(type, AUTOVACUUM_WORKER) == 0))
 			kill(pid, SIGTERM);
 	}
+	end_idle_rest_connections(database);
 }
