@@ -111,7 +111,7 @@ SQL_FUNCTIONS = {
     "pglake_internal.ingest_loading": "writing.ingest.ingest_loading",
     "pglake_internal.ingest_receipt": "writing.ingest.ingest_receipt",
     "pglake_internal.ingest_staging": "writing.ingest.ingest_staging",
-    "pglake_internal.inspect": "tables.history.inspect",
+    "pglake_internal.inspect": "attached.inspection.inspect",
     "pglake_internal.lend_new_location": "external.credential_vending.for_new_location",
     "pglake_internal.namespace_location": "external.credential_vending.namespace_location",
     "pglake_internal.pipeline_dump_queries": "pipelines.dumping.pipeline_dump_queries",

@@ -18,6 +18,7 @@ from pglake_sidecar.metadata.file_names import Origin
 from pglake_sidecar.metadata.file_sets import FileSet
 from pglake_sidecar.metadata.history_store import with_history
 from pglake_sidecar.metadata.uploads import Uploads
+from pglake_sidecar.parquet.external_footers import examine
 from pglake_sidecar.pending.write_settings import WriteSettings
 from pglake_sidecar.services import Services
 from pglake_sidecar.table import attached_versions
@@ -73,6 +74,7 @@ class _Mirror:
                 raise conflict("Both have deleted or moved rows of the same file.")
         old, new = _by_path(before), _by_path(after)
         added = [file.copy() for path, file in new.items() if path not in old]
+        examine(added, self._backend.work.check_cancelled)
         if any("keys" in file for file in added):
             raise conflict("Equality deletes cannot be taken from a mirror.")
         return Changes(added=added, removed=[path for path in old if path not in new])

@@ -4,7 +4,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from pglake.iceberg import name_mapping, outlines, sizes
 from pglake.iceberg.manifests import DATA
 from pglake.iceberg.metadata import current_schema
 from pglake.iceberg.schemas import Json, primitive_types, walk
-from pglake.protocol import DataFile, Field, Names
+from pglake.protocol import ColumnStats, DataFile, Field, Names
 from pglake.storage import Storage
 from pglake.storage.urls import redact
 from pglake.types import Form, kind_of
@@ -37,7 +37,7 @@ _MALFORMED = (
 )
 
 #: The types whose bounds older writers found in the wrong order.
-_STORED_AS_BYTES = (Form.TEXT, Form.HEX, Form.UNSCALED)
+STORED_AS_BYTES = (Form.TEXT, Form.HEX, Form.UNSCALED)
 
 
 class _Findings(NamedTuple):
@@ -140,19 +140,27 @@ def _findings_of(file: DataFile, footer: Footer) -> _Findings:
 
 
 def _apply(file: DataFile, findings: _Findings, types: dict[int, str]) -> None:
-    """What the footer shows counts for more than what the manifest says."""
-    file["is_legacy"] = findings.is_legacy
-    for key, stats in file["columns"].items() if findings.lost_bounds else ():
-        if int(key) in types and kind_of(types[int(key)]).form in _STORED_AS_BYTES:
-            stats.pop("lower", None)
-            stats.pop("upper", None)
+    """What the footer shows counts for more than what the manifest says.
+
+    Other threads may be looking at the file, or doing the same to it.
+    """
+    columns, constants = dict(file["columns"]), dict(file.get("constants", {}))
+    for key, stats in columns.items() if findings.lost_bounds else ():
+        if int(key) in types and kind_of(types[int(key)]).form in STORED_AS_BYTES:
+            columns[key] = ColumnStats(nulls=stats["nulls"]) if "nulls" in stats else {}
     for part in file["partition"]:
         key, type_, value = str(part["source"]), types.get(part["source"]), part["value"]
         if type_ and part["transform"] in ("identity", "ns_identity") and key not in findings.ids:
             if part["transform"] == "ns_identity" and value is not None:
                 value = int(value) // 1000
-            file.setdefault("constants", {})[key] = type_.removesuffix("_ns"), value
-            file["columns"].pop(key, None)
+            constants[key] = type_.removesuffix("_ns"), value
+            columns.pop(key, None)
+    file["is_legacy"], file["columns"] = findings.is_legacy, columns
+    if constants:
+        file["constants"] = constants
+    if not findings.lost_bounds:
+        file.pop("may_be_old", None)
+    file.pop("examiner", None)
 
 
 def _unknown(files: list[DataFile], types: dict[int, str]) -> list[DataFile]:
@@ -170,8 +178,40 @@ def check_footers(
     metadata: Json, files: list[DataFile], storage: Storage, check_cancelled: Callable[[], None]
 ) -> None:
     """Add what it takes to read the data files, and see that each is as described."""
-    mapping = name_mapping.read(metadata)
-    types = primitive_types([*metadata["schemas"], current_schema(metadata)])
+    _check_footers(name_mapping.read(metadata), _types(metadata), storage, files, check_cancelled)
+
+
+def check_footers_on_demand(metadata: Json, files: list[DataFile], storage: Storage) -> None:
+    """As `check_footers`, but for each file only once a query cannot do without it."""
+    mapping, types = name_mapping.read(metadata), _types(metadata)
+    examiner = partial(_check_footers, mapping, types, storage)
+    for file in _unknown(files, types):
+        file["examiner"] = examiner
+        # Older writers' files get into a table only by being imported, which takes a mapping.
+        if mapping is not None:
+            file["may_be_old"] = True
+        # A partition column that the file lacks may have been counted as all null.
+        for part in file["partition"]:
+            key, is_identity = str(part["source"]), part["transform"].endswith("identity")
+            if (
+                is_identity
+                and part["value"] is not None
+                and file["columns"].get(key, {}).get("nulls")
+            ):
+                del file["columns"][key]
+
+
+def _types(metadata: Json) -> dict[int, str]:
+    return primitive_types([*metadata["schemas"], current_schema(metadata)])
+
+
+def _check_footers(
+    mapping: list[Json] | None,
+    types: dict[int, str],
+    storage: Storage,
+    files: list[DataFile],
+    check_cancelled: Callable[[], None],
+) -> None:
     data = _unknown(files, types)
     footers = read_footers(storage, [(f["path"], f["size"]) for f in data], check_cancelled)
     for file, footer in zip(data, footers, strict=True):
@@ -184,7 +224,8 @@ def check_footers(
                     f'"{file["path"]}" has no field ids, and its table has no name mapping',
                     hint=f'Set the table property "{name_mapping.PROPERTY}".',
                 )
-            file["names"] = name_mapping.resolve(mapping, footer.columns)
+            with distrusted(f'"{name_mapping.PROPERTY}"', "name mapping"):
+                file["names"] = name_mapping.resolve(mapping, footer.columns)
         _apply(file, _findings_of(file, footer), types)
 
 

@@ -149,6 +149,10 @@ class FileSet:
         return int(self.sizes.sum())
 
     @cached_property
+    def may_have_old_files(self) -> bool:
+        return any("may_be_old" in file for file in self.data)
+
+    @cached_property
     def paths(self) -> frozenset[str]:
         files = chain(self.data, self.shared, *self.deletes.values())
         return frozenset(file["path"] for file in files)

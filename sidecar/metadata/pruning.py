@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,7 +24,9 @@ from pglake.predicates import (
 )
 from pglake.protocol import Bound, DataFile, Field
 from pglake.types import TRANSFORMS, Form, is_float, kind_of
+from pglake_sidecar.metadata.external_files import STORED_AS_BYTES
 from pglake_sidecar.metadata.file_sets import Arrays, FileSet, Mask
+from pglake_sidecar.parquet.external_footers import examine
 
 #: How a value is converted, and the type of an array of them.
 _HELD_AS: dict[Form, tuple[Callable[[Any], Any], DTypeLike]] = {
@@ -181,19 +183,40 @@ def _is_on(settings: Mapping[str, str], name: str) -> bool:
 
 
 def matching_files(
-    files: FileSet, fields: Mapping[int, Field], predicate: Predicate, settings: Mapping[str, str]
+    files: FileSet,
+    fields: Mapping[int, Field],
+    predicate: Predicate,
+    settings: Mapping[str, str],
+    check_cancelled: Callable[[], None] = lambda: None,
 ) -> Mask:
     """A mask over `files.data`. `fields` are the table's columns by attnum."""
+    found = _matching(files, fields, predicate, settings, ())
+    if files.may_have_old_files:
+        # Only its footer tells whether such a file's bounds were found in the right order.
+        possible = _matching(files, fields, predicate, settings, STORED_AS_BYTES)
+        doubted = (possible & ~found).nonzero()[0].tolist()
+        examine((f for i in doubted if "may_be_old" in (f := files.data[i])), check_cancelled)
+        found[doubted] = ["may_be_old" in files.data[index] for index in doubted]
+    return found
+
+
+def _matching(
+    files: FileSet,
+    fields: Mapping[int, Field],
+    predicate: Predicate,
+    settings: Mapping[str, str],
+    doubted: Container[Form],
+) -> Mask:
     found = np.full(len(files.data), not isinstance(predicate, Or))
     if isinstance(predicate, And | Or):
         combine = np.logical_and if isinstance(predicate, And) else np.logical_or
         for term in predicate.terms:
-            combine(found, matching_files(files, fields, term, settings), out=found)
+            combine(found, _matching(files, fields, term, settings, doubted), out=found)
         return found
     field = fields[predicate.attnum]
     if field["children"]:
         return found
-    if _is_on(settings, "enable_data_file_pruning"):
+    if _is_on(settings, "enable_data_file_pruning") and kind_of(field["type"]).form not in doubted:
         arrays = files.arrays(
             ("bounds", field["id"], field["type"]), partial(_column_ranges, field)
         )

@@ -20,6 +20,7 @@ from pglake.translate.tree.environment import Derived
 from pglake_sidecar.cache.integrity import fingerprint_of
 from pglake_sidecar.duck.relation_sql import duckdb_type, literal
 from pglake_sidecar.metadata.file_sets import NO_IDS, FileSet, Ids, Mask
+from pglake_sidecar.parquet.external_footers import examine
 from pglake_sidecar.table.deletes import Deletes
 from pglake_sidecar.table.state import TableState
 
@@ -128,6 +129,7 @@ class NativeCopy:
         files = state.files
         copied, live, deleted = self.contents["files"], set(), [NO_IDS]
         covered = np.zeros(len(files.data), bool)
+        examine((file for file in files.data if file["path"] in copied), check_cancelled)
         for index, file in enumerate(files.data):
             known = copied.get(file["path"])
             if known is None or known["reading"] != reading_of(file):

@@ -103,7 +103,7 @@ def explain(request: Request, services: Services, backend: Backend) -> bytes:
         query = sources.bind(translation)
     except Unpushable as reason:
         return _reply(reasons=[str(reason)])
-    counts = [scan.counts(query.settings) for scan in query.scans]
+    counts = [scan.counts(query.settings, backend.work.check_cancelled) for scan in query.scans]
     names = [text_of(scan.entry.eref.aliasname) for scan in translation.scans]
     files = [str(sum(column)) for column in zip(*counts, strict=True)]
     return _reply(sql=[translation.fill(names)], files=files, reasons=reasons)

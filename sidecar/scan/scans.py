@@ -56,15 +56,19 @@ class Scan:
         files, pending = self.state.files, self.state.pending
         return bool(self.filter and (files.deletes or pending.ranges or len(pending.deleted)))
 
-    def wanted_files(self, settings: Mapping[str, str]) -> Mask:
+    def wanted_files(
+        self, settings: Mapping[str, str], check_cancelled: Callable[[], None]
+    ) -> Mask:
         files = self.state.files
         if self.row is not None:
             return np.asarray(np.arange(len(files.data)) == files.locate(np.array([self.row]))[0])
-        return matching_files(files, self.state.fields, self.predicate, settings)
+        return matching_files(files, self.state.fields, self.predicate, settings, check_cancelled)
 
-    def counts(self, settings: Mapping[str, str]) -> tuple[int, int]:
+    def counts(
+        self, settings: Mapping[str, str], check_cancelled: Callable[[], None]
+    ) -> tuple[int, int]:
         """How many data files are scanned, and how many skipped."""
-        scanned = int(self.wanted_files(settings).sum())
+        scanned = int(self.wanted_files(settings, check_cancelled).sum())
         return scanned, len(self.state.files.data) - scanned
 
 
@@ -108,7 +112,9 @@ class ScanSources:
         """
         # Its copy's own bounds do as much for a lone file, and much sooner.
         is_copied = len(scan.state.files.data) == 1 and self.native.copies_of(scan.state.copy_key)
-        wanted = np.ones(1, bool) if is_copied else scan.wanted_files(settings)
+        wanted = (
+            np.ones(1, bool) if is_copied else scan.wanted_files(settings, self.check_cancelled)
+        )
         self.fillings |= as_computed(scan.derived)
         if isinstance(scan.state, SelfReadingState):
             return _filtered(scan.state.relation(scan.attnums, wanted, self), scan.filter)

@@ -18,7 +18,13 @@ from pglake.types import MAX_NAME_BYTES
 from pglake_sidecar.access.protected_paths import NamedFiles, ProtectedPaths
 from pglake_sidecar.access.table_locations import TableLocations
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.metadata.external_files import GuardedStorage, distrusted, read_whole
+from pglake_sidecar.metadata.external_files import (
+    GuardedStorage,
+    check_footers_on_demand,
+    distrusted,
+    read_whole,
+)
+from pglake_sidecar.metadata.file_names import is_ours
 from pglake_sidecar.metadata.file_sets import FileSet
 from pglake_sidecar.metadata.metadata_store import MetadataStore
 from pglake_sidecar.table.state import TableState, external_copy_key
@@ -47,9 +53,10 @@ def _contents(
 ) -> Contents:
     metadata, store = read(), MetadataStore(GuardedStorage(storage, check))
     snapshot = table_metadata.current_snapshot(metadata)
-    files = store.files(metadata, snapshot, backend.work.check_cancelled)
+    files = store.listed(metadata, store.manifests(snapshot), backend.work.check_cancelled)
     for file in files:
         check(vectors.url_of(file))
+    check_footers_on_demand(metadata, [f for f in files if not is_ours(f["path"])], storage)
     # Oldest first, so that an append leaves the other rows their ids, which native copies hold.
     return metadata, sorted(files, key=lambda file: file.get("sequence", 0))
 

@@ -89,6 +89,27 @@ def test_alter_table_meets_rivals_and_lost_answers(db, connect, double):
     assert list(their_rows(double)[0]) == ["n", "a", "b", "p", "rivals", "ours"]
 
 
+def test_earlier_snapshots_can_be_queried(db, double):
+    db.execute("UPDATE t SET n = 2")
+    db.execute("ALTER TABLE t ADD later int")
+    ids = column(db, "SELECT snapshot_id FROM lake_iceberg.snapshots('t') ORDER BY sequence_number")
+    assert ids == [each.snapshot_id for each in theirs(double).snapshots()]
+    tagged = theirs(double).refs()["main"].model_copy(update={"snapshot_id": ids[0]})
+    change(double, refs=theirs(double).refs() | {"first": tagged})
+    assert column(db, "SELECT name FROM lake_iceberg.tags('t')") == ["first"]
+    for point, n in [(ids[0], 1), (ids[1], 2), ("'first'::text", 1), ("now()", 2)]:
+        query = f"SELECT n, later FROM lake_iceberg.at(NULL::t, {point})"
+        assert db.execute(query).fetchall() == [(n, None)]
+    role = f"traveller_{db.info.dbname}"
+    db.execute(f"CREATE ROLE {role}; GRANT SELECT (n) ON t TO {role}; SET ROLE {role}")
+    with pytest.raises(errors.InsufficientPrivilege):
+        db.execute("SELECT * FROM lake_iceberg.data_file_stats('t')")
+    db.execute(f"RESET ROLE; GRANT SELECT ON t TO {role}; SET ROLE {role}")
+    assert column(db, "SELECT count(*) FROM lake_iceberg.files('t')") == [1]
+    assert column(db, f"SELECT n FROM lake_iceberg.at(NULL::t, {ids[0]})") == [1]
+    db.execute("RESET ROLE")
+
+
 def test_writes_follow_the_tables_properties_and_void_partitions(db, double):
     void = PartitionField(2, 1000, VoidTransform(), "was_a")
     spec = PartitionSpec(void, PartitionField(3, 1001, IdentityTransform(), "b"), spec_id=1)

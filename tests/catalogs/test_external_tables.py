@@ -5,13 +5,16 @@ import json
 import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from io import BytesIO
 from pathlib import Path
 
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from psycopg import errors, sql
 from pyiceberg.catalog.sql import SqlCatalog
+from support.peers.legacy_parquet import replace_keeping_size, write_with_signed_bounds
 from support.queries import column
 from support.readers import S3_PROPERTIES, as_postgres_rows
 
@@ -181,6 +184,61 @@ def test_defaults(db, written):
     columns = [{"type": type_, "initial-default": stored} for type_, stored, _ in defaults]
     attach(db, written(pa.table({"id": [1]}), lambda metadata, _: add_columns(metadata, *columns)))
     assert db.execute("TABLE t").fetchall() == [(1, *(value for *_, value in defaults))]
+
+
+@pytest.mark.no_pyiceberg_check
+def test_a_structs_default_is_that_of_its_members(db, written):
+    members = [
+        {"id": 150, "name": "a", "required": False, "type": "int", "initial-default": 7},
+        {"id": 151, "name": "b", "required": False, "type": "string"},
+    ]
+    struct = {"type": {"type": "struct", "fields": members}, "initial-default": {}}
+    path = written(pa.table({"id": [1]}), lambda metadata, _: add_columns(metadata, struct))
+    attach(db, path)
+    assert column(db, "SELECT t::text FROM t WHERE (c100).a = 7") == ['(1,"(7,)")']
+
+
+def test_a_manifest_whose_partition_is_null_as_bigquery_writes_it(db, written):
+    def edit(_, table):
+        (manifest,) = table.current_snapshot().manifests(table.io)
+        path = Path(manifest.manifest_path.removeprefix("file://"))
+        entries = list(reader := fastavro.reader(BytesIO(path.read_bytes())))
+        schema = reader.writer_schema
+        (file,) = (field["type"] for field in schema["fields"] if field["name"] == "data_file")
+        (partition,) = (field for field in file["fields"] if field["name"] == "partition")
+        partition["type"], entries[0]["data_file"]["partition"] = "null", None
+        with path.open("wb") as out:
+            fastavro.writer(out, schema, entries)
+
+    attach(db, written(pa.table({"id": [1]}), edit))
+    assert column(db, "TABLE t") == [1]
+
+
+@pytest.mark.in_duckdb
+def test_only_the_footers_that_a_query_needs_are_read(db, cluster):
+    folder = cluster.scratch_folder()
+    catalog = SqlCatalog("c", uri="sqlite://", warehouse=f"file://{folder}")
+    catalog.create_namespace("n")
+    table = catalog.create_table("n.t", pa.schema([("id", pa.int64()), ("name", pa.string())]))
+    for number, name in enumerate("xyz"):
+        table.append(pa.table({"id": [number], "name": [name]}))
+    for task in table.scan("id < 2").plan_files():
+        Path(task.file.file_path.removeprefix("file://")).unlink()
+    attach(db, table.metadata_location)
+    assert column(db, "SELECT id FROM t WHERE name = 'z'") == [2]
+
+    # The manifest has the bounds of an imported file as its writer found them.
+    pq.write_table(pa.table({"name": ["b", "c", "d"]}), old := folder / "old.parquet")
+    table.add_files([f"file://{old}"])
+    catalog.close()
+    size, names = old.stat().st_size, (["a", "b", "é"], "é".encode(), b"b")
+    replace_keeping_size(old, write_with_signed_bounds(old, name=names).read_bytes(), size)
+    attach(db, table.metadata_location)
+    for name in "aéa":
+        query = "SELECT name FROM t WHERE name = %s AND (id > 1 OR id IS NULL)"
+        assert column(db, query, name) == [name]
+    with pytest.raises(errors.UndefinedFile):
+        db.execute("TABLE t")
 
 
 def test_nanoseconds_are_rounded_down(db, written):
