@@ -150,6 +150,8 @@ KINDS: dict[str, Kind] = {
     # Any other type, as text that reads back the same under any setting.
     "other": _as_text(),
     "array": _nested("list", Layout.LIST),
+    # A struct of three lists: dimensions, lower_bounds, elements.
+    "shaped_array": _nested("struct", Layout.STRUCT),
     "composite": _nested("struct", Layout.STRUCT),
 }
 # fmt: on
@@ -166,6 +168,9 @@ NUMBERS = ("int", "long", "float", "double", "decimal", "numeric_text", "numeric
 
 #: Queries compute from the text of these, trusting that it is spelled as Postgres prints it.
 SPELLED_KINDS = ("jsonb", "numeric_text")
+
+#: The table option that names the columns whose arrays are of the kind "shaped_array".
+SHAPED_ARRAYS = "multidimensional_arrays"
 
 KIND_OF_OID = {oid: name for name, kind in KINDS.items() for oid in kind.oids}
 

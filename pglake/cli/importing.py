@@ -1,6 +1,6 @@
 """Copies tables from another Postgres into Iceberg: from one snapshot, and all of them or none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import psycopg
@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 
+from pglake.cli import array_rows
 from pglake.cli.databases import require_extension
 from pglake.cli.programs import SetupError
 
@@ -58,7 +59,7 @@ class Table(NamedTuple):
     kind: str
 
     @property
-    def identifier(self) -> Composable:
+    def identifier(self) -> Identifier:
         return Identifier(self.schema, self.name)
 
     @property
@@ -110,15 +111,19 @@ def _copy(source: Connection, target: Connection, table: Table, progress: Progre
     task = progress.add_task(escape(f"{table.schema}.{table.name}"), total=expected)
     read = SQL("COPY (SELECT * FROM {}) TO STDOUT").format(table.rows)
     write = SQL("COPY {} FROM STDIN").format(table.identifier)
-    with source.cursor().copy(read) as rows, target.cursor().copy(write) as into:
+
+    def chunks(rows: psycopg.Copy) -> Iterator[bytes]:
         chunk = bytearray()
         for row in rows:
             chunk += row
             if len(chunk) >= _CHUNK_BYTES:
-                into.write(bytes(chunk))
+                yield bytes(chunk)
                 progress.advance(task, chunk.count(b"\n"))
                 chunk.clear()
-        into.write(bytes(chunk))
+        yield bytes(chunk)
+
+    with source.cursor().copy(read) as rows:
+        array_rows.copy_text(target, table.identifier, write, chunks(rows))
     progress.update(task, completed=expected)
     found = _value(target, SQL("SELECT count(*) FROM {}").format(table.identifier))
     if found != expected:

@@ -17,11 +17,11 @@ CREATE TYPE place AS (city varchar(9), size smallint);
 CREATE SCHEMA "Sales dept";
 CREATE TABLE "Sales dept"."größe" (
     id smallint NOT NULL, total numeric, exact numeric(9,2), doc jsonb, took interval, ip inet,
-    name char(4) COLLATE "POSIX", tags varchar(5)[], m mood, c code, p place
+    name char(4) COLLATE "POSIX", tags varchar(5)[], m mood, c code, grid mood[][], p place
 ) USING iceberg WITH (partition_by = 'bucket(2, id)', out_of_range_values = 'clamp');
 INSERT INTO "Sales dept"."größe"
 SELECT i, i / 7.0, i, to_jsonb(i), i * interval '1 day', '::1', 'ab', '{x}', 'ok', 'abc',
-       ROW('Bern', i)::place FROM generate_series(1, 20) i;
+       '{{ok}}', ROW('Bern', i)::place FROM generate_series(1, 20) i;
 DELETE FROM "Sales dept"."größe" WHERE id = 3;
 CREATE TABLE model USING iceberg AS SELECT 1 a;
 CREATE TABLE gone USING iceberg AS SELECT 1 a;

@@ -27,7 +27,7 @@ def test_tables_arrive_with_their_types(db, run):
                                    twice int GENERATED ALWAYS AS (id * 2) STORED);
         INSERT INTO "Shop"."a%b" ("x y") VALUES (('{100%}', 1.5)), (NULL);
         CREATE DOMAIN code AS text COLLATE "POSIX";
-        CREATE TABLE events (n int, c code) PARTITION BY RANGE (n);
+        CREATE TABLE events (n int, c code, m int[] DEFAULT '{{1},{2}}') PARTITION BY RANGE (n);
         CREATE TABLE low PARTITION OF events DEFAULT; INSERT INTO events VALUES (1), (2), (3);
         CREATE TABLE other (n int)""")
     result = run("--schema", '"Shop"', "--table", "events")

@@ -132,6 +132,21 @@ def test_heap_tables_keep_their_indexes_when_others_get_none(source, db, dump, r
     assert column(db, "SELECT has_table_privilege('clerk_of_dump', 'member', 'SELECT')") == [False]
 
 
+@pytest.mark.parametrize("options", [[], ["--rows-per-insert=5000"]])
+def test_arrays_of_several_dimensions_arrive(cluster, open_database, db, restore, options):
+    source = open_database()()
+    source.execute(
+        """CREATE TABLE t AS SELECT n, repeat('x', 100) pad, ARRAY['{{' || n % 9000] tags,
+               CASE n WHEN 12000 THEN '{{1},{2}}'::int[] ELSE '{1}' END "Grid",
+               CASE n WHEN 19000 THEN '[0:0]={1}'::int[] END low FROM generate_series(1, 20000) n;
+           UPDATE t SET tags = '{}' WHERE n < 11000"""
+    )
+    assert "rows: 20000" in restore(cluster.pg_dump(source, "--table=t", *options))
+    assert texts(db, "t") == texts(source, "t")
+    stored = "SELECT reloptions FROM pg_class WHERE relname = 't'"
+    assert column(db, stored) == [['multidimensional_arrays="Grid", low']]
+
+
 def test_a_script_that_was_written_by_hand(db, restore):
     printed = restore(
         """/* A /* nested */ comment; */ DROP DATABASE IF EXISTS postgres; CREATE DATABASE shop;

@@ -55,6 +55,12 @@ def literal(value):
     match value:
         case {"months": months, "days": days, "microseconds": microseconds}:
             return f"{months:+} months {days:+} days {microseconds:+} microseconds"
+        case {"dimensions": dimensions, "lower_bounds": starts, "elements": elements}:
+            items = [member(item, null="NULL") for item in elements]
+            for size in reversed(dimensions):
+                items = [f"{{{','.join(items[n : n + size])}}}" for n in range(0, len(items), size)]
+            bounds = (f"[{n}:{n + size - 1}]" for n, size in zip(starts, dimensions, strict=True))
+            return f"{''.join(bounds)}={items[0]}" if items else "{}"
         case dict():
             return "(" + ",".join(member(item, null="") for item in value.values()) + ")"
         case list():

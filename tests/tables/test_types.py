@@ -145,7 +145,7 @@ def test_what_iceberg_cannot_hold(db, pg_type, value, clamped):
             db.execute(insert, [value])
         db.execute("INSERT INTO t VALUES ('{d}', NULL)")
     assert f'value "{value}" in column "v"' in error.value.diag.message_primary
-    assert "clamp" in error.value.diag.message_hint
+    assert ("multidimensional" if "[]" in pg_type else "clamp") in error.value.diag.message_hint
     db.execute("ALTER TABLE t SET (out_of_range_values = 'clamp')")
     db.execute(insert, [value])
     rows = db.execute("SELECT first, v::text FROM t ORDER BY 1").fetchall()

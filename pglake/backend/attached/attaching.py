@@ -21,7 +21,7 @@ _NAMING = ("catalog_name", "catalog_namespace", "catalog_table_name")
 _FIXED = ("catalog", *_NAMING)
 #: A change to these goes to the catalog.
 _SENT = ("column_stats_mode", "format_version", "max_snapshot_age", "partition_by", "sort_by")
-_NOT_ATTACHED = ("flush_interval",)
+_NOT_ATTACHED = ("flush_interval", "multidimensional_arrays")
 
 _DEPEND = """
 INSERT INTO pg_depend

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import count
 
+from pglake.backend.columns import array_shapes
 from pglake.backend.runtime import postgres
 from pglake.errors import LakeError, SqlState, unsupported
 from pglake.protocol import Field
@@ -55,8 +56,13 @@ def is_domain(oid: int) -> bool:
 
 
 def describe(relid: int, options: dict[str, str]) -> list[Field]:
-    """The table's fields, without ids."""
+    """The table's fields, without ids, and with every array as a list."""
     return _limited(of_column(column, options) for column in attributes(relid))
+
+
+def with_shapes(columns: list[Field], options: dict[str, str]) -> list[Field]:
+    names = array_shapes.listed(options)
+    return _limited(array_shapes.shaped(c) if c["name"] in names else c for c in columns)
 
 
 def of_column(column: postgres.Row, options: dict[str, str]) -> Field:
@@ -194,6 +200,8 @@ def copy_defaults(source: Field, target: Field) -> None:
     for key in ("default", "write_default"):
         if key in source:
             target[key] = source[key]
+    if "has_default" in source:
+        target["has_default"] = True
 
 
 def assign_ids(fields: list[Field], before: list[Field], last_id: int) -> tuple[int, bool]:

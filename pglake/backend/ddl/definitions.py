@@ -8,7 +8,7 @@ from uuid import uuid4
 from pglake.backend.access.privileges import require_table_creator
 from pglake.backend.attached import attaching
 from pglake.backend.attached.attaching import AttachedDdl
-from pglake.backend.columns import defaults, fields
+from pglake.backend.columns import array_shapes, defaults, fields
 from pglake.backend.columns.batch_layout import table_writer
 from pglake.backend.runtime import postgres
 from pglake.backend.tables import (
@@ -23,6 +23,7 @@ from pglake.backend.tables import (
 from pglake.backend.tables.kinds import TableDdl
 from pglake.errors import unsupported
 from pglake.protocol import Definition, Field
+from pglake.types import SHAPED_ARRAYS
 
 #: Postgres shows 24 hours as a day, which is no unit of the option.
 _DEFAULT_FLUSH_INTERVAL = """
@@ -87,6 +88,20 @@ def _describe(relid: int, chosen: dict[str, str], before: list[Field]) -> list[F
         steady |= new
 
 
+def _with_shapes(
+    relid: int, columns: list[Field], chosen: dict[str, str], old: Definition
+) -> list[Field]:
+    """Brings the option in `chosen` up to date too. Another catalog's table has only its types."""
+    if catalog.is_attached(chosen):
+        return columns
+    was = old["options"].get(SHAPED_ARRAYS)
+    names = array_shapes.chosen_columns(relid, columns, chosen, old["fields"], was)
+    chosen.pop(SHAPED_ARRAYS, None)
+    if names:
+        chosen[SHAPED_ARRAYS] = array_shapes.option_of(names)
+    return fields.with_shapes(columns, chosen)
+
+
 def _evolve(relid: int, old: Definition) -> Evolution:
     """The same catalog rows always give the same definition, ids and token included."""
     chosen = options.read(relid)
@@ -102,6 +117,7 @@ def _evolve(relid: int, old: Definition) -> Evolution:
             hint="Copy the rows with CREATE TABLE ... USING iceberg AS.",
         )
     columns = _describe(relid, chosen, old["fields"])
+    columns = _with_shapes(relid, columns, chosen, old)
     last_id, lost = fields.assign_ids(columns, old["fields"], old["last_field_id"])
     for name in ("partition_by", "sort_by"):
         if name in chosen and chosen[name] == old["options"].get(name):
@@ -237,6 +253,8 @@ def _store(relid: int, old: Definition, new: Definition, rewritten: bool) -> boo
     stored_options = options.read(relid)
     if renamed := [item for item in new["options"].items() if item not in stored_options.items()]:
         options.change(relid, [("set", name, value) for name, value in renamed])
+    if SHAPED_ARRAYS in stored_options.keys() - new["options"].keys():
+        options.change(relid, [("reset", SHAPED_ARRAYS, "")])
     _write(relid, new, rewritten)
     if new["options"].get("flush_interval") != old["options"].get("flush_interval"):
         buffers.schedule_flushes(relid, new["options"].get("flush_interval"))

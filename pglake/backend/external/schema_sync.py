@@ -108,7 +108,7 @@ class _Alteration:
         if _form(old["children"]) == _form(new["children"]):
             return
         if old["kind"] != "composite":
-            raise _refused(old, "Its members are the parts of an interval.")
+            raise _refused(old, "Its members are the parts of an interval or of an array.")
         name = postgres.value("SELECT format_type($1::oid, NULL)", old["pg_type"])
         if postgres.value(_USES, old["pg_type"]) > 1:
             raise _refused(old, f"Other columns have the type {name} too.")
@@ -163,6 +163,7 @@ def take_definition(relid: int, outline: Outline, uuid: str, location: str) -> N
     _take_defaults(relid, outline["fields"])
     old = catalog.table(relid).definition
     described = postgres.read_latest(lambda: fields.describe(relid, old["options"]))
+    described = fields.with_shapes(described, old["options"])
     _take_ids(described, outline["fields"])
     unsynced = {name: v for name, v in old["options"].items() if name not in _SYNCED_OPTIONS}
     options.change(relid, [("set", name, value) for name, value in _options_of(outline).items()])

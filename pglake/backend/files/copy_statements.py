@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 from pglake.backend.access.privileges import require_access
 from pglake.backend.columns import inputs
 from pglake.backend.columns.file_columns import columns_of, declarations, field_of_column
+from pglake.backend.columns.names import column_names
 from pglake.backend.files import file_options
 from pglake.backend.runtime import postgres, sidecar
 from pglake.backend.tables.options import boolean
@@ -111,7 +112,7 @@ def _folder_members(copy: _Copy) -> dict[str, object]:
     copy.url = f"{name}/"
     sidecar.request("check_export_folder", url=copy.url, options=copy.options)
     listed = copy.options.get("partition_by")
-    return {"partition_by": [] if listed is None else file_options.column_names(listed)}
+    return {"partition_by": [] if listed is None else column_names(listed)}
 
 
 def plan_export(*arguments: str) -> list[str]:

@@ -98,19 +98,6 @@ def numbers_in(listed: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", listed)]
 
 
-def column_names(listed: str) -> list[str]:
-    """As SQL reads them: in lower case, unless they have quotes."""
-    name = r'"(?:[^"]|"")+"|[^\s,"]+'
-    names = [
-        each[1:-1].replace('""', '"') if each.startswith('"') else each.lower()
-        for each in re.findall(name, listed)
-    ]
-    is_list = re.fullmatch(rf" *(?:{name})(?: *, *(?:{name}))* *", listed)
-    if not is_list or len(set(names)) < len(names):
-        raise invalid(f'"{listed}" is not a list of different columns')
-    return names
-
-
 def paired(arguments: Sequence[str]) -> dict[str, str]:
     """C passes each option as its name and then its value."""
     options = dict(zip(arguments[::2], arguments[1::2], strict=True))

@@ -8,7 +8,7 @@ import plpy
 
 from pglake.backend.runtime import postgres
 from pglake.errors import LakeError, SqlState, invalid
-from pglake.types import MAX_DECIMAL_PRECISION, decimal_digits, is_decimal
+from pglake.types import MAX_DECIMAL_PRECISION, SHAPED_ARRAYS, decimal_digits, is_decimal
 
 
 class Option(NamedTuple):
@@ -77,6 +77,7 @@ OPTIONS = {
     "format_version": _one_of("2", "3"),
     "location": _TEXT,
     "max_snapshot_age": _matching(r"\d{1,10}", "whole numbers of seconds, from 0"),
+    SHAPED_ARRAYS: _TEXT,
     "out_of_range_values": _one_of("error", "clamp"),
     "partition_by": _TEXT,
     "read_only": _BOOLEAN,

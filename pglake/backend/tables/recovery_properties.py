@@ -6,12 +6,13 @@ It is read back from a file that anyone may have written, so it only ever names 
 from typing import Any
 
 from pglake.backend.access import privileges
-from pglake.backend.columns import fields
+from pglake.backend.columns import array_shapes, fields
 from pglake.backend.runtime import pg_class, postgres, sidecar
 from pglake.backend.runtime.calls import call
 from pglake.backend.tables import locations, options
 from pglake.errors import LakeError
 from pglake.protocol import Field, Outline, RecoveryProperties
+from pglake.types import SHAPED_ARRAYS
 
 #: The others follow from the metadata itself.
 _OPTIONS = (
@@ -94,11 +95,18 @@ class Restoration:
         return (name and postgres.value(_COLLATION, name, typed["pg_type"])) or ""
 
     def _fits(self, field: Field, oid: int, typmod: int, depth: int) -> bool:
+        """A column that fits only with shaped arrays is added to their option."""
         try:
             stored = fields.field_of_type("", 0, oid, typmod, self.options, depth)
         except LakeError:
             return False
-        return _form(stored) == _form(field)
+        if _form(stored) == _form(field):
+            return True
+        if depth or _form(array_shapes.shaped(stored)) != _form(field):
+            return False
+        names = [*array_shapes.listed(self.options), field["name"]]
+        self.options[SHAPED_ARRAYS] = array_shapes.option_of(names)
+        return True
 
 
 def find_tables(prefix: str | None, writer: str | None) -> list[object]:

@@ -48,7 +48,7 @@ class Pattern:
         return found
 
 
-def _identifier(table: Name) -> Identifier:
+def identifier(table: Name) -> Identifier:
     return Identifier(*filter(None, table))
 
 
@@ -89,7 +89,7 @@ class Placement:
             self._heap_partitions.add(partition := Name(schema, name))
             if is_in_lake and partition in self.created:
                 change = SQL("ALTER TABLE {} SET ACCESS METHOD heap")
-                self._db.execute(change.format(_identifier(partition)))
+                self._db.execute(change.format(identifier(partition)))
                 self.created[partition] = True
 
     def _create_as_heap(self, statement: bytes) -> None:
@@ -99,7 +99,7 @@ class Placement:
             self._db.execute("SET default_table_access_method = iceberg")
 
     def _text(self, table: Name) -> str:
-        return _identifier(table).as_string(self._db)
+        return identifier(table).as_string(self._db)
 
     def _look_up(self, table: Name) -> tuple[Name, bool | None]:
         """Its name with the schema, and whether it is stored as a heap table."""

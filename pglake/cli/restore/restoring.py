@@ -15,12 +15,13 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import DownloadColumn, Progress
 
+from pglake.cli import array_rows
 from pglake.cli.databases import require_extension
 from pglake.cli.programs import SetupError
 from pglake.cli.restore.choices import Choices
 from pglake.cli.restore.dump_files import dump_size, open_script
 from pglake.cli.restore.parsing import IndexFilter, Kind, Meaning, Name, meaning
-from pglake.cli.restore.placement import Placement
+from pglake.cli.restore.placement import Placement, identifier
 from pglake.cli.restore.script import Script, Statement
 
 _SETTINGS = """
@@ -32,6 +33,7 @@ SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_t
 _IGNORED_COMMANDS = re.compile(
     r"\\((un)?restrict|echo|qecho|timing|pset|(un)?set\s+(ON_ERROR_STOP|QUIET|ECHO))\b"
 )
+_WITHOUT_OPTIONS = re.compile(rb"(?i)\sSTDIN\s*;?\s*\Z")
 _OWNERS_HINT = "Create the role first, or give --no-owner and --no-privileges."
 
 
@@ -159,13 +161,13 @@ class Restore:
 
     def _load(self, step: Step) -> int:
         self._show_activity(f"Loading {step.meaning.table}")
-        cursor = self._db.cursor()
+        assert step.meaning.table
+        table, statement = identifier(step.meaning.table), step.statement.text
         if step.meaning.kind is Kind.INSERT:
-            return cursor.execute(step.statement.text).rowcount
-        with cursor.copy(step.statement.text) as copy:
-            for block in self._copy_rows:
-                copy.write(block)
-        return cursor.rowcount
+            return array_rows.insert_rows(self._db, table, statement)
+        if _WITHOUT_OPTIONS.search(statement):
+            return array_rows.copy_text(self._db, table, statement, self._copy_rows)
+        return array_rows.copy_blocks(self._db, statement, self._copy_rows)
 
 
 def _beginning(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Arrays. Those that get here have one dimension and start at 1, as all stored ones do."""
+"""Arrays. Those that get here have one dimension and start at 1, as all lists do."""
 
 from collections.abc import Callable, Sequence
 
@@ -163,8 +163,8 @@ def _unnest(call: Call, array: Value) -> Value:
 
 @rule("cardinality", "anyarray")
 def _cardinality(call: Call, array: Value) -> str:
-    if array.form is not Form.STORED:
-        raise Unpushable("length of an array that is kept as text")
+    if array.form is not Form.STORED or (array.field and array.field["kind"] != "array"):
+        raise Unpushable("length of an array that is not kept as a list")
     return cast(f"len({array.sql})", "INTEGER")
 
 

@@ -87,9 +87,11 @@ out_of_range(BatchWriter *writer, Array *array, Datum value, bool has_nearest)
 			errmsg("value \"%.*s%s\" in column \"%s\" is out of range for %s",
 				   shown, text, text[shown] ? "..." : "", NameStr(column->attname),
 				   writer->is_export ? "a Parquet file" : "an Iceberg table"),
+			err_generic_string(PG_DIAG_COLUMN_NAME, NameStr(column->attname)),
 			array->layout == LAYOUT_LIST ? errdetail("%s list has one dimension, which starts at 1.",
 													 writer->is_export ? "A Parquet" : "An Iceberg") : 0,
 			writer->is_export ? errhint("Export a query that replaces the value or casts it to text, or use CSV or JSON.") :
+			array->layout == LAYOUT_LIST ? errhint("Add the column to the table's option multidimensional_arrays.") :
 			can_clamp ? errhint("Set the table's option out_of_range_values = 'clamp' to store %s instead.",
 								has_nearest ? "the nearest value" : "NULL") : 0);
 }
@@ -192,20 +194,14 @@ put_bytes(BatchWriter *writer, Array *array, Datum value)
 	writer->bytes += text->len - start;
 }
 
-static bool
-put_list(BatchWriter *writer, Array *array, Datum value)
+static void
+put_elements(BatchWriter *writer, Array *array, ArrayType *list)
 {
-	ArrayType  *list = DatumGetArrayTypeP(value);
 	Array	   *element = array->children;
 	Datum	   *values;
 	bool	   *nulls;
 	int			count;
 
-	if (ARR_NDIM(list) > 1 || (ARR_NDIM(list) == 1 && ARR_LBOUND(list)[0] != 1))
-	{
-		out_of_range(writer, array, value, false);
-		return false;
-	}
 	deconstruct_array(list, ARR_ELEMTYPE(list), element->type_length, element->by_value,
 					  element->align, &values, &nulls, &count);
 	for (int i = 0; i < count; i++)
@@ -214,7 +210,44 @@ put_list(BatchWriter *writer, Array *array, Datum value)
 		append(writer, element, values[i], nulls[i]);
 	}
 	array->offsets[array->length + 1] = element->length;
+}
+
+static bool
+put_list(BatchWriter *writer, Array *array, Datum value)
+{
+	ArrayType  *list = DatumGetArrayTypeP(value);
+
+	if (ARR_NDIM(list) > 1 || (ARR_NDIM(list) == 1 && ARR_LBOUND(list)[0] != 1))
+	{
+		out_of_range(writer, array, value, false);
+		return false;
+	}
+	put_elements(writer, array, list);
 	return true;
+}
+
+static void
+append_integers(BatchWriter *writer, Array *array, const int *integers, int count)
+{
+	Datum		values[MAXDIM];
+
+	for (int i = 0; i < count; i++)
+		values[i] = Int32GetDatum(integers[i]);
+	append(writer, array, PointerGetDatum(construct_array(values, count, INT4OID, sizeof(int32), true, TYPALIGN_INT)), false);
+}
+
+static void
+put_shaped_array(BatchWriter *writer, Array *array, Datum value)
+{
+	ArrayType  *whole = DatumGetArrayTypeP(value);
+	Array	   *elements = &array->children[SHAPE_ELEMENTS];
+
+	append_integers(writer, &array->children[SHAPE_DIMENSIONS], ARR_DIMS(whole), ARR_NDIM(whole));
+	append_integers(writer, &array->children[SHAPE_LOWER_BOUNDS], ARR_LBOUND(whole), ARR_NDIM(whole));
+	if (elements->length == elements->capacity)
+		grow(elements);
+	put_elements(writer, elements, whole);
+	elements->length++;
 }
 
 static bool
@@ -301,9 +334,9 @@ put_value(BatchWriter *writer, Array *array, Datum value)
 		case LAYOUT_LIST:
 			return put_list(writer, array, value);
 		case LAYOUT_STRUCT:
-			if (!array->members)
+			if (array->type == INTERVALOID)
 				return put_interval(writer, array, value);
-			put_composite(writer, array, value);
+			(array->members ? put_composite : put_shaped_array) (writer, array, value);
 			break;
 		default:
 			elog(ERROR, "layout %d cannot be written", array->layout);

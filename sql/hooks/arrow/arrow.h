@@ -45,6 +45,15 @@ typedef enum Layout
 	LAYOUT_INTERVAL
 } Layout;
 
+/* The members of a struct that holds an array of any shape. Each is a list. */
+enum
+{
+	SHAPE_DIMENSIONS,
+	SHAPE_LOWER_BOUNDS,
+	SHAPE_ELEMENTS,
+	SHAPE_MEMBERS
+};
+
 /*
  * A batch is a BatchHeader, an ArrayHeader for each array (a parent before its children), and
  * then each array's three buffers, every one padded to 8 bytes.

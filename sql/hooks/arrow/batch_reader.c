@@ -40,6 +40,7 @@ struct Array
 	TupleDesc	members;
 	int			child_count;
 	Array	   *children;
+	Array	   *shape;			/* of an array type: its children if it comes as a struct */
 
 	/* The current batch. */
 	Layout		layout;
@@ -64,6 +65,19 @@ struct BatchReader
 static Datum value_at(Array *array, int64 index, bool *isnull);
 
 static void
+prepare_shape(Array *array)
+{
+	array->shape = palloc0(SHAPE_MEMBERS * sizeof(Array));
+	for (int i = 0; i < SHAPE_MEMBERS; i++)
+	{
+		array->shape[i].child_count = 1;
+		array->shape[i].children = i == SHAPE_ELEMENTS ? array->children : palloc0(sizeof(Array));
+		if (i != SHAPE_ELEMENTS)
+			array->shape[i].children->type = INT4OID;
+	}
+}
+
+static void
 prepare(Array *array, Oid declared)
 {
 	Oid			type = getBaseType(declared);
@@ -84,6 +98,8 @@ prepare(Array *array, Oid declared)
 		array->children = palloc0(array->child_count * sizeof(Array));
 		for (int i = 0; i < array->child_count; i++)
 			prepare(&array->children[i], type == INTERVALOID ? INT8OID : array->element_type);
+		if (type != INTERVALOID)
+			prepare_shape(array);
 	}
 	else if (get_typtype(type) == TYPTYPE_COMPOSITE)
 	{
@@ -138,10 +154,13 @@ attach(Array *array, const ArrayHeader **next, const char **buffer)
 
 	if (array->layout != LAYOUT_LIST && array->layout != LAYOUT_STRUCT)
 		return;
-	if (header->parameter != array->child_count)
+
+	bool		is_shaped = array->shape && array->layout == LAYOUT_STRUCT;
+
+	if (header->parameter != (is_shaped ? SHAPE_MEMBERS : array->child_count))
 		report_mismatch(array);
-	for (int i = 0; i < array->child_count; i++)
-		attach(&array->children[i], next, buffer);
+	for (int i = 0; i < header->parameter; i++)
+		attach(is_shaped ? &array->shape[i] : &array->children[i], next, buffer);
 }
 
 void
@@ -272,25 +291,66 @@ from_bytes(Array *array, int64 index)
 	return PointerGetDatum(value);
 }
 
-static Datum
-from_list(Array *array, int64 index)
+static inline int
+list_size(Array *list, int64 index)
 {
-	Array	   *element = array->children;
-	int			count = array->offsets[index + 1] - array->offsets[index];
-	int			first = 1;
+	return list->offsets[index + 1] - list->offsets[index];
+}
+
+static Datum
+from_elements(Array *array, Array *list, int64 index, int rank, int *dimensions, int *lower_bounds)
+{
+	Array	   *element = list->children;
+	int			count = list_size(list, index);
 	Datum	   *values = palloc(count * sizeof(Datum));
 	bool	   *nulls = palloc(count);
 
 	for (int i = 0; i < count; i++)
-		values[i] = value_at(element, array->offsets[index] + i, &nulls[i]);
-	return PointerGetDatum(construct_md_array(values, nulls, 1, &count, &first,
+		values[i] = value_at(element, list->offsets[index] + i, &nulls[i]);
+	return PointerGetDatum(construct_md_array(values, nulls, rank, dimensions, lower_bounds,
 											  array->element_type, element->length,
 											  element->by_value, element->align));
 }
 
 static Datum
+from_list(Array *array, int64 index)
+{
+	return from_elements(array, array, index, 1, (int[]) {list_size(array, index)}, (int[]) {1});
+}
+
+/* False unless the list has this many integers. */
+static bool
+read_integers(Array *list, int64 index, int *integers, int count)
+{
+	bool		is_faulty = list_size(list, index) != count;
+
+	for (int i = 0; i < count && !is_faulty; i++)
+		integers[i] = DatumGetInt32(value_at(list->children, list->offsets[index] + i, &is_faulty));
+	return !is_faulty;
+}
+
+static Datum
+from_shaped_array(Array *array, int64 index)
+{
+	Array	   *shape = array->shape;
+	int			rank = list_size(&shape[SHAPE_DIMENSIONS], index);
+	int			dimensions[MAXDIM];
+	int			lower_bounds[MAXDIM];
+
+	/* Another engine may have written it. */
+	if (rank > MAXDIM || !read_integers(&shape[SHAPE_DIMENSIONS], index, dimensions, rank) ||
+		!read_integers(&shape[SHAPE_LOWER_BOUNDS], index, lower_bounds, rank) ||
+		ArrayGetNItems(rank, dimensions) != list_size(&shape[SHAPE_ELEMENTS], index))
+		ereport(ERROR, errcode(ERRCODE_ARRAY_SUBSCRIPT_ERROR),
+				errmsg("the dimensions, lower bounds and elements of a stored array do not match"));
+	return from_elements(array, &shape[SHAPE_ELEMENTS], index, rank, dimensions, lower_bounds);
+}
+
+static Datum
 from_struct(Array *array, int64 index)
 {
+	if (array->shape)
+		return from_shaped_array(array, index);
 	if (array->type == INTERVALOID)
 	{
 		Interval   *interval = palloc(sizeof(Interval));

@@ -22,6 +22,18 @@ next_number(char **spec)
 	return strtoi64(*spec, spec, 10);
 }
 
+static Oid
+member_type(Array *parent, AttrNumber attnum)
+{
+	if (parent->members)
+		return TupleDescAttr(parent->members, attnum - 1)->atttypid;
+	if (parent->layout == LAYOUT_LIST)
+		return get_element_type(parent->type);
+	if (parent->type == INTERVALOID)
+		return INT8OID;
+	return attnum - 1 == SHAPE_ELEMENTS ? parent->type : INT4ARRAYOID;
+}
+
 /* A child is: attnum, layout, least, most (of a decimal: precision, scale), then its children. */
 static void
 prepare_children(BatchWriter *writer, Array *parent, char **spec)
@@ -46,9 +58,7 @@ prepare_children(BatchWriter *writer, Array *parent, char **spec)
 				array->most *= 10;
 		}
 
-		Oid			type = array->type = getBaseType(
-			parent->members ? TupleDescAttr(parent->members, array->attnum - 1)->atttypid :
-			parent->layout == LAYOUT_LIST ? get_element_type(parent->type) : INT8OID);
+		Oid			type = array->type = getBaseType(member_type(parent, array->attnum));
 
 		get_typlenbyvalalign(type, &array->type_length, &array->by_value, &array->align);
 		getTypeOutputInfo(type, &output, &varlena);
@@ -59,7 +69,7 @@ prepare_children(BatchWriter *writer, Array *parent, char **spec)
 		if (array->layout == LAYOUT_STRING)
 			array->print = type == NUMERICOID ? print_numeric :
 				type == JSONBOID && GetDatabaseEncoding() == PG_UTF8 ? print_jsonb : NULL;
-		if (array->layout == LAYOUT_STRUCT && type != INTERVALOID)
+		if (array->layout == LAYOUT_STRUCT && type_is_rowtype(type))
 			array->members = lookup_rowtype_tupdesc_copy(type, -1);
 		array->validity = palloc(0);
 		array->offsets = palloc0(sizeof(int32));
