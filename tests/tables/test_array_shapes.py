@@ -16,7 +16,8 @@ INSERT = """INSERT INTO t VALUES
     (1, '{{1,2,3},{4,NULL,6}}', '{{a},{"b c"}}', ARRAY[[('x', '{{ok},{sad}}')::game]], '{{1.5}}',
      '{a}'),
     (2, '{1,2}', '[0:0][-2:-1]={{NULL,"NULL"}}', ARRAY[('y', NULL)::game, NULL], '{}', '{}'),
-    (3, '{{{{{{7}}}}}}', '{}', NULL, '[5:6]={1,2}', NULL), (4, NULL, NULL, '{}', '{{{0}}}', '{b}')"""
+    (3, '{{{{{{7}}}}}}', '{}', NULL, '[5:6]={1,2}', NULL),
+    (4, NULL, NULL, '{}', '{{{0}}}', '{b}')"""
 QUERIES = [
     "TABLE t",
     "SELECT id, m[2][1], m[1], m[1:2][2:3], n[5], games[1][1].moods[2][1], tags[1] FROM t",

@@ -86,6 +86,9 @@ extern BatchReader *reader_create(TupleDesc descriptor, List *attnums);
 /* Start on a batch, which must outlive its rows. */
 extern void reader_load(BatchReader *reader, StringInfo batch);
 
+/* The same for fetching this one row of it next, in a time that does not grow with the batch. */
+extern void reader_load_row(BatchReader *reader, StringInfo batch, int64 row);
+
 /* Store the next row in a virtual slot, valid until the next call. False at the batch's end. */
 extern bool reader_next(BatchReader *reader, TupleTableSlot *slot);
 
@@ -111,6 +114,8 @@ extern void writer_set_export(BatchWriter *writer);
 extern void writer_append(BatchWriter *writer, const Datum *values, const bool *nulls);
 extern bool writer_is_full(BatchWriter *writer);
 extern void writer_send(BatchWriter *writer, Channel *channel);
+/* Appends the bytes of the batch that writer_send would send. */
+extern void writer_copy(BatchWriter *writer, StringInfo into);
 extern void writer_clear(BatchWriter *writer);
 extern void writer_destroy(BatchWriter *writer);
 

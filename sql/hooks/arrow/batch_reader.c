@@ -136,8 +136,15 @@ report_mismatch(Array *array)
 	elog(ERROR, "the pglake sidecar sent layout %d for type %s", array->layout, format_type_be(array->type));
 }
 
+/* Recoding also refuses a zero byte. */
+static inline bool
+needs_recoding(const char *bytes, int64 size)
+{
+	return GetDatabaseEncoding() != PG_UTF8 || memchr(bytes, '\0', size);
+}
+
 static void
-attach(Array *array, const ArrayHeader **next, const char **buffer)
+attach(Array *array, const ArrayHeader **next, const char **buffer, bool reads_all)
 {
 	const ArrayHeader *header = (*next)++;
 
@@ -150,7 +157,7 @@ attach(Array *array, const ArrayHeader **next, const char **buffer)
 	array->data = *buffer;
 	*buffer += TYPEALIGN(8, header->data_size);
 	array->needs_check = array->layout == LAYOUT_STRING &&
-		(GetDatabaseEncoding() != PG_UTF8 || memchr(array->data, '\0', header->data_size));
+		(!reads_all || needs_recoding(array->data, header->data_size));
 
 	if (array->layout != LAYOUT_LIST && array->layout != LAYOUT_STRUCT)
 		return;
@@ -160,11 +167,11 @@ attach(Array *array, const ArrayHeader **next, const char **buffer)
 	if (header->parameter != (is_shaped ? SHAPE_MEMBERS : array->child_count))
 		report_mismatch(array);
 	for (int i = 0; i < header->parameter; i++)
-		attach(is_shaped ? &array->shape[i] : &array->children[i], next, buffer);
+		attach(is_shaped ? &array->shape[i] : &array->children[i], next, buffer, reads_all);
 }
 
-void
-reader_load(BatchReader *reader, StringInfo batch)
+static void
+load(BatchReader *reader, StringInfo batch, bool reads_all)
 {
 	const BatchHeader *header = (const BatchHeader *) batch->data;
 	const ArrayHeader *next = (const ArrayHeader *) (header + 1);
@@ -175,10 +182,23 @@ reader_load(BatchReader *reader, StringInfo batch)
 	{
 		if (next >= end)
 			elog(ERROR, "the pglake sidecar sent too few columns");
-		attach(&reader->columns[i], &next, &buffer);
+		attach(&reader->columns[i], &next, &buffer, reads_all);
 	}
 	reader->rows = header->rows;
+}
+
+void
+reader_load(BatchReader *reader, StringInfo batch)
+{
+	load(reader, batch, true);
 	reader->next = 0;
+}
+
+void
+reader_load_row(BatchReader *reader, StringInfo batch, int64 row)
+{
+	load(reader, batch, false);
+	reader->next = row;
 }
 
 static inline struct varlena *
@@ -271,7 +291,7 @@ from_bytes(Array *array, int64 index)
 		if (array->type != BYTEAOID)
 			report_mismatch(array);
 	}
-	else if (unlikely(array->needs_check))
+	else if (unlikely(array->needs_check) && needs_recoding(bytes, length))
 	{
 		char	   *recoded = pg_any_to_server(bytes, length, PG_UTF8);
 

@@ -181,21 +181,44 @@ describe_children(Array *parent, ArrayHeader **next, struct iovec **piece)
 	}
 }
 
+/* One allocation, with the headers at its end. The first piece is left for a frame's header. */
+static struct iovec *
+pieces_of(BatchWriter *writer, int *count)
+{
+	Size		headers_size = sizeof(BatchHeader) + writer->array_count * sizeof(ArrayHeader);
+
+	*count = 2 + 6 * writer->array_count;
+
+	struct iovec *pieces = palloc(*count * sizeof(struct iovec) + headers_size);
+	BatchHeader *header = (BatchHeader *) (pieces + *count);
+	ArrayHeader *next = (ArrayHeader *) (header + 1);
+	struct iovec *piece = pieces + 2;
+
+	truncate_array(&writer->row, writer->row.length);
+	*header = (BatchHeader) {writer->row.length, writer->array_count};
+	pieces[1] = (struct iovec) {header, headers_size};
+	describe_children(&writer->row, &next, &piece);
+	return pieces;
+}
+
 void
 writer_send(BatchWriter *writer, Channel *channel)
 {
-	BatchHeader header = {writer->row.length, writer->array_count};
-	ArrayHeader *arrays = palloc(writer->array_count * sizeof(ArrayHeader));
-	struct iovec *pieces = palloc((3 + 6 * writer->array_count) * sizeof(struct iovec));
-	ArrayHeader *next = arrays;
-	struct iovec *piece = pieces + 3;
+	int			count;
+	struct iovec *pieces = pieces_of(writer, &count);
 
-	truncate_array(&writer->row, writer->row.length);
-	pieces[1] = (struct iovec) {&header, sizeof(header)};
-	pieces[2] = (struct iovec) {arrays, writer->array_count * sizeof(ArrayHeader)};
-	describe_children(&writer->row, &next, &piece);
-	channel_send_pieces(channel, FRAME_BATCH, pieces, piece - pieces);
-	pfree(arrays);
+	channel_send_pieces(channel, FRAME_BATCH, pieces, count);
+	pfree(pieces);
+}
+
+void
+writer_copy(BatchWriter *writer, StringInfo into)
+{
+	int			count;
+	struct iovec *pieces = pieces_of(writer, &count);
+
+	for (int i = 1; i < count; i++)
+		appendBinaryStringInfo(into, pieces[i].iov_base, pieces[i].iov_len);
 	pfree(pieces);
 }
 
