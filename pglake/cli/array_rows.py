@@ -9,7 +9,7 @@ from functools import partial
 from itertools import groupby
 
 from psycopg import Connection, errors
-from psycopg.sql import SQL, Composable, Identifier
+from psycopg.sql import SQL, Composed, Identifier
 
 from pglake.types import SHAPED_ARRAYS
 
@@ -31,7 +31,7 @@ def _has_arrays(db: Connection, table: Identifier) -> bool:
 
 
 def _making_room(db: Connection, table: Identifier, load: Callable[[], int]) -> int:
-    tried = {None}
+    tried: set[str | None] = {None}
     while True:
         try:
             with db.transaction():
@@ -53,7 +53,7 @@ def insert_rows(db: Connection, table: Identifier, statement: bytes) -> int:
     return _making_room(db, table, insert) if is_doubtful else insert()
 
 
-def copy_blocks(db: Connection, statement: bytes | Composable, blocks: Iterable[bytes]) -> int:
+def copy_blocks(db: Connection, statement: bytes | Composed, blocks: Iterable[bytes]) -> int:
     cursor = db.cursor()
     with cursor.copy(statement) as copy:
         for block in blocks:
@@ -73,7 +73,7 @@ def _whole_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def copy_text(
-    db: Connection, table: Identifier, statement: bytes | Composable, blocks: Iterable[bytes]
+    db: Connection, table: Identifier, statement: bytes | Composed, blocks: Iterable[bytes]
 ) -> int:
     """For COPY's text format, in which each line is a row."""
     if not _has_arrays(db, table):
