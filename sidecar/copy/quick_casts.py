@@ -38,10 +38,7 @@ def _parsed(field: Field, strings: pa.Array) -> pa.Array:
 def _matched(field: Field, strings: pa.Array) -> pa.Array:
     if not fitting.all_match(strings, grammar.FOR_ARROW[field["kind"]]):
         raise pa.ArrowInvalid("not spelled plainly")
-    values = strings.cast(batches.arrow_field(field).type)
-    if not fitting.are_ordinary(values, field):
-        raise pa.ArrowInvalid("no such year")
-    return values
+    return strings.cast(batches.arrow_field(field).type)
 
 
 def _padded(field: Field, strings: pa.Array) -> pa.Array:

@@ -14,8 +14,11 @@ from pglake_sidecar.wire.work import Cancelled
 #: How complaints about a file start, which DuckDB counts as bad input or as no kind at all.
 _DAMAGE = re.compile(
     r"No magic bytes|File '.*' too small|Footer length|Failed to read|TProtocol"
-    r"|\w+ [Dd]ecompression|Corrupt database file"
+    r"|\w+ [Dd]ecompression|Corrupt database file|(Corrupt|Malformed) Parquet|Parquet (file|metadata)"
+    r"|Invalid [\w -]+ in Parquet file|Int96 timestamp|Out of buffer|Prefetch registered"
 )
+#: It may be of a row that the user must not see.
+_QUOTED_VALUE = re.compile(r'(?s)(?<=": )value ".*"(?= is not)|(?<=JSON found in Parquet file: ).*')
 _DATA_ERRORS = ("Conversion", "Invalid Input", "Out of Range", "Divide by Zero", "Decimal")
 _REJECTIONS = ("Parser", "Syntax", "Binder", "Catalog", "Not implemented", "Mismatch Type")
 _log = logging.getLogger(__name__)
@@ -71,7 +74,8 @@ def _as_lake_error(error: Exception) -> LakeError:
         return TooWide(SqlState.PROGRAM_LIMIT_EXCEEDED, "the rows of the result are too large")
     if kind in ("IO", "Serialization", "Invalid") or _DAMAGE.match(reason or text):
         state = SqlState.IO_ERROR if kind == "IO" else SqlState.DATA_CORRUPTED
-        return ReadError(state, "could not read a data file", detail=reason or text)
+        detail = _QUOTED_VALUE.sub("a value", reason or text)
+        return ReadError(state, "could not read a data file", detail=detail)
     if kind in _DATA_ERRORS:
         return DataError(SqlState.DATA_EXCEPTION, reason)
     # After a fault of DuckDB's own, Postgres can still answer.

@@ -17,7 +17,7 @@ from pglake.errors import LakeError
 from pglake.storage import Storage
 from pglake.storage.local import LocalStore
 from pglake_sidecar.lru import Lru
-from pglake_sidecar.parquet import legacy_parquet, parquet_footer
+from pglake_sidecar.parquet import legacy_parquet, parquet_footer, split_streams
 
 _FAILURE = re.compile(r"storage failure ([0-9a-f]+)")
 _CACHED_FOOTER_BYTES = 16 << 20
@@ -69,8 +69,11 @@ class _Mending:
 
     def __init__(self, read: parquet_footer.ReadRange, size: int) -> None:
         mended = legacy_parquet.mended(parquet_footer.read_footer(read, size))
+        footer, self._added = split_streams.as_plain(read, mended.footer, size)
         #: A reader finds the footer from the end, so a second one takes the place of the first.
-        self.ending = parquet_footer.with_trailer(mended.footer)
+        self.ending = parquet_footer.with_trailer(footer)
+        self._ending_start = self._added[-1].end if self._added else size
+        self.size = self._ending_start + len(self.ending)
         self._chunks = sorted(mended.chunks)
         self._headers = cache(partial(legacy_parquet.mended_headers, read))
 
@@ -83,13 +86,20 @@ class _Mending:
                     result[low - start : high - start] = header[low - place : high - place]
         return bytes(result)
 
+    def appended(self, start: int, end: int) -> bytes:
+        """The part of a range that lies after the stored bytes."""
+        first = bisect_right(self._added, start, key=lambda chunk: chunk.end)
+        chunks = self._added[first : bisect_left(self._added, end, key=lambda chunk: chunk.start)]
+        low, high = (max(offset - self._ending_start, 0) for offset in (start, end))
+        return b"".join([*(chunk.read(start, end) for chunk in chunks), self.ending[low:high]])
+
 
 class _RemoteFile(io.RawIOBase):
     def __init__(
         self, read: parquet_footer.ReadRange, stored: int, mending: _Mending | None = None
     ) -> None:
         self._read, self._stored, self._mending = read, stored, mending
-        self.size = stored + (len(mending.ending) if mending else 0)
+        self.size = mending.size if mending else stored
         self._position = 0
 
     def seek(self, offset: int, whence: int = 0) -> int:
@@ -103,8 +113,7 @@ class _RemoteFile(io.RawIOBase):
             data = self._read(start, min(end, stored)) if start < min(end, stored) else b""
             if not self._mending:
                 return data
-            ending = self._mending.ending[max(start - stored, 0) : max(end - stored, 0)]
-            return self._mending.applied(data, start) + ending
+            return self._mending.applied(data, start) + self._mending.appended(start, end)
 
 
 class RemoteFiles(AbstractFileSystem):  # type: ignore[misc]

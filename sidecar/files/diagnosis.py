@@ -97,7 +97,7 @@ def check_files(readings: Sequence[Reading], space: Workspace) -> None:
     for reading in readings:
         with explained(reading.file, reading.path, reading.plan.reader):
             rows = f"{reading.source} WHERE {reading.plan.reader.condition}"
-            space.fetch(f"SELECT count(COLUMNS(*)) FROM {rows}")
+            space.fetch(f"SELECT max(hash(COLUMNS(*))) FROM {rows}")
 
 
 def find_row(reading: Reading, test: str, shown: str, space: Workspace) -> tuple[int, str] | None:

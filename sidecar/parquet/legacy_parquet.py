@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from pglake_sidecar.parquet import thrift
+from pglake_sidecar.parquet import split_streams, thrift
 from pglake_sidecar.parquet.parquet_footer import (
     CHILDREN,
     CONVERTED_TYPE,
@@ -56,6 +56,7 @@ Chunk = tuple[int, int]
 
 class Mended(NamedTuple):
     footer: bytes
+    #: Whether DuckDB must be shown other bytes than the stored ones.
     is_legacy: bool
     #: Those whose bounds are not to be believed.
     chunks: list[Chunk]
@@ -76,7 +77,7 @@ def mended(footer: bytes) -> Mended:
         is_legacy = is_legacy or bool(chunks) or rows != thrift.get(metadata, _ROWS)
         metadata[_ROWS] = Type.I64, rows
     if not is_legacy:
-        return Mended(footer, False, [])
+        return Mended(footer, split_streams.may_have_any(footer), [])
     metadata[SCHEMA] = Type.LIST, (Type.STRUCT, [node.element for node in standard.walk()])
     return Mended(thrift.encode(metadata)[:-1] + rest, True, chunks)
 

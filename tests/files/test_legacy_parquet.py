@@ -3,11 +3,12 @@
 import random
 from contextlib import suppress
 from decimal import Decimal
+from itertools import product
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from psycopg import sql
+from psycopg import errors, sql
 from pyiceberg.catalog.sql import SqlCatalog
 from support.lake_files import LakeFiles
 from support.peers.legacy_parquet import (
@@ -230,6 +231,46 @@ def test_a_page_index_that_calls_every_page_null(db, folder):
         file.write(b"\x01")
     foreign_table(db, "t", path)
     assert column(db, "SELECT count(*) FROM t WHERE a > 49") == [50]
+
+
+def test_decimals_in_split_byte_streams(db, folder):
+    chance, rows = random.Random(0), range(3000)
+    prices = [
+        chance.choice([None, Decimal(chance.randrange(-(10**20), 10**20)) / 100]) for _ in rows
+    ]
+    type_, lists = pa.decimal128(22, 2), [prices[n : n + n % 3] if n % 7 else None for n in rows]
+    fields = [required("id", pa.decimal128(5)), ("price", type_), ("v", pa.list_(type_))]
+    table = pa.table([list(rows), prices, lists], schema=pa.schema(fields))
+    split = dict.fromkeys(("id", "price", "v.list.element"), "BYTE_STREAM_SPLIT")
+    sizes = {"row_group_size": 1100, "data_page_size": 500, "write_batch_size": 100}
+    kinds = list(product(("1.0", "2.0"), ("none", "snappy", "gzip", "brotli", "zstd", "lz4")))
+    for version, codec in kinds:
+        options = {"data_page_version": version, "compression": codec, "column_encoding": split}
+        path = folder / f"{version}-{codec}.parquet"
+        pq.write_table(
+            table, path, use_dictionary=False, write_page_checksum=True, **options, **sizes
+        )
+    foreign_table(db, "outside", folder / "*.parquet")
+    db.execute("CREATE TABLE added (LIKE outside) USING iceberg")
+    db.execute("SELECT lake_iceberg.add_files('added', %s)", [f"{folder}/*.parquet"])
+    expected = [(*row, len(kinds)) for row in zip(rows, prices, lists, strict=True)]
+    for name in ("outside", "added"):
+        query = f"SELECT *, count(*) FROM {name} WHERE id >= %s GROUP BY 1, 2, 3 ORDER BY 1"
+        for least in (0, 2500):
+            assert db.execute(query, [least]).fetchall() == expected[least:]
+
+
+def test_a_value_that_cannot_be_read_is_reported_with_its_file_and_cause(db, folder):
+    text, moment = folder / "text.parquet", folder / "moment.parquet"
+    pq.write_table(pa.table({"v": pa.array([b"a", b"s\xe9cret", b"z"]).view(pa.string())}), text)
+    moments = pa.table({"v": pa.array([0], pa.timestamp("us"))})
+    pq.write_table(moments, moment, use_deprecated_int96_timestamps=True, compression="none")
+    julian_day = (2_440_588).to_bytes(4, "little")
+    moment.write_bytes(moment.read_bytes().replace(julian_day, b"\xff\xff\xff\x7f"))
+    for path, cause in ((text, "a value is not valid UTF8"), (moment, "timestamp is out of range")):
+        foreign_table(db, path.stem, path)
+        with pytest.raises(errors.BadCopyFileFormat, match=f"(?s){path.name}.*{cause}"):
+            db.execute(f"SELECT v FROM {path.stem}")
 
 
 def test_a_standard_footer_is_left_alone_and_a_broken_one_is_refused(tmp_path):
