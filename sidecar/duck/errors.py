@@ -14,8 +14,9 @@ from pglake_sidecar.wire.work import Cancelled
 #: How complaints about a file start, which DuckDB counts as bad input or as no kind at all.
 _DAMAGE = re.compile(
     r"No magic bytes|File '.*' too small|Footer length|Failed to read|TProtocol"
-    r"|\w+ [Dd]ecompression|Corrupt database file|(Corrupt|Malformed) Parquet|Parquet (file|metadata)"
-    r"|Invalid [\w -]+ in Parquet file|Int96 timestamp|Out of buffer|Prefetch registered"
+    r"|\w+ [Dd]ecompression|Corrupt database file|(Corrupt|Malformed) Parquet"
+    r"|Parquet (file|metadata)|Invalid [\w -]+ in Parquet file|Int96 timestamp|Out of buffer"
+    r"|Prefetch registered"
 )
 #: It may be of a row that the user must not see.
 _QUOTED_VALUE = re.compile(r'(?s)(?<=": )value ".*"(?= is not)|(?<=JSON found in Parquet file: ).*')

@@ -17,8 +17,9 @@ MARKED = "|".join(
 )
 
 # Bits that describe a column, above those of its other descriptions.
-HAS_UNMARKED, HAS_SIGN, _FIRST_SYMBOL = 1 << 16, 1 << 17, 18
-OTHER_BITS = HAS_UNMARKED - 1
+HAS_UNMARKED, _HAS_BRACKETS, _HAS_FINAL_MINUS, _FIRST_SYMBOL = 1 << 16, 1 << 17, 1 << 18, 19
+HAS_SIGN, OTHER_BITS = _HAS_BRACKETS | _HAS_FINAL_MINUS, HAS_UNMARKED - 1
+_NEGATIVE = {_HAS_BRACKETS: r"^\(([\d.,].*)\)$", _HAS_FINAL_MINUS: r"^([\d.,].*)-$"}
 
 
 def without_symbol(text: str, symbols: str = _SYMBOLS) -> str:
@@ -26,14 +27,17 @@ def without_symbol(text: str, symbols: str = _SYMBOLS) -> str:
     return rf"regexp_replace({text}, {literal(pattern)}, '\1\2\3')"
 
 
-def with_minus(text: str) -> str:
-    return rf"regexp_replace({text}, '^\(([\d.,].*)\)$|^([\d.,].*)-$', '-\1\2')"
+def with_minus(text: str, signs: int = HAS_SIGN) -> str:
+    forms = [form for bit, form in _NEGATIVE.items() if bit & signs]
+    groups = "".join(rf"\{number + 1}" for number in range(len(forms)))
+    return f"regexp_replace({text}, '{'|'.join(forms)}', '-{groups}')" if forms else text
 
 
 def marks(text: str) -> str:
     """The bits of a value that matches `MARKED`."""
     place = f"instr('{_SYMBOLS}', nullif(regexp_extract({text}, '[{_SYMBOLS}]'), ''))"
-    return f"coalesce(1 << ({_FIRST_SYMBOL} + {place} - 1), {HAS_SIGN})"
+    sign = f"if({text} LIKE '(%', {_HAS_BRACKETS}, {_HAS_FINAL_MINUS})"
+    return f"coalesce(1 << ({_FIRST_SYMBOL} + {place} - 1), {sign})"
 
 
 def symbols_in(bits: int) -> str:

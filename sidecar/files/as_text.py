@@ -144,8 +144,10 @@ class Texts(NamedTuple):
         bare = spelling.trimmed(text)
         if kind in NUMBERS and (symbol := dict(self.spelling.currencies).get(text)):
             bare = accounting.with_minus(accounting.without_symbol(bare, symbol))
-        # Among whole numbers, 2010- and (1) are more likely something else.
-        elif kind in NUMBERS and kind not in ("int", "long"):
+        # Among whole numbers, 2010- and (1) may well be something else.
+        elif kind in ("int", "long"):
+            bare = accounting.with_minus(bare, self.spelling.signs)
+        elif kind in NUMBERS:
             bare = accounting.with_minus(bare)
         return bound(bare, "s", f"CASE WHEN s <> '' THEN {exact} END")
 

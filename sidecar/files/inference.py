@@ -140,12 +140,13 @@ def _covering(forms: int) -> str | None:
     return next(covers, "text") if forms else None
 
 
-def _type_of(forms: int, currency: str) -> str | None:
-    """`currency` is the symbol that the column is known for."""
+def _type_of(forms: int, currency: str = "", signs: int = 0) -> str | None:
+    """`currency` is the symbol that the column is known for, and `signs` are the file's."""
     found, symbols = _covering(forms), accounting.symbols_in(forms)
     if not (symbols or forms & accounting.HAS_SIGN):
         return found
-    numbers = ("double precision", "numeric", *["bigint"] * bool(currency))
+    may_be_whole = bool(currency) or not forms & accounting.HAS_SIGN & ~signs
+    numbers = ("double precision", "numeric", *["bigint"] * may_be_whole)
     is_number = found in numbers and symbols == currency and accounting.may_be_numbers(forms)
     return found if is_number else "text"
 
@@ -161,7 +162,10 @@ def _types_of_text(
     ):
         forms[at] = found
     currencies = dict(spelled.currencies)
-    return [_type_of(f, currencies.get(v, "")) for f, v in zip(forms, values, strict=True)]
+    return [
+        _type_of(f, currencies.get(v, ""), spelled.signs)
+        for f, v in zip(forms, values, strict=True)
+    ]
 
 
 def _check_units(
@@ -247,7 +251,7 @@ def _types_of_constants(files: list[File], space: Workspace) -> dict[str, str | 
         # Folders such as month=01 are padded to sort well.
         rows = ", ".join(literal(t.removeprefix("0") or "0" if len(t) == 2 else t) for t in texts)
         (forms,) = _forms(f"unnest([{rows}]) t(name)", ["name"], Spelling(), space)
-        types[name] = "text" if name == FILENAME else _type_of(forms, "")
+        types[name] = "text" if name == FILENAME else _type_of(forms)
     return types
 
 

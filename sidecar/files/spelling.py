@@ -29,6 +29,8 @@ class Spelling(NamedTuple):
     order_is_stated: bool = False
     #: Pairs of a column's SQL and the symbol of its currency.
     currencies: tuple[tuple[str, str], ...] = ()
+    #: The bits of `accounting` for the ways in which its columns of fractions are negative.
+    signs: int = 0
 
     @property
     def has_point(self) -> bool:
@@ -99,6 +101,12 @@ def _sign(bits: int) -> Sign:
     return Sign(bits & accounting.OTHER_BITS) if accounting.may_be_numbers(bits) else Sign.NEITHER
 
 
+def _signs_of_fractions(columns: list[int]) -> int:
+    fractions = (bits for bits in columns if bits & (Sign.POINT | Sign.COMMA))
+    numbers = (bits for bits in fractions if Sign.NEITHER not in _sign(bits))
+    return reduce(or_, numbers, 0) & accounting.HAS_SIGN
+
+
 def survey(
     source: str, values: Sequence[str], options: Options, doubtful: str, space: Workspace
 ) -> Spelling:
@@ -121,7 +129,8 @@ def survey(
     decimal = decimal or ("." if Sign.POINT in seen else "," if Sign.COMMA in seen else "")
     orders: dict[Sign, str] = {Sign.DAY_FIRST: "dmy", Sign.MONTH_FIRST: "mdy"}
     found = orders.get(seen & (Sign.DAY_FIRST | Sign.MONTH_FIRST), "")
-    return Spelling(decimal, "" if decimal else doubtful, order or found, bool(order), currencies)
+    doubtful, negatives = "" if decimal else doubtful, _signs_of_fractions(sampled)
+    return Spelling(decimal, doubtful, order or found, bool(order), currencies, negatives)
 
 
 def number(value: str, spelling: Spelling, fail: Fail) -> str:

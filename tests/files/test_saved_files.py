@@ -123,6 +123,8 @@ def test_only_what_is_surely_a_number_is_inferred_as_one(db, folder):
         ("1.5", "-inf"): ("double precision", "-Infinity"),
         ("$5", "($7)"): ("bigint", "-7"),
         ("$5.5", "€7.5"): ("text", "€7.5"),
+        ("1.5", "(17.75)"): ("double precision", "-17.75"),
+        ("3", "(7)"): ("bigint", "-7"),
         ("1995", "2010-"): ("text", "2010-"),
         ("(1.5)", "(2.5)"): ("text", "(2.5)"),
         ("$", "$5"): ("text", "$5"),
