@@ -14,7 +14,7 @@ from pglake.backend.runtime.roles import run_as, run_as_caller
 DependentObjects = dict[str, Any]
 
 #: As pglake.belongings_of has them, where they matter for reading its text.
-_SPELLING = {"IntervalStyle": "postgres", "standard_conforming_strings": "on", "lc_monetary": "C"}
+SPELLING = {"IntervalStyle": "postgres", "standard_conforming_strings": "on", "lc_monetary": "C"}
 _ROLE = """SELECT CASE WHEN $1::oid = 0 THEN 'PUBLIC'
                   ELSE (SELECT quote_ident(rolname) FROM pg_roles WHERE oid = $1::oid) END"""
 _COMMANDS = {"*": "ALL", "r": "SELECT", "a": "INSERT", "w": "UPDATE", "d": "DELETE"}
@@ -33,7 +33,7 @@ def describe(relid: str) -> list[str]:
     return [json.dumps(found, ensure_ascii=False)]
 
 
-def _grant(relation: str, grants: list[postgres.Row]) -> None:
+def set_grants(relation: str, grants: list[postgres.Row]) -> None:
     """In place of the default privileges of a new relation. Roles that are gone get none."""
     sql = """SELECT DISTINCT grantee FROM pg_class, aclexplode(relacl) WHERE oid = $1::regclass
              UNION SELECT relowner FROM pg_class WHERE oid = $1::regclass"""
@@ -81,11 +81,11 @@ class Restoration:
         # All or none: without a restrictive policy, the others would allow more than they did.
         if policies := "; ".join(filter(None, map(self._policy, found["policies"]))):
             self._attempt("the policies", policies, "Row security, if on, now hides every row.")
-        _grant(self._table, found["grants"])
+        set_grants(self._table, found["grants"])
 
     def _attempt(self, what: str, statements: str, hint: str = "Add it again yourself.") -> None:
         try:
-            run_as(self._owner, statements, settings=_SPELLING)
+            run_as(self._owner, statements, settings=SPELLING)
         except plpy.spiexceptions.QueryCanceled:
             raise
         except plpy.SPIError as error:
@@ -128,7 +128,7 @@ class Restoration:
             )
         sql = "SELECT setval($1::regclass, $2::int8, $3::bool)"
         run_as(call.user, sql, name, old["last_value"], old["is_called"])
-        _grant(name, old["grants"])
+        set_grants(name, old["grants"])
         return name
 
     def _policy(self, old: postgres.Row) -> str | None:
