@@ -17,6 +17,14 @@ def columns_of(fields: Sequence[Field]) -> frozenset[Column]:
     return frozenset(("id", field["id"]) for field in fields)
 
 
+def extents_of(
+    files: Sequence[DataFile], check_cancelled: Callable[[], None]
+) -> list[tuple[str, int]]:
+    """The first step of reading them: the URLs and sizes to pin."""
+    examine(files, check_cancelled)
+    return [(file["path"], file["size"]) for file in files]
+
+
 def verified_paths(
     files: Sequence[DataFile],
     pinned: Paths,
@@ -24,7 +32,6 @@ def verified_paths(
     check_cancelled: Callable[[], None],
 ) -> list[str]:
     """For reading these fields, whose checksums are right in the files that are on this machine."""
-    examine(files, check_cancelled)
     by_id, reads = columns_of(fields), []
     for file, path in zip(files, pinned, strict=True):
         columns = by_id

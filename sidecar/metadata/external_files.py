@@ -47,6 +47,8 @@ class _Findings(NamedTuple):
     ids: frozenset[str]
     is_legacy: bool
     lost_bounds: bool
+    #: Where the manifest has another.
+    size: int | None = None
 
 
 #: Of files that have field ids, so that a table's next version costs only its new footers.
@@ -135,8 +137,9 @@ def _shared(findings: _Findings) -> _Findings:
 
 def _findings_of(file: DataFile, footer: Footer) -> _Findings:
     ids = _mapped_ids(file["names"]) if "names" in file else _stored_ids(footer.columns)
-    findings = _shared(_Findings(frozenset(ids), footer.is_legacy, footer.lost_bounds))
-    return findings if "names" in file else _findings.put(_identity(file), findings)
+    size = footer.size if footer.size != file["size"] else None
+    findings = _shared(_Findings(frozenset(ids), footer.is_legacy, footer.lost_bounds, size))
+    return findings if "names" in file or size else _findings.put(_identity(file), findings)
 
 
 def _apply(file: DataFile, findings: _Findings, types: dict[int, str]) -> None:
@@ -156,6 +159,7 @@ def _apply(file: DataFile, findings: _Findings, types: dict[int, str]) -> None:
             constants[key] = type_.removesuffix("_ns"), value
             columns.pop(key, None)
     file["is_legacy"], file["columns"] = findings.is_legacy, columns
+    file["size"] = findings.size or file["size"]
     if constants:
         file["constants"] = constants
     if not findings.lost_bounds:
@@ -182,9 +186,12 @@ def check_footers(
 
 
 def check_footers_on_demand(metadata: Json, files: list[DataFile], storage: Storage) -> None:
-    """As `check_footers`, but for each file only once a query cannot do without it."""
+    """As `check_footers`, but for each file only once a query cannot do without it.
+
+    A wrong size in a manifest is put up with, as DuckDB and pyiceberg do.
+    """
     mapping, types = name_mapping.read(metadata), _types(metadata)
-    examiner = partial(_check_footers, mapping, types, storage)
+    examiner = partial(_check_footers, mapping, types, storage, any_size=True)
     for file in _unknown(files, types):
         file["examiner"] = examiner
         # Older writers' files get into a table only by being imported, which takes a mapping.
@@ -211,9 +218,11 @@ def _check_footers(
     storage: Storage,
     files: list[DataFile],
     check_cancelled: Callable[[], None],
+    any_size: bool = False,
 ) -> None:
     data = _unknown(files, types)
-    footers = read_footers(storage, [(f["path"], f["size"]) for f in data], check_cancelled)
+    extents = [(file["path"], file["size"]) for file in data]
+    footers = read_footers(storage, extents, check_cancelled, any_size=any_size)
     for file, footer in zip(data, footers, strict=True):
         if footer.metadata.num_rows != file["rows"]:
             message = f'"{file["path"]}" has {footer.metadata.num_rows} rows, not {file["rows"]}'

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from pglake.protocol import DataFile
 from pglake.translate.tree.environment import Derived
-from pglake_sidecar.cache.data_paths import verified_paths
+from pglake_sidecar.cache.data_paths import extents_of, verified_paths
 from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.cache.integrity import checksum_of, forget_checks
 from pglake_sidecar.duck import relation_sql as sql
@@ -97,7 +97,7 @@ def _with_derived(rows: str, derived: Sequence[Derived]) -> str:
 def _stored_rows(
     state: TableState, files: list[DataFile], cache: FileCache, resources: ExitStack
 ) -> str | None:
-    wanted = [(file["path"], file["size"]) for file in files]
+    wanted = extents_of(files, _never_cancelled)
     # The copy's own checksum would vouch for any damage in what it is made from.
     cache.distrust(url for url, _ in wanted)
     paths = resources.enter_context(cache.pinned(wanted, _never_cancelled))

@@ -24,6 +24,8 @@ class Footer(NamedTuple):
     columns: list[pa.Field]
     is_legacy: bool
     lost_bounds: bool
+    #: Of the file.
+    size: int
 
 
 def _read(storage: Storage, url: str, size: int) -> Footer:
@@ -31,10 +33,19 @@ def _read(storage: Storage, url: str, size: int) -> Footer:
         stored = parquet_footer.read_footer(partial(storage.get_range, url), size)
         footer, is_legacy, chunks = legacy_parquet.mended(stored)
         file = parquet_footer.opened(footer)
-        return Footer(file.metadata, list(file.schema_arrow), is_legacy, bool(chunks))
+        return Footer(file.metadata, list(file.schema_arrow), is_legacy, bool(chunks), size)
     except (*MALFORMED, pa.ArrowException, OSError) as error:
         message = f'"{url}" is not a Parquet file of {size} bytes'
         raise LakeError(SqlState.DATA_CORRUPTED, message, detail=str(error)) from error
+
+
+def _read_at_any_size(storage: Storage, url: str, stated: int) -> Footer:
+    try:
+        return _read(storage, url, stated)
+    except LakeError:
+        if (size := storage.size(url)) == stated:
+            raise
+        return _read(storage, url, size)
 
 
 def is_legacy(storage: Storage, url: str, size: int) -> bool:
@@ -47,13 +58,18 @@ def is_legacy(storage: Storage, url: str, size: int) -> bool:
 
 
 def read_footers(
-    storage: Storage, files: Sequence[tuple[str, int]], check_cancelled: Callable[[], None]
+    storage: Storage,
+    files: Sequence[tuple[str, int]],
+    check_cancelled: Callable[[], None],
+    *,
+    any_size: bool = False,
 ) -> Iterator[Footer]:
     """For each URL and size, in order."""
+    read = _read_at_any_size if any_size else _read
     with patience.waiting_for(files, check_cancelled), ThreadPoolExecutor(_THREADS) as pool:
         for start in range(0, len(files), _AT_ONCE):
             check_cancelled()
-            yield from pool.map(lambda file: _read(storage, *file), files[start : start + _AT_ONCE])
+            yield from pool.map(lambda file: read(storage, *file), files[start : start + _AT_ONCE])
 
 
 def examine(files: Iterable[DataFile], check_cancelled: Callable[[], None]) -> None:

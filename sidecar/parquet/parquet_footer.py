@@ -60,7 +60,7 @@ class Page(NamedTuple):
 def read_footer(read: ReadRange, size: int) -> bytes:
     tail = read(max(size - _FIRST_READ, 0), size) if size else b""
     length = int.from_bytes(tail[-TRAILER_SIZE:-4], "little") + TRAILER_SIZE
-    if tail[-4:] != _MAGIC or length > size:
+    if tail[-4:] != _MAGIC or length > size or len(tail) < min(size, _FIRST_READ):
         raise ValueError("It does not end as one does.")
     if length > len(tail):
         tail = read(size - length, size)

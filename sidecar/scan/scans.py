@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from pglake.predicates import ALWAYS, Predicate
 from pglake.protocol import PENDING_ROWS, DataFile, Field
 from pglake.translate.tree.environment import Derived, Filter, as_computed, filled
-from pglake_sidecar.cache.data_paths import columns_of, verified_paths
+from pglake_sidecar.cache.data_paths import columns_of, extents_of, verified_paths
 from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.cache.integrity import Paths, Read, verify_unless_recent
 from pglake_sidecar.duck import relation_sql as sql
@@ -123,7 +123,7 @@ class ScanSources:
         return _Relation(scan, self).sql(wanted)
 
     def paths(self, files: list[DataFile], fields: list[Field]) -> list[str]:
-        wanted = [(file["path"], file["size"]) for file in files]
+        wanted = extents_of(files, self.check_cancelled)
         self.urls += [url for url, _ in wanted]
         pinned = self._cache.pinned(wanted, self.check_cancelled, _PATIENCE)
         self.pinned.append(paths := self.resources.enter_context(pinned))

@@ -14,7 +14,7 @@ from pglake.iceberg import sizes, vectors
 from pglake.protocol import DataFile, Field
 from pglake.storage import Storage
 from pglake.storage.local import file_error
-from pglake_sidecar.cache.data_paths import verified_paths
+from pglake_sidecar.cache.data_paths import extents_of, verified_paths
 from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.cache.integrity import verify
 from pglake_sidecar.duck import relation_sql as sql
@@ -122,7 +122,7 @@ class Deletes:
     ) -> _Positions:
         check_cancelled()
         keys = deletes[0]["keys"]
-        extents = [(file["path"], file["size"]) for file in (data, *deletes)]
+        extents = extents_of([data, *deletes], check_cancelled)
         equal = (f"data.{name} IS NOT DISTINCT FROM gone.{name}" for name in _leaves(keys))
         with self._cache.pinned(extents, check_cancelled) as cached:
             paths = verified_paths([data, *deletes], cached, keys, check_cancelled)

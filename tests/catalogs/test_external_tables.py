@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from psycopg import errors, sql
 from pyiceberg.catalog.sql import SqlCatalog
-from support.peers.legacy_parquet import replace_keeping_size, write_with_signed_bounds
+from support.peers.legacy_parquet import register, replace_keeping_size, write_with_signed_bounds
 from support.queries import column
 from support.readers import S3_PROPERTIES, as_postgres_rows
 
@@ -196,6 +196,12 @@ def test_a_structs_default_is_that_of_its_members(db, written):
     path = written(pa.table({"id": [1]}), lambda metadata, _: add_columns(metadata, struct))
     attach(db, path)
     assert column(db, "SELECT t::text FROM t WHERE (c100).a = 7") == ['(1,"(7,)")']
+    db.execute("DROP FOREIGN TABLE t; DROP TYPE t_c100")
+    register(db, f"file://{path}")
+    db.execute("INSERT INTO t VALUES (2, NULL)")
+    for statement in ("ALTER TABLE t ADD d int", "VACUUM FULL t"):
+        db.execute(statement)
+        assert column(db, "SELECT c100::text FROM t ORDER BY id") == ["(7,)", None]
 
 
 def test_a_manifest_whose_partition_is_null_as_bigquery_writes_it(db, written):
@@ -212,6 +218,22 @@ def test_a_manifest_whose_partition_is_null_as_bigquery_writes_it(db, written):
 
     attach(db, written(pa.table({"id": [1]}), edit))
     assert column(db, "TABLE t") == [1]
+
+
+def test_a_manifest_with_wrong_sizes(db, minio):
+    catalog = SqlCatalog("c", uri="sqlite://", warehouse=minio.location(), **S3_PROPERTIES)
+    catalog.create_namespace("n")
+    table = catalog.create_table("n.t", pa.schema([("id", pa.int64())]))
+    for number in range(2):
+        table.append(pa.table({"id": [number]}))
+    catalog.close()
+    for task, padding in zip(table.scan().plan_files(), (0, 9999), strict=True):
+        rows = pq.read_table(table.io.new_input(task.file.file_path).open())
+        with table.io.new_output(task.file.file_path).create(overwrite=True) as out:
+            rows = rows.replace_schema_metadata({"padding": " " * padding})
+            pq.write_table(rows, out, store_schema=bool(padding))
+    attach(db, table.metadata_location)
+    assert column(db, "TABLE t ORDER BY 1") == [0, 1]
 
 
 @pytest.mark.in_duckdb
