@@ -129,6 +129,7 @@ QUESTIONS = {
     "database_encoding": "queries.postgres_lookups.database_encoding",
     "definition": "tables.catalog.definition",
     "enum_labels": "queries.postgres_lookups.enum_labels",
+    "extension_function": "queries.postgres_lookups.extension_function",
     "files": "tables.catalog.files",
     "function_facts": "queries.postgres_lookups.function_facts",
     "input_columns": "columns.inputs.input_columns",

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import duckdb
 
+NO_EXTENSIONS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
 
 def open_database(spill: Path, memory_limit: int, threads: int) -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(
         config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
+            **NO_EXTENSIONS,
             # It stores nothing, so one query's internal error need not fail all later ones.
             "disable_database_invalidation": True,
             "memory_limit": f"{memory_limit}B",

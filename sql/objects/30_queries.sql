@@ -12,3 +12,7 @@ LANGUAGE plpgsql STABLE AS 'BEGIN RETURN QUERY SELECT * FROM lake_iceberg.at($1,
 
 CREATE FUNCTION lake_iceberg.at(table_row anyelement, tag text) RETURNS SETOF anyelement
 LANGUAGE plpgsql STABLE AS 'BEGIN RETURN QUERY SELECT * FROM lake_iceberg.at($1, $2); END';
+
+CREATE FUNCTION lake.map_entry(map anyarray, key anycompatible) RETURNS anyelement
+LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE
+AS 'SELECT entry FROM pg_catalog.unnest($1) entry WHERE entry.key OPERATOR(pg_catalog.=) $2';

@@ -27,6 +27,7 @@ COMMENT ON FUNCTION lake.drop_credentials IS 'Removes the storage credentials of
 COMMENT ON FUNCTION lake.drop_pipeline IS 'Removes a pipeline. Its targets stay.';
 COMMENT ON FUNCTION lake.finish_restore IS 'Starts your pipelines and mirrors after a dump was restored. A superuser starts those of all roles.';
 COMMENT ON FUNCTION lake.ingest IS 'Appends, replaces or merges the rows of a query, once for each batch id. A repeated call returns the first result.';
+COMMENT ON FUNCTION lake.map_entry IS 'Returns the key and value that a map has for a key, or null.';
 COMMENT ON FUNCTION lake.mirror IS 'Keeps a table up to date in another REST catalog, which then names the same files.';
 COMMENT ON FUNCTION lake.pause_pipeline IS 'Stops the scheduled runs of a pipeline.';
 COMMENT ON FUNCTION lake.refresh_rollup IS 'Brings a rollup up to date now.';

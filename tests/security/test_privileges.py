@@ -126,6 +126,7 @@ HARMLESS = {
     "lake_iceberg.inserted_rows": [None, None, None],
     "lake_iceberg.restore_table": ["gone"],
     "lake_iceberg.table_size": ["t"],
+    "lake.map_entry": [None, None],
     "pg_catalog.to_postgres": [None],
     "pglake_internal.change_namespace": [],
     "pglake_internal.change_table": [],

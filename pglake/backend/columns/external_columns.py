@@ -5,6 +5,7 @@ import json
 import plpy
 
 from pglake.backend.access import privileges
+from pglake.backend.columns import maps
 from pglake.backend.runtime import postgres, sidecar
 from pglake.backend.runtime.calls import call
 from pglake.backend.runtime.pg_class import free_name
@@ -22,11 +23,13 @@ WITH RECURSIVE used (type, relid, depth) AS (
     WHERE t.typtype = 'c' AND obj_description(t.oid, 'pg_type') = $2)
 SELECT type::int8 FROM used WHERE depth > 0 GROUP BY type ORDER BY max(depth)
 """
-_UNUSED = """
+_UNUSED = f"""
+WITH own AS ({maps.OPERATORS})
 SELECT t.oid::regtype::text FROM pg_type t
 WHERE t.oid = $1::oid AND pg_has_role($2::oid, typowner, 'USAGE')
       AND has_schema_privilege($2::oid, typnamespace, 'USAGE')
-      AND NOT EXISTS (SELECT FROM pg_depend WHERE deptype <> 'i' AND (
+      AND NOT EXISTS (SELECT FROM pg_depend WHERE deptype <> 'i'
+          AND objid NOT IN (SELECT unnest(ARRAY[operator, function]) FROM own) AND (
           refclassid = 'pg_type'::regclass AND refobjid IN (t.oid, typarray)
           OR refclassid = 'pg_class'::regclass AND refobjid = typrelid))
 """
@@ -35,7 +38,10 @@ WHERE t.oid = $1::oid AND pg_has_role($2::oid, typowner, 'USAGE')
 def type_of(field: Field, schema: str, stem: str) -> str:
     """As SQL. The caller gets a new composite type in the schema for each that it needs."""
     if field["kind"] == "array":
-        return f"{type_of(field['children'][0], schema, stem)}[]"
+        element = type_of(field["children"][0], schema, stem)
+        if field.get("stored") == "map":
+            maps.create_operator(schema, element)
+        return f"{element}[]"
     if field["kind"] != "composite":
         sql = "SELECT format_type($1::oid, $2::int)"
         return str(postgres.value(sql, field["pg_type"], field["typmod"]))
@@ -55,6 +61,7 @@ def drop_generated_types(dependent_objects: str) -> None:
     """Once their table is gone, unless something else has come to use them."""
     for oid in json.loads(dependent_objects)["types"]:
         if name := postgres.value(_UNUSED, oid, call.user):
+            maps.drop_operator(oid)
             run_as_caller(f"DROP TYPE {name}")
 
 

@@ -46,6 +46,14 @@ def function_facts(oid: int) -> list[Any]:
     return _row(_FUNCTION, oid)
 
 
+def extension_function(oid: int) -> str:
+    sql = """SELECT coalesce(min(extname || '.' || proname), '')
+             FROM pg_proc p JOIN pg_depend ON (classid, objid) = (p.tableoid, p.oid)
+             JOIN pg_extension e ON (refclassid, refobjid, deptype) = (e.tableoid, e.oid, 'e')
+             WHERE p.oid = $1::oid"""
+    return str(_row(sql, oid)[0])
+
+
 def operator_facts(oid: int) -> list[Any]:
     return _row(_OPERATOR, oid)
 

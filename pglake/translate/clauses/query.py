@@ -10,6 +10,7 @@ from pglake.translate.clauses.pruning import column_origins
 from pglake.translate.clauses.set_operations import set_operation
 from pglake.translate.clauses.sources import from_where
 from pglake.translate.clauses.with_clause import With
+from pglake.translate.expressions import extensions
 from pglake.translate.expressions.expression import expression
 from pglake.translate.expressions.quantifiers import condition
 from pglake.translate.expressions.scope import Relation, Scope, select_list
@@ -27,8 +28,8 @@ from pglake.translate.values.comparisons import LONGEST_LIST
 from pglake.translate.values.context import Context
 from pglake.translate.values.value import Value
 
-#: `windows` is imported for the handler that it registers.
-__all__ = ["to_sql", "windows"]
+#: `extensions` and `windows` are imported for the handlers that they register.
+__all__ = ["extensions", "to_sql", "windows"]
 
 _WITH_TIES = 1
 _REFUSED = {

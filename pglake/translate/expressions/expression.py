@@ -32,7 +32,10 @@ _TRUTH_TESTS = ("TRUE", "NOT TRUE", "FALSE", "NOT FALSE", "NULL", "NOT NULL")
 
 
 def handles(*tags: str) -> Callable[[Handler], Handler]:
-    """By tag, or by an operator that looks into its operands. Plain SQL is a boolean."""
+    """By tag, by an operator that looks into its operands, or by an extension's function.
+
+    Plain SQL is a boolean.
+    """
 
     def register(handler: Handler) -> Handler:
         _HANDLERS.update(dict.fromkeys(tags, handler))
@@ -45,9 +48,12 @@ def expression(scope: Scope, node: Node) -> Value:
     groups = scope.groups
     if groups and node.tag in groups.key_tags and (key := groups.keys.get(meaning(node))):
         return key
-    if node.tag not in _HANDLERS:
+    handler = _HANDLERS.get(node.tag)
+    if node.tag in ("FUNCEXPR", "OPEXPR"):
+        handler = _HANDLERS.get(scope.context.catalog.extension_function(node), handler)
+    if handler is None:
         raise Unpushable(_CONSTRUCTS.get(node.tag, f"expression of kind {node.tag}"))
-    result = _HANDLERS[node.tag](scope, node)
+    result = handler(scope, node)
     value = Value(result, oids.BOOL) if isinstance(result, str) else scope.context.note(result)
     sql = value.sql + (value.shown or "")
     if value.varies and sql.count("(") + sql.count("CASE") > _MOST_TERMS:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pglake.translate.tree import oids
 from pglake.translate.tree.environment import Environment, Unpushable
+from pglake.translate.tree.nodes import Node
 
 Fact = TypeVar("Fact")
 
@@ -78,6 +79,11 @@ class Catalog:
 
     def operator(self, oid: int) -> Routine:
         return self._built_in("operator", oid)
+
+    def extension_function(self, node: Node) -> str:
+        """Such as "vector.l2_distance", for a call or an operator. Empty for anything else."""
+        oid = node.get("funcid") or (node.opfuncid if node.tag == "OPEXPR" else 0)
+        return str(self._fact("extension_function", oid)) if oid >= oids.FIRST_USER_OID else ""
 
     def _built_in(self, kind: str, oid: int) -> Routine:
         routine = Routine(*self._fact(f"{kind}_facts", oid))

@@ -15,6 +15,9 @@ from pglake.translate.tree.jsonb_datums import PathItem, decode_jsonb, decode_js
 
 DAY = 86_400_000_000
 _EPOCH_DAYS = 10_957  # from 1970, where Iceberg and DuckDB count, to 2000, where Postgres does
+#: The flags and the types of a geometry, as PostGIS has it on disk.
+_HAS_Z_OR_M, _HAS_BOX, _HAS_MORE_FLAGS, _IS_SECOND_FORM = 0x03, 0x04, 0x10, 0x40
+_POINT, _LINE, _MULTIPOINT, _MULTILINE = 1, 2, 4, 5
 
 
 class Interval(NamedTuple):
@@ -107,6 +110,30 @@ def decode(type_oid: int, data: bytes) -> Any:
 
 def decode_path(data: bytes) -> PathItem:
     return decode_jsonpath(_contents(data, 0)[0], _numeric_at)
+
+
+def decode_vector(data: bytes) -> list[float]:
+    """Of pgvector's type."""
+    return [number for (number,) in struct.iter_unpack("f", _contents(data, 0)[0][4:])]
+
+
+def decode_bounding_box(data: bytes) -> list[float] | None:
+    """Of PostGIS's geometry: the least x and y, and the greatest. None if it is empty."""
+    contents = _contents(data, 0)[0]
+    flags = contents[3]
+    start = 12 if flags & _IS_SECOND_FORM and flags & _HAS_MORE_FLAGS else 4
+    if flags & _HAS_BOX:
+        left, right, bottom, top = struct.unpack_from("4f", contents, start)
+        return [left, bottom, right, top]
+    # Only a point and a line of two, alone or as the one part of a collection, go without.
+    shape, count = struct.unpack_from("II", contents, start)
+    if shape in (_MULTIPOINT, _MULTILINE) and count == 1:
+        shape, count = struct.unpack_from("II", contents, start := start + 8)
+    if shape not in (_POINT, _LINE) or not count:
+        return None
+    width = 2 + (flags & _HAS_Z_OR_M).bit_count()
+    numbers = struct.unpack_from(f"{width * count}d", contents, start + 8)
+    return [end(numbers[axis::width]) for end in (min, max) for axis in (0, 1)]
 
 
 def is_plain_array(data: bytes) -> bool:
