@@ -1,5 +1,6 @@
 """Loading, exporting and querying lineitem as a file, against DuckDB alone on the same job."""
 
+import random
 import shutil
 
 import duckdb
@@ -8,7 +9,8 @@ import psutil
 from bench.datasets import Dataset, quoted
 from bench.harness import MEGABYTE, timed
 
-TARGET = 1.2
+TARGET, INFERENCE_TARGET = 1.2, 3
+WIDE_COLUMNS, WIDE_ROWS = 1000, 50
 SUMMARY = """
 SELECT l_returnflag, l_linestatus, sum(l_quantity), sum(l_extendedprice * (1 - l_discount))
 FROM {} WHERE l_shipdate <= date '1998-09-02' GROUP BY 1, 2 ORDER BY 1, 2
@@ -58,4 +60,29 @@ def files(bench):
                 bench.report("export Parquet", seconds, baseline, "DuckDB", TARGET)
     resident = psutil.Process(bench.cluster.sidecar_pid()).memory_info().rss
     bench.note("files, sidecar's memory afterwards", f"{resident / MEGABYTE:.0f} MB")
+    shutil.rmtree(folder)
+
+
+def inference(bench):
+    """Of a wide file. Each run reads another, so that nothing is remembered."""
+    chance, folder, alone = random.Random(0), bench.cluster.scratch_folder(), duckdb.connect()
+    forms = ("{}", "{}.25", "name {}", "2024-01-{}", "2024-01-{} 13:30:00")
+    ours, theirs = [], []
+    with bench.database() as db:
+        for run in range(3):
+            rows = [[f"c{n}" for n in range(WIDE_COLUMNS)]] + [
+                [forms[n % len(forms)].format(chance.randint(10, 31)) for n in range(WIDE_COLUMNS)]
+                for _ in range(WIDE_ROWS)
+            ]
+            path = folder / f"{run}.csv"
+            path.write_text("".join(",".join(row) + "\n" for row in rows))
+            ours.append(timed(db.execute, f"SELECT * FROM lake_file.preview({quoted(path)})"))
+            theirs.append(timed(alone.execute, f"DESCRIBE FROM {quoted(path)}"))
+        work = f"{WIDE_COLUMNS:,} columns of {WIDE_ROWS} rows"
+        bench.report(f"infer {work}", min(ours), min(theirs), "DuckDB", INFERENCE_TARGET)
+        create = f"CREATE TABLE wide () USING iceberg WITH (load_from = {quoted(path)})"
+        baseline = timed(
+            alone.execute, f"COPY (FROM {quoted(path)}) TO {quoted(folder / 'out.parquet')}"
+        )
+        bench.report(f"infer and load {work}", timed(db.execute, create), baseline, "DuckDB")
     shutil.rmtree(folder)

@@ -22,6 +22,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage import Storage, local_path
@@ -35,12 +36,17 @@ from pglake_sidecar.cache.integrity import (
     fresh_fingerprint,
 )
 from pglake_sidecar.duck.errors import ReadError
+from pglake_sidecar.groups import groups_of
 
 _CHUNK = 4 << 20
-_CHUNKS_AHEAD = 4
+_CHUNKS_AHEAD = 8
 _DOWNLOADS = 8
+#: For files up to this size the wait is for the store's answer, and not for their bytes.
+_SMALL_FILE, _SMALL_DOWNLOADS = 1 << 20, 32
+_FILES_AHEAD, _BYTES_AHEAD = 256, 256 << 20
 _REMEMBERED_KEYS = 10_000
 _log = logging.getLogger(__name__)
+_Item = TypeVar("_Item")
 
 
 @dataclass(eq=False)
@@ -104,6 +110,7 @@ class FileCache:
         self._lock = threading.Lock()
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._downloads = ThreadPoolExecutor(_DOWNLOADS, "download")
+        self._small_downloads = ThreadPoolExecutor(_SMALL_DOWNLOADS, "download")
         self._ranges = ThreadPoolExecutor(2 * _DOWNLOADS, "range")
         self.used = 0
         #: Remote files that were found here when they were wanted, and were not.
@@ -200,7 +207,28 @@ class FileCache:
                 if entries:
                     self._unpin(entries.values())
 
-    def _pin(self, files: dict[int, tuple[str, int]]) -> dict[int, _Entry]:
+    def fetching_ahead(
+        self,
+        items: Iterable[_Item],
+        files_of: Callable[[_Item], list[tuple[str, int]]],
+        check_cancelled: Callable[[], None],
+    ) -> Iterator[_Item]:
+        """For a reader that takes them one by one. The files of the next ones come meanwhile."""
+
+        def size_of(item: _Item) -> int:
+            return sum(size for _, size in files_of(item))
+
+        for group in groups_of(items, size_of, _FILES_AHEAD, _BYTES_AHEAD):
+            remote = [f for item in group for f in files_of(item) if local_path(f[0]) is None]
+            with waiting_for(remote, check_cancelled):
+                wanted = dict(enumerate(remote if len(remote) > 1 else ()))
+                entries = self._pin(wanted, is_counted=False)
+                try:
+                    yield from group
+                finally:
+                    self._unpin(entries.values())
+
+    def _pin(self, files: dict[int, tuple[str, int]], is_counted: bool = True) -> dict[int, _Entry]:
         keys = {index: _key(url) for index, (url, _) in files.items()}
         pinned = {}
         with self._lock:
@@ -210,9 +238,9 @@ class FileCache:
                 url, size = files[index]
                 entry = self._entries.get(keys[index])
                 if entry and entry.path:
-                    self.hits += 1
+                    self.hits += is_counted
                 else:
-                    self.misses += 1
+                    self.misses += is_counted
                 if entry is None:
                     if size > self._limit or not (has_room := has_room and self._make_room(size)):
                         continue
@@ -225,7 +253,8 @@ class FileCache:
             with self._lock:
                 entry = pinned[index]
                 if entry.filling is None or entry.filling.done():
-                    entry.filling = self._downloads.submit(self._fill, entry, *files[index])
+                    pool = self._downloads if entry.size > _SMALL_FILE else self._small_downloads
+                    entry.filling = pool.submit(self._fill, entry, *files[index])
         return pinned
 
     def _unpin(self, entries: Iterable[_Entry]) -> None:
@@ -283,6 +312,9 @@ class FileCache:
         if "\0" in url:
             # Ranges of a file that is being replaced could be of different versions.
             yield from self._storage.chunks(url.partition("\0")[0])
+            return
+        if 0 < size <= _SMALL_FILE:
+            yield self._storage.get_range(url, 0, size)
             return
         ahead: deque[Future[bytes]] = deque()
         for start in range(0, size, _CHUNK):

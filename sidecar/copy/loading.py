@@ -67,6 +67,12 @@ class _Load:
             self._backend,
         )
 
+    def each(self, files: list[File]) -> Iterator[File]:
+        cache, check_cancelled = self._space.cache, self._space.work.check_cancelled
+        if self._delta:
+            return cache.fetching_ahead(files, lambda f: [(f.url, f.size)], check_cancelled)
+        return listing.fetching_ahead(files, cache, check_cancelled)
+
     @contextmanager
     def opened(self, file: File) -> Iterator[Reading]:
         with ExitStack() as resources:
@@ -92,7 +98,7 @@ class _Load:
     def choose_fields(self, files: list[File]) -> list[Field]:
         """Those that some file has. The others get their defaults."""
         found = set()
-        for file in files:
+        for file in self.each(files):
             with self.opened(file) as reading:
                 self._review(reading)
                 found |= {f["attnum"] for f in self.fields if reading.value(f)}
@@ -164,7 +170,7 @@ def _copy_line(reading: Reading, fields: list[Field]) -> str:
 def _send_text(load: _Load, files: list[File], fields: list[Field]) -> None:
     rows = 0
     load.tell(columns=[field["name"] for field in fields])
-    for file in files:
+    for file in load.each(files):
         load.tell(file=[str(rows), file.url])
         with load.opened(file) as reading:
             for batch in load.batches(reading, [_copy_line(reading, fields)]):
@@ -224,7 +230,7 @@ def _stored_rows(load: _Load, files: list[File], chosen: list[Field]) -> Iterato
     given = {field["attnum"] for field in chosen}
     if not given.issuperset(load.request["defaulted"]):
         raise Decline("a column's default")
-    for file in files:
+    for file in load.each(files):
         with load.opened(file) as reading:
             for batch in _stored_batches(load, reading, fields, given):
                 if any(map(_has_nul, batch.columns)):

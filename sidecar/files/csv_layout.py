@@ -104,7 +104,7 @@ def _filled(cells: Sequence[str]) -> int:
 
 
 def _extent(cells: Sequence[str]) -> int:
-    return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
+    return next((number for number in range(len(cells), 0, -1) if cells[number - 1].strip()), 0)
 
 
 def _row_of_names(rows: list[list[str]], columns: Sequence[str]) -> int | None:

@@ -19,7 +19,7 @@ from pglake_sidecar.files.as_text import INTERVAL_MEMBERS
 from pglake_sidecar.files.delta_files import DeltaFiles
 from pglake_sidecar.files.diagnosis import explained
 from pglake_sidecar.files.header_guess import NO_VALUE
-from pglake_sidecar.files.listing import File, paths_of, some_files_at
+from pglake_sidecar.files.listing import File, fetching_ahead, paths_of, some_files_at
 from pglake_sidecar.files.readers import Reader, json_options, reader_of
 from pglake_sidecar.files.reading import as_plain_text, spelling_of
 from pglake_sidecar.files.spelling import Spelling, matches
@@ -157,6 +157,7 @@ def _types_of_text(
     """All rows count. The first few only tell which columns are text in any case."""
     forms = _forms(f"(FROM {source} LIMIT {spelling.SAMPLED_ROWS})", values, spelled, space)
     unsure = [at for at, found in enumerate(forms) if _covering(found) != "text"]
+    unsure = [at for at in unsure if not forms[at] & spelling.IS_SHORT]
     for at, found in zip(
         unsure, _forms(source, [values[at] for at in unsure], spelled, space), strict=True
     ):
@@ -263,7 +264,7 @@ def infer(request: Request, services: Services, backend: Backend) -> list[tuple[
         return [(name, _postgres_type(duckdb.dtype(found))) for name, found in columns]
     space = Workspace(services.cache, services.engine, backend.work)
     files = some_files_at(request["url"], options, services.storage, services.locations, backend)
-    for listed in files:
+    for listed in fetching_ahead(files, space.cache, space.work.check_cancelled):
         with ExitStack() as resources:
             (path,) = paths_of(
                 [listed],
@@ -273,14 +274,7 @@ def infer(request: Request, services: Services, backend: Backend) -> list[tuple[
                 resources,
                 patience=0,
             )
-            file, path = tidied(
-                listed,
-                path,
-                options,
-                None,
-                space,
-                resources,
-            )
+            file, path = tidied(listed, path, options, None, space, resources)
             with explained(file, path, None):
                 reader = reader_of(file, path, options, None, space)
             totals.check_totals(file, path, reader.layout, options)

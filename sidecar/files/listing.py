@@ -1,7 +1,7 @@
 """From a URL or a pattern to files, and from a file to a path that DuckDB can read."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -144,6 +144,16 @@ def scratch_path(cache: FileCache, resources: ExitStack) -> Path:
     return path
 
 
+def _extent(file: File) -> tuple[str, int]:
+    return local_path(file.url) or versioned(file.url, file.version), file.size
+
+
+def fetching_ahead(
+    files: Sequence[File], cache: FileCache, check_cancelled: Callable[[], None]
+) -> Iterator[File]:
+    return cache.fetching_ahead(files, lambda file: [_extent(file)], check_cancelled)
+
+
 def paths_of(
     files: Sequence[File],
     storage: Storage,
@@ -153,10 +163,9 @@ def paths_of(
     patience: float = _PATIENCE,
 ) -> list[str]:
     """They stay valid until `resources` is closed. Only a Parquet file's may be remote."""
-    names = [local_path(file.url) or versioned(file.url, file.version) for file in files]
     if any(file.format != "parquet" for file in files):
         patience = float("inf")
-    wanted = [(name, file.size) for name, file in zip(names, files, strict=True)]
+    wanted = list(map(_extent, files))
     cached = resources.enter_context(cache.pinned(wanted, check_cancelled, patience))
 
     def readable(file: File, local: str | None) -> str:

@@ -16,6 +16,8 @@ from pglake_sidecar.files.workspace import Workspace
 Fail = Callable[[str], str]
 
 SAMPLED_ROWS = 2048
+#: Among the bits of a column: it has fewer rows than a sample.
+IS_SHORT = 1 << 30
 
 
 class Spelling(NamedTuple):
@@ -87,7 +89,8 @@ def fold_texts(
         FROM (SELECT *, {matches("text", accounting.MARKED)} AS is_marked FROM ({texts}))"""
     marks = f"if(is_marked, {accounting.marks('text')}, {accounting.HAS_UNMARKED})"
     bits = f"CASE WHEN text <> '' THEN {marks} | ({code('bare')}) ELSE 0 END"
-    rows = space.fetch(f"SELECT place, bit_or({bits}) AS bits FROM ({numbers}) GROUP BY place")
+    folded = f"bit_or({bits}) | if(count(*) < {SAMPLED_ROWS}, {IS_SHORT}, 0)"
+    rows = space.fetch(f"SELECT place, {folded} AS bits FROM ({numbers}) GROUP BY place")
     found = {row["place"]: row["bits"] for row in rows}
     return [found.get(place, 0) for place in range(len(values))]
 

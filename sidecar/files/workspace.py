@@ -20,15 +20,17 @@ class Workspace(NamedTuple):
         return self.engine.batches(Query(lambda _: sql, []), self.work)
 
     def fetch(self, sql: str) -> list[dict[str, Any]]:
-        with self.stream(sql) as reader:
-            rows: list[dict[str, Any]] = reader.read_all().to_pylist()
-            return rows
-
-    def describe(self, source: str) -> list[tuple[str, str]]:
-        """Each column's name and type."""
+        """A small result. It needs none of the engine's guards, which bind a query twice."""
         with self.engine.database.cursor() as cursor, lake_errors():
             withdraw = self.work.on_cancel(cursor.interrupt)
             try:
-                return [row[:2] for row in cursor.execute(f"DESCRIBE FROM {source}").fetchall()]
+                rows = cursor.execute(sql).fetchall()
             finally:
                 withdraw()
+            names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def describe(self, source: str) -> list[tuple[str, str]]:
+        """Each column's name and type."""
+        columns = self.fetch(f"DESCRIBE FROM {source}")
+        return [(column["column_name"], column["column_type"]) for column in columns]

@@ -1,6 +1,7 @@
 """What it takes to read others' files, beyond what their manifests say."""
 
 import struct
+import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -66,7 +67,12 @@ class GuardedStorage(Storage):
     """Reads a file only after `check`, which raises an error for one that is forbidden."""
 
     def __init__(self, storage: Storage, check: Callable[[str], None]) -> None:
-        self._storage, self._check = storage, check
+        self._storage, self._unlocked_check, self._lock = storage, check, threading.Lock()
+
+    def _check(self, url: str) -> None:
+        """It may ask the backend, which takes one question at a time."""
+        with self._lock:
+            self._unlocked_check(url)
 
     def chunks(self, url: str) -> Iterator[bytes]:
         self._check(url)

@@ -182,7 +182,7 @@ class VersionWriter:
         ordered = sorted(older + recent, key=snapshots.age_order)
         following = {old["snapshot-id"]: new for old, new in pairwise(ordered)}
         children = {snapshot.get("parent-snapshot-id"): snapshot for snapshot in ordered}
-        for old in older[-_MOST_COMPARISONS:]:
+        for old in self._store.fetching_lists(older[-_MOST_COMPARISONS:]):
             self._check_cancelled()
             new = children.get(old["snapshot-id"]) or following.get(old["snapshot-id"])
             if new and snapshots.age_order(old) < snapshots.age_order(new):

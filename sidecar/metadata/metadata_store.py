@@ -1,14 +1,18 @@
 """Reads and writes metadata files, manifest lists and manifests, and remembers the recent ones."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any, NamedTuple, TypeVar, cast
 
+from pglake.errors import LakeError, SqlState
 from pglake.iceberg import avro, manifests, sizes
 from pglake.iceberg import metadata as table_metadata
 from pglake.iceberg.manifests import ManifestFormat, Status
 from pglake.iceberg.schemas import Json
 from pglake.protocol import DataFile
-from pglake.storage import Storage
+from pglake.storage import Storage, local_path
+from pglake_sidecar.groups import groups_of
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata import external_files
 from pglake_sidecar.metadata.file_names import is_ours
@@ -19,6 +23,7 @@ T = TypeVar("T")
 _MEMORY = 64 << 20
 #: Roughly the bytes that these take as Python objects.
 _PATH_WEIGHT, _MANIFEST_WEIGHT, JSON_WEIGHT = 300, 1000, 4
+_FILES_AHEAD, _BYTES_AHEAD = 32, 8 << 20
 
 
 class _Live(NamedTuple):
@@ -35,6 +40,10 @@ def _live_paths(entries: Iterable[Json]) -> tuple[_Live, int]:
     return _Live(urls, urls if paths == urls else paths), (len(paths) + 1) * _PATH_WEIGHT
 
 
+def _extent(manifest: Json) -> tuple[str, int]:
+    return manifest["manifest_path"], manifest["manifest_length"]
+
+
 class MetadataStore:
     """No file ever changes, and neither may what is returned from here."""
 
@@ -43,7 +52,41 @@ class MetadataStore:
         self._recent: Lru[tuple[str, str], tuple[Any, int]] = Lru(_MEMORY, lambda item: item[1])
 
     def read(self, url: str) -> bytes:
-        return external_files.read_whole(self._storage, url)
+        fetched = self._recent.discard(("fetched", url))
+        return fetched[0] if fetched else external_files.read_whole(self._storage, url)
+
+    def _fetch(self, url: str) -> None:
+        try:
+            self._remember("fetched", url, data := self.read(url), len(data))
+        except LakeError as error:
+            # It may turn out not to be needed.
+            if error.sqlstate != SqlState.UNDEFINED_FILE:
+                raise
+
+    def _ahead(
+        self, items: Iterable[T], file_of: Callable[[T], tuple[str, int]], *kinds: str
+    ) -> Iterator[T]:
+        """Each comes once its file is here, or one of these kinds of thing that is made of it."""
+        for group in groups_of(items, lambda item: file_of(item)[1], _FILES_AHEAD, _BYTES_AHEAD):
+            remote = {url for url, _ in map(file_of, group) if url and local_path(url) is None}
+            absent = [url for url in remote if not any(self._recent.get((k, url)) for k in kinds)]
+            if len(absent) > 1:
+                with ThreadPoolExecutor(len(absent), "metadata") as pool:
+                    for each in [pool.submit(copy_context().run, self._fetch, u) for u in absent]:
+                        each.result()
+            yield from group
+
+    def fetching_lists(self, snapshots: Iterable[Json]) -> Iterator[Json]:
+        """For a reader of each one's `manifests`. Several are fetched at once."""
+        return self._ahead(snapshots, lambda each: (each.get("manifest-list", ""), 0), "list")
+
+    def fetching_entries(self, records: Iterable[Json]) -> Iterator[Json]:
+        """The same for a reader of each manifest's entries."""
+        return self._ahead(records, _extent, "bytes")
+
+    def fetching_paths(self, records: Iterable[Json]) -> Iterator[Json]:
+        """The same for a reader of only its paths."""
+        return self._ahead(records, _extent, "paths", "bytes")
 
     def _remember(self, kind: str, url: str, value: object, weight: int) -> None:
         self._recent.put((kind, url), (value, weight))
@@ -94,7 +137,7 @@ class MetadataStore:
     ) -> list[DataFile]:
         """The live files of these manifests, without a look at any of them."""
         files: list[DataFile] = []
-        for manifest in records:
+        for manifest in self.fetching_entries(records):
             check_cancelled()
             layout = ManifestFormat(metadata, manifest["partition_spec_id"])
             files += map(layout.data_file, self.live_entries(metadata, manifest))

@@ -1,12 +1,15 @@
 """Which files a table's metadata reaches."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from pglake.iceberg import history_files, snapshots
 from pglake.iceberg.schemas import Json
 from pglake.storage.urls import canonical, split_url
 from pglake_sidecar.metadata.history_store import lost_files, with_history
 from pglake_sidecar.metadata.metadata_store import MetadataStore
+
+#: Records of manifest lists, in order, by their manifests' URLs.
+_Manifests = dict[str, Json]
 
 
 def _identity(url: str) -> tuple[str, str, str]:
@@ -46,9 +49,9 @@ class Reach:
     def live(self, snapshot: Json | None) -> set[str]:
         """The "path" of each of its `DataFile`."""
         live: set[str] = set()
-        for manifest in self._manifests([snapshot]):
+        for manifest in self._store.fetching_paths(self._store.manifests(snapshot)):
             self._check_cancelled()
-            live |= self._store.entry_paths(manifest)
+            live |= self._store.entry_paths(manifest["manifest_path"])
         return live
 
     def released(self, previous: str | None, version: str, before: Json, after: Json) -> list[str]:
@@ -66,18 +69,16 @@ class Reach:
         lost = lost_files(self._store, stored)
         kept, kept_files = self._had(after["snapshots"][::-1], _lists(after["snapshots"]), lost)
         manifests, orphans = self._had(expired, _lists(before["snapshots"]), lost)
-        gone = [url for url in manifests if url not in kept and url not in kept_files]
+        gone = {url: m for url, m in manifests.items() if url not in kept and url not in kept_files}
         orphans.update(gone, *self._contents(gone))
         orphans = orphans.difference(kept, kept_files)
-        for paths in self._contents(kept if orphans else ()):
+        for paths in self._contents(kept if orphans else {}):
             orphans -= paths
             if not orphans:
                 break
         return [*files, *_lists(expired), *orphans]
 
-    def _had(
-        self, some: list[Json], lists: set[str], lost: Json
-    ) -> tuple[dict[str, None], set[str]]:
+    def _had(self, some: list[Json], lists: set[str], lost: Json) -> tuple[_Manifests, set[str]]:
         """What snapshots have: manifests that are yet to be read, and other files.
 
         Where the history says what one has beyond a later one among `lists`, that is all it adds.
@@ -92,15 +93,14 @@ class Reach:
                 unknown.append(snapshot)
         return self._manifests(unknown), files
 
-    def _manifests(self, some: Iterable[Json | None]) -> dict[str, None]:
-        """In order, each once."""
-        found: dict[str, None] = {}
-        for snapshot in some:
+    def _manifests(self, some: list[Json]) -> _Manifests:
+        found: _Manifests = {}
+        for snapshot in self._store.fetching_lists(some):
             self._check_cancelled()
-            found |= {m["manifest_path"]: None for m in self._store.manifests(snapshot)}
+            found |= {m["manifest_path"]: m for m in self._store.manifests(snapshot)}
         return found
 
-    def _contents(self, manifests: Iterable[str]) -> Iterator[frozenset[str]]:
-        for manifest in manifests:
+    def _contents(self, manifests: _Manifests) -> Iterator[frozenset[str]]:
+        for manifest in self._store.fetching_paths(manifests.values()):
             self._check_cancelled()
-            yield self._store.live_paths(manifest)
+            yield self._store.live_paths(manifest["manifest_path"])

@@ -12,6 +12,20 @@ from support.peers.web import web_server
 FAULTS = ("500", "503", "late 500", "hang-up", "late hang-up", "cut reply", "silence")
 
 
+def route_through(endpoint, db, location):
+    """Requests for a location in MinIO go to a proxy."""
+    db.execute(
+        """SELECT lake.set_credentials(%s, access_key_id => %s, secret_access_key => %s,
+                                       region => 'us-east-1', endpoint => %s)""",
+        [
+            location,
+            AWS_VARIABLES["AWS_ACCESS_KEY_ID"],
+            AWS_VARIABLES["AWS_SECRET_ACCESS_KEY"],
+            endpoint,
+        ],
+    )
+
+
 class FaultyStore(ExitStack):
     def __init__(self, longest_silence=None):
         super().__init__()
@@ -24,16 +38,7 @@ class FaultyStore(ExitStack):
         self.url = self.enter_context(web_server(self._answer)).url
 
     def put_before(self, db, location):
-        db.execute(
-            """SELECT lake.set_credentials(%s, access_key_id => %s, secret_access_key => %s,
-                                           region => 'us-east-1', endpoint => %s)""",
-            [
-                location,
-                AWS_VARIABLES["AWS_ACCESS_KEY_ID"],
-                AWS_VARIABLES["AWS_SECRET_ACCESS_KEY"],
-                self.url,
-            ],
-        )
+        route_through(self.url, db, location)
 
     def _answer(self, exchange):
         fault = self._next_fault(exchange.command)
