@@ -52,6 +52,7 @@ test-sanitized: test-programs
 # Engines that are too large, or too slow to start, for every run.
 interop: dev $(addprefix environment-,peers dbt tools)
 	scripts/provide minio
+	scripts/provide pgbouncer
 	scripts/provide trino
 	$(BIN)/pytest tests/catalogs/interop.py tests/pipelines/interop.py
 

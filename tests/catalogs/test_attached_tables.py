@@ -110,6 +110,11 @@ def test_columns_are_matched_by_name_and_refreshed(db, space):
     for change in ("ADD other int DEFAULT 1", "ALTER n TYPE text", "RESET (catalog)"):
         with pytest.raises(errors.FeatureNotSupported):
             db.execute(f"ALTER TABLE t {change}")
+    db.execute("ALTER TABLE t RENAME extra TO more; ALTER TABLE t DROP new, ADD tier int")
+    db.execute("ALTER TABLE t SET (partition_by = 'tier'); INSERT INTO t (n, tier) VALUES (0, 1)")
+    rows = theirs.refresh().scan("tier IS NULL").to_arrow().sort_by("n")
+    assert (rows.column_names, rows["more"].to_pylist()) == (["n", "s", "more", "tier"], ["x", "y"])
+    assert [field.name for field in theirs.spec().fields] == ["tier"]
 
 
 def test_nothing_here_removes_their_data(db, space):
@@ -324,4 +329,5 @@ def test_our_own_server_is_a_catalog_too(db, cluster, minio, open_database):
         db.execute(f"CREATE TABLE u {ATTACHED} AS SELECT * FROM t")
         other.execute("DELETE FROM u WHERE n > 1")
         assert column(db, "SELECT sum(n) FROM u") == [1]
-    assert column(other, "SELECT sum(n) FROM t") == [45]
+        db.execute("ALTER TABLE t RENAME n TO m; ALTER TABLE t ADD n int; UPDATE t SET n = 2 * m")
+    assert column(other, "SELECT sum(m + n) FROM t") == [135]

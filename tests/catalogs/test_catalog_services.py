@@ -38,7 +38,7 @@ def test_each_set_up_of_the_manual_works(db, minio):
             )
             if rules.login != "bearer":
                 double.tokens.clear()
-            db.execute("UPDATE t SET n = -n WHERE n = 1")
+            db.execute("ALTER TABLE t ADD later int; UPDATE t SET n = -n WHERE n = 1")
             assert column(db, "TABLE t ORDER BY n") == their_rows(double) == [-1, *range(2, 101)]
             db.execute("DROP TABLE t")
 

@@ -13,6 +13,8 @@ from support.peers.rest import VENDED, rest_server
 from support.queries import column
 from support.waiting import wait_until
 
+from pglake.storage import Storage, web
+
 TABLES = "/namespaces/public/tables"
 FORBIDDEN = 403, "ForbiddenException"
 UNAUTHORIZED = 401, "NotAuthorizedException"
@@ -206,7 +208,7 @@ def test_waiting_commits_do_not_hold_up_readers(rest, db, connect):
         assert all(commit.result()["metadata"]["properties"]["a"] == "b" for commit in commits)
 
 
-def test_tls(cluster, tmp_path):
+def test_tls(cluster, tmp_path, monkeypatch):
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
     command = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
     command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
@@ -216,3 +218,15 @@ def test_tls(cluster, tmp_path):
         trusting = ssl.create_default_context(cafile=certificate)
         with httpx.Client(base_url=server.url, verify=trusting, trust_env=False) as server.http:
             server.client("postgres").ok("GET", "/namespaces")
+
+        def ask_as_our_client():
+            web._authorities.cache_clear()
+            (storage := Storage()).credentials.allow(server.url, True)
+            return storage.web.call(httpx.Request("GET", f"{server.url}/v1/config"), 1)
+
+        with monkeypatch.context() as system:
+            system.setenv("SSL_CERT_FILE", str(certificate))
+            assert ask_as_our_client().status_code == 401
+        with pytest.raises(web.Unreachable) as refusal:
+            ask_as_our_client()
+        assert "certificate is not trusted" in refusal.value.message + refusal.value.detail

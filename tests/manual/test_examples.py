@@ -171,6 +171,6 @@ def test_other_catalogs(front, run, db, minio, open_database):
     }
     printed = run(examples("other-catalogs.md", stand_ins=stand_ins))
     assert column(db, "SELECT bool_and(ok) FROM lake.test_connection('polaris')") == [True]
-    orders = theirs.load_table((sales, "orders")).scan().to_arrow().sort_by("id")
+    orders = theirs.load_table((sales, "orders")).scan().to_arrow().sort_by("id").drop("remark")
     assert orders.to_pydict() == {"id": [42, 43], "status": ["shipped", "new"]}
     assert printed.endswith("tea|3.50\n")
