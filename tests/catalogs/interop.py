@@ -137,12 +137,17 @@ def test_clients_log_in_through_pgbouncer(cluster, db, analyst):
             with ThreadPoolExecutor(4) as pool:
                 assert all(pool.map(lambda _: client.ok("GET", table), range(20)))
             theirs = rest.pyiceberg(db, analyst, **{"s3.region": "us-east-1"}).load_table(orders)
-            theirs.append(theirs.scan(limit=1).to_arrow())
-            assert db.execute("SELECT count(*) FROM orders").fetchone() == (100,)
+            theirs.delete()
+            assert db.execute("SELECT count(*) FROM orders").fetchone() == (0,)
+            fields = [{"id": 1, "name": "n", "required": False, "type": "int"}]
+            new = {"name": "t", "schema": {"type": "struct", "fields": fields}}
+            client.ok("POST", "/namespaces", {"namespace": ["mine"]})
+            client.ok("POST", "/namespaces/mine/tables", new)
+            client.ok("DELETE", "/namespaces/mine/tables/t")
             assert client.error("GET", "/namespaces/public/tables/secret")[0] == 403
             assert rest.client("forced", analyst).error("GET", table)[0] == 401
             assert rest.client("absent", analyst).error("GET", table)[0] == 404
             db.execute(f"ALTER ROLE {analyst} NOLOGIN")
             assert client.error("GET", table)[0] == 401
         with rest_server(cluster, url=f"{url}/absent") as rest:
-            assert rest.log_in("postgres", "guess").status_code == 404
+            assert rest.log_in("postgres", "guess").status_code in (401, 404)  # by its version

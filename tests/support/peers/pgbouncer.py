@@ -28,7 +28,7 @@ def pgbouncer(cluster, databases, roles):
     (folder / "pgbouncer.ini").write_text("\n".join(lines))
     url = f"postgresql://127.0.0.1:{port}"
     command = ["/usr/sbin/pgbouncer", "--quiet", folder / "pgbouncer.ini"]
-    with subprocess.Popen(command, user=folder.stat().st_uid) as process:
+    with subprocess.Popen(command, **cluster.account.identity()) as process:
         try:
             wait_until(lambda: PGconn.ping(make_conninfo(url).encode()) == Ping.OK)
             yield url
