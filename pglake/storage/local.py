@@ -5,12 +5,15 @@ import os
 import secrets
 import shutil
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage.urls import Entry, local_path
 
+#: How many files are synced side by side.
+_SYNCS = 16
 _STATES = {
     errno.ENOENT: SqlState.UNDEFINED_FILE,
     errno.EACCES: SqlState.INSUFFICIENT_PRIVILEGE,
@@ -28,14 +31,20 @@ def file_error(action: str, name: object, error: OSError) -> LakeError:
 
 
 @contextmanager
-def _path_to(action: str, url: str) -> Iterator[Path]:
+def _reporting(action: str, url: str) -> Iterator[None]:
     try:
-        yield Path(local_path(url) or url)
+        yield
     except OSError as error:
         raise file_error(action, url, error) from error
 
 
-def _sync(path: Path) -> None:
+@contextmanager
+def _path_to(action: str, url: str) -> Iterator[Path]:
+    with _reporting(action, url):
+        yield Path(local_path(url) or url)
+
+
+def _sync(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -50,12 +59,16 @@ def _make_folder(folder: Path) -> None:
         _sync(folder.parent)
 
 
+def _draft_suffix() -> str:
+    """A draft keeps the final name, by which a sweep knows whose leftover it is."""
+    return f".{secrets.token_hex(4)}.tmp"
+
+
 @contextmanager
-def _draft_of(path: Path, *, sync_folder: bool = True) -> Iterator[Path]:
+def _draft_of(path: Path) -> Iterator[Path]:
     """A file to fill, which then durably takes the place of `path`."""
     _make_folder(path.parent)
-    # It keeps the final name, by which a sweep knows whose leftover it is.
-    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}.tmp")
+    draft = path.with_name(path.name + _draft_suffix())
     try:
         yield draft
         _sync(draft)
@@ -63,8 +76,51 @@ def _draft_of(path: Path, *, sync_folder: bool = True) -> Iterator[Path]:
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
-    if sync_folder:
-        _sync(path.parent)
+    _sync(path.parent)
+
+
+class _Drafts:
+    """Many small files. Synced together, they share the disk's flushes and its folder's blocks."""
+
+    def __init__(self) -> None:
+        self._suffix = _draft_suffix()
+        self._folders: dict[str, str] = {}
+        #: The URL and the path of each.
+        self._files: list[tuple[str, str]] = []
+
+    def put(self, url: str, data: bytes) -> None:
+        path = local_path(url) or url
+        self._files.append((url, path))
+        with _reporting("write", url):
+            if (folder := os.path.dirname(path)) not in self._folders:
+                _make_folder(Path(folder))
+                self._folders[folder] = url
+            with open(path + self._suffix, "wb") as draft:
+                draft.write(data)
+                draft.flush()
+                # Linux starts writing it to disk, and does not wait.
+                os.posix_fadvise(draft.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def finish(self) -> None:
+        shares = [self._files[n::_SYNCS] for n in range(min(_SYNCS, len(self._files)))]
+        with ThreadPoolExecutor(_SYNCS) as pool:
+            list(pool.map(self._sync_all, shares))
+        for url, path in self._files:
+            with _reporting("write", url):
+                os.replace(path + self._suffix, path)
+        for folder, url in self._folders.items():
+            with _reporting("write", url):
+                _sync(folder)
+
+    def abandon(self) -> None:
+        for _, path in self._files:
+            with suppress(OSError):
+                os.unlink(path + self._suffix)
+
+    def _sync_all(self, files: list[tuple[str, str]]) -> None:
+        for url, path in files:
+            with _reporting("write", url):
+                _sync(path + self._suffix)
 
 
 def _entry(url: str, status: os.stat_result) -> Entry:
@@ -109,18 +165,14 @@ class LocalStore:
 
     @contextmanager
     def putting(self) -> Iterator[Callable[[str, bytes], None]]:
-        """A `put` for many files, durable when the block ends. A folder is synced only once."""
-        folders: dict[Path, str] = {}
-
-        def put(url: str, data: bytes) -> None:
-            with _path_to("write", url) as path, _draft_of(path, sync_folder=False) as draft:
-                draft.write_bytes(data)
-            folders[path.parent] = url
-
-        yield put
-        for url in folders.values():
-            with _path_to("write", url) as path:
-                _sync(path.parent)
+        """A `put` for many files, which appear and are durable when the block ends."""
+        drafts = _Drafts()
+        try:
+            yield drafts.put
+            drafts.finish()
+        except BaseException:
+            drafts.abandon()
+            raise
 
     def upload(self, url: str, source: Path) -> None:
         with _path_to("write", url) as path, _draft_of(path) as draft:

@@ -139,4 +139,8 @@ def test_many_local_files_are_each_synced_and_their_folder_after_the_last(tmp_pa
     with LocalStore().putting() as put:
         put(f"file://{tmp_path}/a", b"1")
         put(f"file://{tmp_path}/b", b"2")
-    assert synced == [b"1", b"2", ["a", "b"]]
+    assert synced in ([b"1", b"2", ["a", "b"]], [b"2", b"1", ["a", "b"]])
+    with pytest.raises(LakeError), LocalStore().putting() as put:
+        put(f"file://{tmp_path}/c", b"3")
+        put(f"file://{tmp_path}/a/in a file", b"4")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
