@@ -9,6 +9,7 @@ import re
 import time
 import warnings
 from collections import deque
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,6 +30,8 @@ _LONGEST_SQL = 8 << 10
 _MOST_COLUMNS = 100
 #: No row is sent before the last is there.
 _LONGEST_SECONDS = 1
+#: In so short a time it cannot have used much memory, and need not wait for its turn.
+_LIGHT_SECONDS = 0.01
 #: After a run that was given up, and so wasted.
 _RUNS_BEFORE_RETRY = 50
 _CACHED_BYTES = 16 << 20
@@ -59,6 +62,8 @@ class _Template:
     #: Those that it first came with. As long as they stay, a kept relation is quicker.
     constants: list[str] | None
     has_guard: bool
+    #: Of its latest run.
+    seconds: float
     resting_runs: int = 0
 
     @cached_property
@@ -85,9 +90,13 @@ class Templates:
             guarded = row_widths.only_narrow(text, types)
             # Such a result is gathered whole before any of it is given.
             limited = f"{guarded or f'FROM ({text})'} LIMIT {CHUNK_ROWS + 1}"
-            self._known.put(text, _Template(self._database, limited, constants, bool(guarded)))
+            self._known.put(
+                text, _Template(self._database, limited, constants, bool(guarded), seconds)
+            )
 
-    def result(self, sql: str, work: Work) -> pa.RecordBatch | None:
+    def result(
+        self, sql: str, work: Work, turn: AbstractContextManager[None] | None = None
+    ) -> pa.RecordBatch | None:
         """All of it, or None if the statement is to be run in the usual way, failures included."""
         if len(sql) > _LONGEST_SQL:
             return None
@@ -95,9 +104,11 @@ class Templates:
         template = self._known.get(text)
         if template is None or template.resting_runs > 0 or template.constants == constants:
             return None
-        template.constants, started = None, time.monotonic()
-        batch = self._run(template, constants, work)
-        if batch is None or time.monotonic() - started > _LONGEST_SECONDS:
+        with turn if turn and template.seconds > _LIGHT_SECONDS else nullcontext():
+            template.constants, started = None, time.monotonic()
+            batch = self._run(template, constants, work)
+        template.seconds = time.monotonic() - started
+        if batch is None or template.seconds > _LONGEST_SECONDS:
             work.check_cancelled()
             template.resting_runs = _RUNS_BEFORE_RETRY
         return row_widths.unguarded(batch) if batch is not None and template.has_guard else batch

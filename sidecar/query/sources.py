@@ -12,7 +12,7 @@ from pglake.errors import LakeError, SqlState
 from pglake.protocol import Definition, Field, Frame, Request, TableRef
 from pglake.translate.tree import datums
 from pglake.translate.tree.environment import Reach, Translation, Unpushable
-from pglake.translate.tree.nodes import Node, parse
+from pglake.translate.tree.nodes import Node, parse_constant
 from pglake.translate.tree.oids import INT4, INT8, JSONB, TEXT
 from pglake.translate.tree.queries import RELATION, is_input, outputs
 from pglake.types import KINDS, MOMENTS, SPELLED_KINDS
@@ -151,8 +151,7 @@ class QuerySources:
             return None
         if param.paramid > len(self._values) or (text := self._values[param.paramid - 1]) is None:
             raise UnknownValue("a value that Postgres could not compute in advance")
-        constant: Node = parse(text)
-        return constant
+        return parse_constant(text)
 
     def bind(self, translation: Translation) -> Query:
         """The translation with the rows that it reads."""

@@ -47,6 +47,12 @@ def from_template(
     return None
 
 
+def known_template(shape: str, sources: QuerySources) -> Template | None:
+    early = _early.get(shape)
+    kept = early and _templates.get((shape, sources.signature_with(early[0])))
+    return kept.template if kept else None
+
+
 def _template(scan: Node, translate: Callable[[Node], Translation]) -> Template | None:
     with suppress(Unpushable):
         return Template(scan, translate)

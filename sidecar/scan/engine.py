@@ -68,6 +68,16 @@ class Query:
         """A reader cannot be read twice, and may itself be a query that would wait for this one."""
         return any(isinstance(source, pa.RecordBatchReader) for source in self.inputs.values())
 
+    def sql(self, sources: ScanSources, *, filter_last: bool = False) -> str:
+        relations = [
+            sources.relation(s, self.settings, filter_last=filter_last) for s in self.scans
+        ]
+        return filled(self.fill(relations), sources.fillings)
+
+
+def is_heavy(sources: ScanSources) -> bool:
+    return sources.bytes > _HEAVY_BYTES or sources.rows > _HEAVY_ROWS
+
 
 @dataclass(eq=False)
 class _Run:
@@ -143,6 +153,17 @@ class Engine:
                 schema, results.joined(batches, is_urgent=False)
             )
 
+    def small_result(self, sql: str, work: Work, *, is_heavy: bool) -> pa.RecordBatch | None:
+        """All of it, if the statement has been quick with other constants, and succeeds."""
+        return self._templates.result(sql, work, self._turn(work) if is_heavy else None)
+
+    @contextmanager
+    def _turn(self, work: Work, *, alone: bool = False) -> Iterator[None]:
+        work.state = "waiting for memory"
+        with self._admission.admitted(work.role, work.check_cancelled, alone=alone):
+            work.state = "running"
+            yield
+
     @contextmanager
     def _opened(
         self, query: Query, work: Work, *, is_spooled: bool
@@ -209,17 +230,12 @@ class Engine:
     ) -> tuple[pa.RecordBatch, Iterator[pa.RecordBatch]]:
         """Returns once the first rows are there, by when sorts and joins have built their state."""
         query, work, resources = run.query, run.work, sources.resources
-        last = DataError in run.failures
-        relations = [sources.relation(s, query.settings, filter_last=last) for s in query.scans]
-        sql = filled(query.fill(relations), sources.fillings)
+        sql = query.sql(sources, filter_last=DataError in run.failures)
         run.sql_hash = hash(sql)
         alone = OutOfMemory in run.failures
-        is_heavy = alone or sources.bytes > _HEAVY_BYTES or sources.rows > _HEAVY_ROWS
         work.files, work.bytes = sources.files, sources.bytes
-        work.state = "waiting for memory"
-        turn = self._admission.admitted(work.role, work.check_cancelled, alone=alone)
-        with turn if is_heavy and not query.is_fed else nullcontext():
-            work.state = "running"
+        must_wait = (alone or is_heavy(sources)) and not query.is_fed
+        with self._turn(work, alone=alone) if must_wait else nullcontext():
             tables = {**query.inputs, **sources.tables}
             run.may_be_template = bool(query.scans) and not (tables or run.failures or run.is_lean)
             if run.may_be_template and (whole := self._templates.result(sql, work)) is not None:

@@ -1,7 +1,6 @@
 """Between Arrow batches and the flat buffers of sql/hooks/arrow/arrow.h."""
 
 import struct
-from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -87,14 +86,10 @@ def decode(payload: bytes | bytearray | memoryview, schema: pa.Schema) -> pa.Rec
 
 def encode(batch: pa.RecordBatch) -> list[Any]:
     """The pieces of a BATCH frame, which share the batch's memory."""
-    headers, buffers = [], []
+    headers: list[bytes] = []
+    buffers: list[Any] = []
     for column in batch.columns:
-        for header, own in _arrays(column):
-            sizes = [len(buffer) for buffer in own]
-            headers.append(_ARRAY_HEADER.pack(*header, *sizes))
-            for buffer, size in zip(own, sizes, strict=True):
-                if size:
-                    buffers += [buffer, _PADDING[: -size % 8]] if size % 8 else [buffer]
+        _add_array(column, headers, buffers)
     return [_BATCH_HEADER.pack(batch.num_rows, len(headers)) + b"".join(headers), *buffers]
 
 
@@ -107,25 +102,36 @@ def _plain(array: pa.Array) -> pa.Array:
     return pa.concat_arrays([array]) if array.offset else array
 
 
-def _arrays(array: pa.Array) -> Iterator[tuple[tuple[int, int, int], list[Any]]]:
-    array = _plain(array)
-    layout, bits = _LAYOUTS[array.type.id]
+def _add_array(array: pa.Array, headers: list[bytes], pieces: list[Any]) -> None:
+    type_ = array.type
+    if array.offset or type_.id not in _LAYOUTS:
+        array = _plain(array)
+        type_ = array.type
+    layout, bits = _LAYOUTS[type_.id]
     length, buffers = len(array), array.buffers()
-    validity = buffers[0][: (length + 7) // 8] if array.null_count else b""
-    offsets = data = b""
+    validity = (length + 7) // 8 if array.null_count else 0
+    offsets = data = 0
     children = []
-    if layout == Layout.STRUCT:
-        children = [array.field(i) for i in range(array.type.num_fields)]
-    elif bits:
-        data = buffers[1][: (length * bits + 7) // 8] if length else b""
+    if bits:
+        data = (length * bits + 7) // 8
+    elif layout == Layout.STRUCT:
+        children = [array.field(i) for i in range(type_.num_fields)]
     else:
-        offsets = buffers[1][: 4 * (length + 1)] if length else bytes(4)
-        (end,) = struct.unpack_from("=i", offsets, 4 * length)
+        offsets = 4 * (length + 1)
+        buffers[1] = buffers[1] if length else bytes(4)
+        (end,) = struct.unpack_from("=i", buffers[1], 4 * length)
         if layout == Layout.LIST:
             children = [array.values[:end]]
-        elif end:
-            data = buffers[2][:end]
-    parameter = array.type.scale if layout == Layout.DECIMAL128 else len(children)
-    yield (layout, parameter, length), [validity, offsets, data]
+        else:
+            data = end
+    parameter = type_.scale if layout == Layout.DECIMAL128 else len(children)
+    headers.append(_ARRAY_HEADER.pack(layout, parameter, length, validity, offsets, data))
+    for buffer, size in zip(
+        buffers, (validity, data) if bits else (validity, offsets, data), strict=False
+    ):
+        if size:
+            pieces.append(memoryview(buffer)[:size])
+            if size % 8:
+                pieces.append(_PADDING[size % 8 :])
     for child in children:
-        yield from _arrays(child)
+        _add_array(child, headers, pieces)

@@ -51,6 +51,7 @@ def _answer(
         if op not in handlers:
             raise LakeError(SqlState.PROTOCOL_VIOLATION, f'unknown sidecar request "{op}"')
         reply = handlers[op](request, backend)
+        reply = b"null" if reply is None else reply
         return Frame.END, reply if isinstance(reply, bytes) else json.dumps(reply).encode()
     except Decline as reason:
         return Frame.DECLINE, str(reason).encode()

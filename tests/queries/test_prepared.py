@@ -60,15 +60,44 @@ def quoted(value):
     return "NULL" if value is None else "'" + value.replace("'", "''") + "'"
 
 
+def build_copy(db):
+    """Returns how many files have been read from copies so far."""
+    for _ in range(3):
+        db.execute("TABLE t")
+    status = "SELECT hits FROM lake_engine.cache_status(true) WHERE tier = 'native'"
+    return db.execute(status).fetchone()[0]
+
+
 @pytest.mark.in_duckdb
-def test_any_constant_gets_the_answer_of_heap(twins):
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_any_constant_gets_the_answer_of_heap(twins, is_copied):
     rng = random.Random(0)
+    if is_copied:
+        build_copy(twins.lake)
     twins.same_as_heap("SET plan_cache_mode = force_generic_plan")
     for number, (type_name, query) in enumerate(QUERIES):
         twins.same_as_heap(f"PREPARE q{number} ({type_name}, int) AS {query}")
         values = [*VALUES[type_name], None] * 2
         for value in rng.sample(values, len(values)):
             twins.same_outcome(f"EXECUTE q{number} ({quoted(value)}, {rng.randrange(1, 5)})")
+
+
+@pytest.mark.in_duckdb
+def test_a_repeated_query_of_a_copy_sees_each_change(twins):
+    twins.same_as_heap("PREPARE q (int) AS SELECT n, word FROM t WHERE n > $1 AND part <> $1 / 9")
+    hits = build_copy(twins.lake)
+    for change in (
+        "SELECT",
+        "BEGIN; DELETE FROM t WHERE n = 58",
+        "ROLLBACK",
+        "UPDATE t SET word = repeat('wide', 1000) WHERE n = 25",
+        "DELETE FROM t WHERE part = 4",
+        "ALTER TABLE t DROP word, ADD word text DEFAULT 'new'",
+    ):
+        twins.same_as_heap(change)
+        for bound in (0, 1, 2, 3, 21, 22, 23, 4, 57, 58, 59, 24, 70, 71, 72, 5):
+            twins.same_as_heap(f"EXECUTE q ({bound})")
+    assert build_copy(twins.lake) > hits + 100
 
 
 @pytest.mark.in_duckdb

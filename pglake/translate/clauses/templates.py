@@ -101,8 +101,8 @@ class Template:
         for context in {term.scope.context for term in self._terms.values()}:
             del context.environment, context.catalog
 
-    def completed(self, environment: Environment) -> Translation:
-        """`Unpushable` says only that the query has to be translated as a whole."""
+    def narrowed(self, environment: Environment) -> tuple[Translation, dict[str, str]]:
+        """With these values' predicates but still with its holes, and what is to fill those."""
         context, template = _LateContext(environment), self.translation
         fillings, predicates = {}, [[scan.predicate] for scan in template.scans]
         with faults_as_unpushable():
@@ -112,13 +112,19 @@ class Template:
                     for source, predicate in narrowed.items():
                         predicates[term.scope.scans.index(source)].append(predicate)
         scans = [
-            Scan(
-                entry,
-                attnums,
-                all_of(*each),
-                filter and Filter(filter.alias, filled(filter.sql, fillings)),
-            )
+            Scan(entry, attnums, all_of(*each), filter)
             for (entry, attnums, _, filter), each in zip(template.scans, predicates, strict=True)
         ]
         fallible = template.fallible or context.fallible
-        return Translation(filled(template.sql, fillings), scans, fallible, template.derived)
+        return Translation(template.sql, scans, fallible, template.derived), fillings
+
+    def completed(self, environment: Environment) -> Translation:
+        """`Unpushable` says only that the query has to be translated as a whole."""
+        translation, fillings = self.narrowed(environment)
+        scans = [
+            scan._replace(filter=Filter(scan.filter.alias, filled(scan.filter.sql, fillings)))
+            if scan.filter
+            else scan
+            for scan in translation.scans
+        ]
+        return translation._replace(sql=filled(translation.sql, fillings), scans=scans)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 
@@ -58,6 +59,20 @@ _WORDS = {"<>": None, "true": True, "false": False}
 def parse(text: str) -> Any:
     tokens = iter(_TOKEN.findall(text))
     return _read(next(tokens), tokens)
+
+
+def parse_constant(text: str) -> Node:
+    """Quicker than `parse`. The values of one parameter differ only in their last field."""
+    start, _, value = text.rpartition(" :constvalue ")
+    constant, (length, *words) = _without_value(start), value.removesuffix("}").split()
+    datum = Datum(int(length), bytes([int(byte) & 0xFF for byte in words[1:-1]])) if words else None
+    return constant.replace(constvalue=datum)
+
+
+@lru_cache(maxsize=1024)
+def _without_value(start: str) -> Node:
+    constant: Node = parse(start + "}")
+    return constant
 
 
 def _read(token: str, tokens: Iterator[str]) -> Any:
