@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from pglake.protocol import DataFile
 from pglake.translate.tree.environment import Derived
+from pglake.translate.values.derived import with_shared_parts
 from pglake_sidecar.cache.data_paths import extents_of, verified_paths
 from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.cache.integrity import checksum_of, forget_checks
@@ -27,6 +28,7 @@ from pglake_sidecar.table.state import TableState
 
 #: In a copy's name. It goes up when files come to be read otherwise, so that copies are made anew.
 _EDITION = 4
+_WITHOUT_PARTS = "COLUMNS(lambda name: NOT suffix(name, '_parts'))"
 _LEAST_MEMORY = 256 << 20
 
 
@@ -85,12 +87,14 @@ def _with_derived(rows: str, derived: Sequence[Derived]) -> str:
     """A row for which an expression fails keeps its source, and fails only if a query needs it."""
     if not derived:
         return rows
-    tried = (f"TRY([{c.over(f'c{c.attnum}')}]) AS {c.name}" for c in derived)
+    parts, over_parts = with_shared_parts(derived)
+    tried = (f"TRY([{over_parts.get(c, c).over(f'c{c.attnum}')}]) AS {c.name}" for c in derived)
+    parsed = sql.select(["*", *parts], f"({rows})")
     values = (f"{c.name}[1] AS {c.name}" for c in derived)
     rests = (f"CASE WHEN {c.name} IS NULL THEN c{c.attnum} END AS {c.rest}" for c in derived)
     return sql.select(
         [f"* REPLACE ({', '.join(values)})", *rests],
-        f"({sql.select(['*', *tried], f'({rows})')})",
+        f"({sql.select([_WITHOUT_PARTS, *tried], f'({parsed})')})",
     )
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from pglake.translate.tree.environment import Derived
+from pglake.translate.tree.environment import Derived, Filter
+from pglake.translate.values.derived import with_shared_parts
 from pglake_sidecar.native.native_copies import NativeCopy
 
 
@@ -22,12 +23,22 @@ def _reading(column: Derived, copies: Sequence[NativeCopy | None]) -> str:
 
 
 class DerivedColumns:
-    def __init__(self, columns: Sequence[Derived], copies: Sequence[NativeCopy]) -> None:
+    def __init__(
+        self, columns: Sequence[Derived], copies: Sequence[NativeCopy], filter: Filter | None
+    ) -> None:
         self._columns, self._copies = columns, copies
+        # A filter's terms stay apart, since each spares the next one most rows.
+        unready = [
+            column
+            for column in columns
+            if not (filter and column.hole in filter.sql)
+            and not any(_has(copy, column) for copy in copies)
+        ]
+        self._parts, self._over_parts = with_shared_parts(unready)
 
     def columns(self, copy: NativeCopy | None) -> list[str]:
         """What one part of the scan selects, if any part has something ready."""
-        selected = []
+        selected = list(self._parts)
         for column in self._columns:
             if _has(copy, column):
                 selected += [column.name, column.rest]
@@ -42,4 +53,9 @@ class DerivedColumns:
     def fillings(self, *, has_other_rows: bool) -> dict[str, str]:
         """For the query above all parts."""
         copies = [*self._copies, *[None] * has_other_rows]
-        return {column.hole: _reading(column, copies) for column in self._columns}
+        return {
+            column.hole: self._over_parts[column].computed
+            if column in self._over_parts
+            else _reading(column, copies)
+            for column in self._columns
+        }

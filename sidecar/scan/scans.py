@@ -192,7 +192,7 @@ class _Relation:
             state, self._fields, wanted, sources.check_cancelled, sources.resources
         )
         copies = [coverage.copy for coverage in coverages]
-        self._derived = DerivedColumns(self._scan.derived, copies)
+        self._derived = DerivedColumns(self._scan.derived, copies, self._scan.filter)
         parts = []
         for coverage in coverages:
             parts.append(self._native(coverage, wanted & coverage.files))

@@ -1,5 +1,7 @@
 """Postgres evaluates what only it can once for each distinct input, and the answers are heap's."""
 
+import re
+
 import pytest
 from support.plans import PUSHDOWN, rows_from_sidecar, steps
 from support.twins import Twins
@@ -153,6 +155,46 @@ def test_a_larger_sample_settles_what_the_first_leaves_open(shop, distinct, is_r
     assert (PUSHDOWN in steps(shop.lake, query)) == is_reduced
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT token, at FROM events ORDER BY at DESC, token LIMIT 5",
+        "SELECT token FROM events WHERE id > 9 ORDER BY person, token DESC LIMIT 7 OFFSET 20",
+        "SELECT token FROM events ORDER BY nullif(person, 3) DESC, ratio, token LIMIT 12",
+        "SELECT token, sum(price) FROM events GROUP BY 1 ORDER BY 2, 1 LIMIT 9",
+        "SELECT DISTINCT person, token FROM events ORDER BY 1, 2 FETCH FIRST 3 ROWS WITH TIES",
+        "SELECT id, token FROM events UNION ALL TABLE people ORDER BY 1, 2 LIMIT 5 OFFSET 1",
+    ],
+)
+def test_only_the_ties_of_the_first_keys_are_sorted_by_text(shop, query):
+    shop.same_as_heap(query, ordered=True)
+    assert rows_from_sidecar(shop.lake, query) <= 30
+    for odd in ("NULL", "0", "-1", f"{2**63 - 1}"):
+        shop.same_outcome(re.sub(r"LIMIT \d+", f"LIMIT {odd}", query), ordered=True)
+
+
+def test_postgres_only_sorts_the_rows_of_common_tables(shop):
+    query = """WITH sums AS (SELECT token, person, sum(id) FROM events GROUP BY 1, 2)
+        SELECT a.token, b.token FROM sums a JOIN sums b ON a.sum = 100 * b.sum ORDER BY 1, 2"""
+    shop.same_as_heap(query, ordered=True)
+    assert rows_from_sidecar(shop.lake, query) == ROWS / 100
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT person FROM events ORDER BY person OFFSET 5 FETCH FIRST 6 ROWS WITH TIES",
+        "SELECT id FROM events ORDER BY ratio DESC, span, loose FETCH FIRST 300 ROWS WITH TIES",
+        "SELECT id FROM events ORDER BY ratio, price / 7 FETCH FIRST ROW WITH TIES",
+        """SELECT p.person, id FROM people p, LATERAL (SELECT id FROM events e
+           WHERE e.person = p.person ORDER BY day FETCH FIRST ROW WITH TIES) earliest""",
+    ],
+)
+def test_ties(shop, query):
+    shop.same_as_heap(query)
+    assert steps(shop.lake, query) == [PUSHDOWN]
+
+
 @pytest.mark.parametrize("query", GUARDED)
 def test_no_error_comes_from_a_row_that_heap_leaves_out(shop, query):
     shop.same_as_heap(query)
@@ -161,6 +203,24 @@ def test_no_error_comes_from_a_row_that_heap_leaves_out(shop, query):
 @pytest.mark.parametrize("aggregate", ["sum", "stddev"])
 def test_an_error_comes_from_a_row_that_heap_reaches(shop, aggregate):
     assert shop.same_error(f"SELECT {aggregate}(inverse(size)) FROM events").sqlstate == "22012"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "avg(size * {}::float8)",
+        "avg(same(size) * {}::float8)",
+        "avg(size * {}::float8) FILTER (WHERE id > 9)",
+        "avg(float8mul(size, {})) FILTER (WHERE same(day) > 0)",
+        "avg(CASE WHEN same(day) > 0 THEN size * {}::float8 END)",
+    ],
+)
+def test_an_average_of_floats_overflows_with_its_squares(shop, call):
+    query = f"SELECT shown(city), {call} FROM events GROUP BY 1"
+    shop.same_as_heap(query.format(0.5))
+    shop.same_as_heap(query.format(2.0**490))
+    for large in (1e152, 1e154):
+        assert shop.same_error(query.format(large)).sqlstate == "22003"
 
 
 @pytest.mark.parametrize(

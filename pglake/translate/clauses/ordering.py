@@ -35,14 +35,22 @@ def direction(scope: Scope, clause: Node) -> str:
     return f"{descending} NULLS {'FIRST' if clause.nulls_first else 'LAST'}"
 
 
-def order_by(
+def order_keys(
     scope: Scope, clauses: list[Node] | None, targets: list[Node], value_of: Callable[[Node], Value]
-) -> str:
-    """The clause with a space before it, or nothing."""
-    keys = []
+) -> dict[str, str]:
+    """Each key with its direction. A key that comes again decides nothing."""
+    keys: dict[str, str] = {}
     for clause in clauses or ():
         target = target_of(clause, targets)
         if (value := value_of(target)).varies:
             key = comparisons.key(scope.context, value, collation_of(target.expr), ordered=True)
-            keys.append(key + direction(scope, clause))
-    return f" ORDER BY {', '.join(keys)}" if keys else ""
+            keys.setdefault(key, direction(scope, clause))
+    return keys
+
+
+def order_by(
+    scope: Scope, clauses: list[Node] | None, targets: list[Node], value_of: Callable[[Node], Value]
+) -> str:
+    """The clause with a space before it, or nothing."""
+    keys = order_keys(scope, clauses, targets, value_of)
+    return f" ORDER BY {', '.join(map(''.join, keys.items()))}" if keys else ""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pglake.predicates import all_of
 from pglake.translate.clauses import windows
 from pglake.translate.clauses.grouping import Grouping, is_grouped
-from pglake.translate.clauses.ordering import equality_keys, order_by
+from pglake.translate.clauses.ordering import equality_keys, order_by, order_keys
 from pglake.translate.clauses.pruning import column_origins
 from pglake.translate.clauses.set_operations import set_operation
 from pglake.translate.clauses.sources import from_where
@@ -13,7 +13,7 @@ from pglake.translate.clauses.with_clause import With
 from pglake.translate.expressions import extensions
 from pglake.translate.expressions.expression import expression
 from pglake.translate.expressions.quantifiers import condition
-from pglake.translate.expressions.scope import Relation, Scope, select_list
+from pglake.translate.expressions.scope import Relation, Scope, Subquery, select_list
 from pglake.translate.tree.environment import (
     Environment,
     Scan,
@@ -22,7 +22,7 @@ from pglake.translate.tree.environment import (
     faults_as_unpushable,
 )
 from pglake.translate.tree.nodes import Node, walk
-from pglake.translate.tree.queries import SELECT, contains
+from pglake.translate.tree.queries import SELECT, WITH_TIES, contains
 from pglake.translate.values import forms
 from pglake.translate.values.comparisons import LONGEST_LIST
 from pglake.translate.values.context import Context
@@ -31,7 +31,7 @@ from pglake.translate.values.value import Value
 #: `extensions` and `windows` are imported for the handlers that they register.
 __all__ = ["extensions", "to_sql", "windows"]
 
-_WITH_TIES = 1
+_MORE_THAN_A_SCAN = ("hasAggs", "groupClause", "distinctClause", "windowClause", "hasSubLinks")
 _REFUSED = {
     "hasModifyingCTE": "WITH query that changes data",
     "rowMarks": "FOR UPDATE or FOR SHARE",
@@ -75,9 +75,9 @@ def _select(scope: Scope, present: Callable[[Value], Value]) -> Relation:
         rows = _distinct(scope, rows)
     kept = [n for n, target in enumerate(targets) if not target.resjunk]
     origins = [rows.origins[n] for n in kept] if rows.origins and not limited else []
-    source = rows.named(scope.context.name("t"))
+    source = rows.named(alias := scope.context.name("t"))
     order = order_by(scope, query.sortClause, targets, lambda t: source.column(t.resno))
-    rest = f" FROM {source.sql}{_ordered_and_limited(scope, order)}"
+    rest = _ordered_and_limited(scope, source, alias, order)
     columns = [source.columns[n] for n in kept]
     if limited and any(present(value).sql != value.sql for value in columns):
         # So that only the rows within the limit are turned into text.
@@ -176,10 +176,30 @@ def _row_count(scope: Scope, node: Node | None) -> int | None:
     return int(value.constant)
 
 
-def _ordered_and_limited(scope: Scope, order: str) -> str:
+def _ordered_and_limited(scope: Scope, source: Subquery, alias: str, order: str) -> str:
+    """From FROM on."""
     query = scope.query
     count, offset = _row_count(scope, query.limitCount), _row_count(scope, query.limitOffset)
     skip = f" OFFSET {offset}" if offset else ""
-    if count and query.limitOption == _WITH_TIES:
-        return f" QUALIFY rank() OVER ({order}) <= {count + (offset or 0)}{order}{skip}"
-    return order + ("" if count is None else f" LIMIT {count}") + skip
+    if count and query.limitOption == WITH_TIES:
+        rows = _with_ties(scope, source, alias, f"{order} LIMIT {count + (offset or 0)}")
+        return f" FROM {rows}{order}{skip}"
+    return f" FROM {source.sql}{order}" + ("" if count is None else f" LIMIT {count}") + skip
+
+
+def _with_ties(scope: Scope, source: Subquery, alias: str, limit: str) -> str:
+    """The rows whose keys are those of the first ones. A rank() would have to sort them all."""
+    query, name = scope.query, scope.context.name("w")
+    keys = order_keys(scope, query.sortClause, query.targetList, lambda t: source.column(t.resno))
+    if not keys:
+        return source.sql
+    listed = ", ".join(f"{key} AS k{n}" for n, key in enumerate(keys))
+    same = " AND ".join(f"{key} IS NOT DISTINCT FROM firsts.k{n}" for n, key in enumerate(keys))
+    # A table gives the same rows again, and then decodes little more than their keys.
+    kinds = [query.rtable[index - 1].get("relkind") for index in scope.sources]
+    is_read_twice = kinds == ["r"] and not any(map(query.get, _MORE_THAN_A_SCAN))
+    return (
+        f"(WITH {name} AS {'NOT ' * is_read_twice}MATERIALIZED (FROM {source.sql}) "
+        f"FROM {name} {alias} SEMI JOIN (SELECT {listed} FROM {name} {alias}{limit}) firsts "
+        f"ON {same}) {alias}"
+    )

@@ -11,6 +11,7 @@ from pglake.translate.tree import oids, queries
 from pglake.translate.tree.environment import HOLE, Filter, Unpushable
 from pglake.translate.tree.nodes import Node, text_of, walk
 from pglake.translate.values import forms
+from pglake.translate.values.derived import derivation_of
 from pglake.translate.values.sql import cast
 from pglake.translate.values.value import Value
 
@@ -155,6 +156,8 @@ def _function(scope: Scope, entry: Node) -> Relation:
         if entry.funcordinality:
             positions = f"unnest(range(1, len({scope.context.unnested[-1]}) + 1))"
             columns.append(Value(positions, oids.INT8))
+        elif routine.name == "jsonb_array_elements" and derivation_of(columns[0]):
+            return scope.unnesting(columns[0])
     else:
         raise Unpushable(f"function {routine} in FROM")
     return scope.selecting(columns, source)

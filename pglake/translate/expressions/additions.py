@@ -12,8 +12,9 @@ from pglake.translate.values.value import Derivation, Value
 class Additions:
     """The end of one select list, which stays a hole until the translation ends."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, element: Value | None = None) -> None:
+        """`element` is the one column of a set-returning function, and is itself an addition."""
+        self._context, self._element = context, element
         self.hole = f"{HOLE}{context.name('more')}{HOLE}"
         self._names: dict[str, str] = {}
 
@@ -26,9 +27,12 @@ class Additions:
             name = self._names.setdefault(origin.keep(expression), self._context.name("x"))
             return f"({alias}.{name})"
 
+        if self._element:
+            column = column.at(keep(origin.expression))
         return column._replace(derivation=Derivation(column.sql, origin.expression, keep, True))
 
     def filled_in(self, sql: str) -> str:
         """With those that the SQL reads. The select lists above must have been filled."""
         items = (f", {item} AS {name}" for item, name in self._names.items() if f".{name})" in sql)
-        return filled(sql, {self.hole: "".join(items)})
+        least = f", {self._element.sql}" if self._element else ""
+        return filled(sql, {self.hole: "".join(items) or least})

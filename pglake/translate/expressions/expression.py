@@ -85,7 +85,7 @@ def _var(scope: Scope, node: Node) -> Value:
         raise Unpushable("column of a relation that is not in the FROM clause")
     value = scope.sources[node.varno].column(node.varattno)
     if not scope.groups:
-        return value
+        return value if scope.may_derive else value._replace(derivation=None)
     # Not grouped by, so it depends on a primary key that is.
     if scope.query.groupingSets:
         raise Unpushable("column that depends on a key in grouping sets")
@@ -275,7 +275,7 @@ def _cast_through_text(scope: Scope, node: Node) -> Value:
 
 
 def cast_through_text(scope: Scope, value: Value, target: int) -> Value:
-    if not derivation_of(value):
+    if value.type not in oids.STRINGS or not derivation_of(value):
         return _cast(scope, value, target, "::")
     return derive(value, lambda text: _cast(scope, text, target, "::")._replace(fallible=True))
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pglake.translate.expressions.expression import expression, handles
+from pglake.translate.expressions.quantifiers import condition
 from pglake.translate.expressions.scope import Scope
 from pglake.translate.tree import oids
 from pglake.translate.tree.environment import HOLE, Unpushable
 from pglake.translate.tree.nodes import Node, transform, walk
 from pglake.translate.tree.queries import EXTERNAL_PARAM, conjunction, conjuncts, level_of
+from pglake.translate.values.context import Context
 
 LATE = "LATE"
 
@@ -50,12 +52,20 @@ def with_late_terms(tree: Any) -> Any:
     return transform(tree, change)
 
 
+def _derives(scope: Scope, term: Node) -> bool:
+    def sql(may_derive: bool) -> str:
+        context = Context(scope.context.environment)
+        return condition(replace(scope, context=context, lists={}, may_derive=may_derive), term)
+
+    return sql(True) != sql(False)
+
+
 @handles(LATE)
 def _hole(scope: Scope, node: Node) -> str:
     # The scans must have these columns, whatever the values will be.
     columns = [expression(scope, var) for var in walk(node) if var.tag == "VAR"]
-    if any(column.derivation for column in columns):
-        raise Unpushable("parameter beside a jsonb column")
+    if any(column.derivation for column in columns) and _derives(scope, node.term):
+        raise Unpushable("parameter beside a derived column")
     terms = met.get().by_hole
-    terms[hole := f"{HOLE}late {len(terms)}{HOLE}"] = replace(scope), node.term
+    terms[hole := f"{HOLE}late {len(terms)}{HOLE}"] = replace(scope, may_derive=False), node.term
     return hole

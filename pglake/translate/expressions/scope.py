@@ -18,6 +18,8 @@ from pglake.translate.values.derived import derivation_of
 from pglake.translate.values.value import Derivation, Form, Value
 
 ROW_ID = -1
+#: Beside numerics, the types that are stored as text and have costly expressions.
+_DERIVED_FROM = (oids.JSONB, oids.TEXT, oids.VARCHAR, *oids.NETWORKS)
 
 
 @dataclass(eq=False)
@@ -50,7 +52,8 @@ class ScanSource:
         value = forms.stored(f"{self.alias}.c{attnum}", stored, digits)
         if value.reach:
             return value._replace(reach=self.context.environment.reach(self.entry, attnum))
-        if value.type != oids.JSONB or self.entry.rtekind != RELATION:
+        is_text = as_text or value.type in _DERIVED_FROM
+        if not is_text or self.entry.rtekind != RELATION:
             return value
         return value._replace(derivation=Derivation(value.sql, SOURCE, partial(self._keep, attnum)))
 
@@ -159,6 +162,8 @@ class Scope:
     #: What a CaseTestExpr stands for, and the Params of the sublink being tested.
     tested: Value | None = None
     sublink_columns: list[Value] = field(default_factory=list)
+    #: False where the scans can be given no more columns.
+    may_derive: bool = True
     #: The elements of constant arrays, by the node's identity: pruning needs them again.
     lists: dict[int, list[Value] | None] = field(default_factory=dict)
 
@@ -185,3 +190,8 @@ class Scope:
         self.additions.append(more := Additions(self.context))
         sql = f"SELECT {select_list(columns)}{more.hole}{source}"
         return Relation(sql, columns, [], additions=more)
+
+    def unnesting(self, element: Value) -> Relation:
+        """Whatever is derived from the elements makes their rows too, so they may go unread."""
+        self.additions.append(more := Additions(self.context, element))
+        return Relation(f"SELECT NULL AS c0{more.hole}", [element], [], additions=more)

@@ -11,7 +11,7 @@ from pglake.translate.values import comparisons, json_text, jsonb
 from pglake.translate.values.context import Context
 from pglake.translate.values.derived import derive
 from pglake.translate.values.json_text import Step
-from pglake.translate.values.sql import cast, checked, let, quote
+from pglake.translate.values.sql import cast, checked, is_true, let, quote
 from pglake.translate.values.value import Form, Value
 
 #: Each scalar that is searched for is a test of its own.
@@ -56,13 +56,13 @@ def _member(call: Call, document: Value, key: Value) -> Value:
 
 @jsonb_rule("-> jsonb_array_element ->> jsonb_array_element_text", "jsonb int4")
 def _element(call: Call, array: Value, index: Value) -> Value:
-    def build(json: str) -> Value:
-        return extracted(call.type, json_text.element(json, index.sql), jsonb.is_raw(array))
-
+    raw = jsonb.is_raw(array)
     if index.constant is None:
-        return build(jsonb.marked(array))
+        return extracted(call.type, json_text.element(jsonb.marked(array), index.sql), raw)
     if index.constant in (0, -1):
-        return jsonb.read(array, build)
+        return jsonb.read(
+            array, lambda json: extracted(call.type, json_text.end(json, index.constant), raw)
+        )
     return at_path(array, [Step(position=index.constant)], call.type)
 
 
@@ -120,7 +120,7 @@ def if_present(context: Context, value: Value, test: str) -> str:
     """Null just where the value is. `test` may be null for false."""
     context.catalog.require_utf8()
     kind = context.note(jsonb.type_name(value)).sql
-    return f"CASE WHEN {kind} IS NOT NULL THEN ({test}) IS TRUE END"
+    return f"CASE WHEN {kind} IS NOT NULL THEN {is_true(test)} END"
 
 
 def _scalar_key(content: Any) -> str:
@@ -152,9 +152,7 @@ def _holds(value: Value, wanted: Any) -> str:
             return f"list_contains({keys}, {_scalar_key(scalar)})"
 
         def holds(e: str) -> str:
-            return (
-                f"({_holds(Value(json_text.unmarked(e), oids.JSONB, value.form), element)}) IS TRUE"
-            )
+            return is_true(_holds(Value(json_text.unmarked(e), oids.JSONB, value.form), element))
 
         tests = json_text.each(jsonb.read_sql(value, json_text.elements), holds)
         return f"list_contains({tests}, true)"

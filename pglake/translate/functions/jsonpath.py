@@ -4,6 +4,7 @@ A path's result is a list of marked texts. None of these steps raises an error i
 """
 
 from decimal import Decimal
+from functools import partial
 
 from pglake.translate.tree import oids
 from pglake.translate.tree.environment import Unpushable
@@ -12,7 +13,7 @@ from pglake.translate.values import json_text, jsonb
 from pglake.translate.values.context import Context
 from pglake.translate.values.derived import derivation_of
 from pglake.translate.values.json_text import each
-from pglake.translate.values.sql import let, quote, unless
+from pglake.translate.values.sql import is_true, let, quote, unless
 from pglake.translate.values.value import Value
 
 _OPERATORS = {
@@ -31,7 +32,11 @@ def _as_array(json: str) -> str:
 
 
 def _unwrapped(items: str) -> str:
-    return f"flatten({each(items, _as_array)})"
+    def body(listed: str) -> str:
+        is_nested = f"list_contains({each(listed, json_text.is_array)}, true)"
+        return f"CASE WHEN {is_nested} THEN flatten({each(listed, _as_array)}) ELSE {listed} END"
+
+    return let(body, items)
 
 
 def _present(items: str) -> str:
@@ -48,9 +53,11 @@ def _compared(json: str, operator: str, literal: object, raw: bool, *, is_left: 
     if literal is None:
         return f"CASE WHEN {json} = 'null' THEN {if_equal} ELSE {if_null} END"
     if isinstance(literal, str):
-        kind, test = "string", holds(json_text.string(json), quote(literal))
+        is_alike = json_text.is_string(json)
+        test = holds(json_text.string(json), quote(literal))
     elif isinstance(literal, Decimal):
-        kind, text = "number", str(Jsonb(literal))
+        is_alike = f"ascii({json}) BETWEEN {ord('-')} AND {ord('9')}"
+        text = str(Jsonb(literal))
 
         def numbers(own: str) -> str:
             other = f"'{text}'::DOUBLE"
@@ -62,9 +69,9 @@ def _compared(json: str, operator: str, literal: object, raw: bool, *, is_left: 
         digits = json_text.as_raw(json) if raw else json_text.unmarked(json)
         test = let(numbers, f"{digits}::DOUBLE")
     else:
-        kind, test = "boolean", holds(f"({json} = 'true')", str(literal))
-    arms = f"WHEN '{kind}' THEN {test} WHEN 'null' THEN {if_null}"
-    return f"CASE {json_text.type_name(json)} {arms} END"
+        is_alike = f"{json} IN ('true', 'false')"
+        test = holds(f"({json} = 'true')", str(literal))
+    return f"CASE WHEN {is_alike} THEN {test} WHEN {json} = 'null' THEN {if_null} END"
 
 
 class _Path:
@@ -79,19 +86,17 @@ class _Path:
         steps = []
         while item.next:
             item = item.next
-            steps.append(item)
+            # Keys and filters apply to the elements of an array.
+            steps += [PathItem(Step.ANY_ELEMENT)] * (item.step in (Step.KEY, Step.FILTER)) + [item]
         steps += [PathItem(Step.ANY_ELEMENT)] * unwrap
         plain = next((n for n, step in enumerate(steps) if step.step is Step.FILTER), len(steps))
 
-        def first(json: str) -> str:
-            return let(
-                lambda j: (
-                    f"CASE WHEN {j} IS NOT NULL THEN {self._after(f'[{j}]', steps[:plain])} END"
-                ),
-                json,
-            )
+        def found(json: str) -> str:
+            unwraps = bool(steps) and steps[0].step is Step.ANY_ELEMENT
+            items = self._after(_as_array(json) if unwraps else f"[{json}]", steps[unwraps:plain])
+            return f"CASE WHEN {json} IS NOT NULL THEN {items} END"
 
-        start = self._start
+        start, first = self._start, partial(let, found)
         items = first(start) if isinstance(start, str) else jsonb.read_sql(start, first)
         return self._after(items, steps[plain:])
 
@@ -107,12 +112,12 @@ class _Path:
                 return _unwrapped(items)
             case Step.KEY:
                 way = [json_text.Step(item.value)]
-                return _present(each(_unwrapped(items), lambda e: json_text.part(e, way, raw)))
+                return _present(each(items, lambda e: json_text.part(e, way, raw)))
             case Step.INDEX:
                 return _present(each(items, lambda e: f"({_as_array(e)})[{item.value + 1}]"))
             case Step.FILTER:
                 (test,) = item.operands
-                return each(_unwrapped(items), lambda e: _Path(e, raw).test(test), "list_filter")
+                return each(items, lambda e: is_true(_Path(e, raw).test(test)), "list_filter")
         raise Unpushable("jsonpath with a predicate for a step")
 
     def test(self, item: PathItem) -> str:

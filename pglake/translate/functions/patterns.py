@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 
 from pglake.translate.functions import arrays, regex
 from pglake.translate.functions.letters import change_case
@@ -10,6 +11,7 @@ from pglake.translate.functions.rules import Call, rule
 from pglake.translate.functions.strings import replacing_all, searching
 from pglake.translate.tree import oids
 from pglake.translate.tree.environment import Unpushable
+from pglake.translate.values.derived import derive
 from pglake.translate.values.sql import cast, checked, let, quote
 from pglake.translate.values.value import Value
 
@@ -28,11 +30,12 @@ def _like(call: Call, text: Value, pattern: Value) -> Value:
     elif re.search(_DANGLING_ESCAPE, pattern.constant):
         raise Unpushable("LIKE pattern that ends with the escape character")
     if call.name.endswith("*"):
-        subject = change_case(call.context, call.collation, "lower", subject)
+        lower = partial(change_case, call.context, call.collation, "lower")
+        subject = derive(text, lambda value: Value(lower(value.sql), oids.TEXT)).sql
         if pattern.constant is not None and pattern.constant.isascii():
             mask = quote(pattern.constant.lower())
         else:
-            mask = change_case(call.context, call.collation, "lower", mask)
+            mask = lower(mask)
     escape = r" ESCAPE '\'" if pattern.constant is None or "\\" in pattern.constant else ""
     operator = "NOT LIKE" if call.name.startswith("!") else "LIKE"
     return Value(f"({subject} {operator} {mask}{escape})", oids.BOOL, fallible=pattern.varies)
@@ -93,8 +96,8 @@ def _captured(whole: regex.Group, number: int, sql: str) -> str:
     return f"nullif({sql}, '')" if is_optional else sql
 
 
-@rule("substring regexp_substr regexp_match", "text text")
-@rule("regexp_match", "text text text")
+@rule("substring regexp_substr regexp_match", "text text", derived=True)
+@rule("regexp_match", "text text text", derived=True)
 def _extract(call: Call, *_: Value) -> Value | str:
     whole, gives_array = _reader(call, _flags(call, 2)).read(), call.name == "regexp_match"
     numbers = [] if call.name == "regexp_substr" else sorted(regex.captures(whole))
@@ -128,8 +131,8 @@ def _split(call: Call, *_: Value) -> Value | str:
     return arrays.of_text(pieces) if call.name.endswith("array") else call.context.unnest(pieces)
 
 
-@rule("regexp_replace", "text text text")
-@rule("regexp_replace", "text text text text")
+@rule("regexp_replace", "text text text", derived=True)
+@rule("regexp_replace", "text text text text", derived=True)
 def _replace(call: Call, *_: Value) -> str:
     flags = _flags(call, 3, "gi")
     whole, used = _reader(call, flags).read(), []

@@ -9,6 +9,7 @@ from pglake.translate.tree.catalog import Routine
 from pglake.translate.tree.environment import Unpushable
 from pglake.translate.values import comparisons, constants, moments
 from pglake.translate.values.context import Context
+from pglake.translate.values.derived import derive
 from pglake.translate.values.sql import let
 from pglake.translate.values.value import Value
 
@@ -56,8 +57,16 @@ Build = Callable[..., Value | str]
 class Rule(NamedTuple):
     build: Build
     fallible: bool
+    #: Whether a native copy should keep its result, for a column and some constants.
+    is_derived: bool
 
     def apply(self, call: Call) -> Value:
+        if not self.is_derived or any(value.varies for value in call.arguments[1:]):
+            return self._computed(call)
+        first, *rest = call.arguments
+        return derive(first, lambda v: self._computed(call._replace(arguments=[v, *rest])))
+
+    def _computed(self, call: Call) -> Value:
         if not call.rows and call.name not in _FOR_ANY_MOMENT:
             given = [moments.ordinary(call.context, value, call.name) for value in call.arguments]
             call = call._replace(arguments=given)
@@ -71,18 +80,22 @@ class Rule(NamedTuple):
 RULES: dict[tuple[str, ...], Rule] = {}
 
 
-def rule(names: str, arguments: str, *, fallible: bool = False) -> Callable[[Build], Build]:
+def rule(
+    names: str, arguments: str, *, fallible: bool = False, derived: bool = False
+) -> Callable[[Build], Build]:
     """Allows each of the names with each choice among the argument types, as in "int4|int8"."""
 
     def register(build: Build) -> Build:
         for key in product(names.split(), *(types.split("|") for types in arguments.split())):
-            RULES[key] = Rule(build, fallible)
+            RULES[key] = Rule(build, fallible, derived)
         return build
 
     return register
 
 
-def row(names: str, arguments: str, template: str, *, fallible: bool = False) -> None:
+def row(
+    names: str, arguments: str, template: str, *, fallible: bool = False, derived: bool = False
+) -> None:
     """A rule whose SQL is a template over {0}, {1}, the {name} and the result's {type}."""
 
     def build(call: Call, *values: Value) -> str:
@@ -93,7 +106,7 @@ def row(names: str, arguments: str, template: str, *, fallible: bool = False) ->
         repeats = any(template.count(f"{{{i}}}") > 1 for i in range(len(operands)))
         return let(fill, *operands) if repeats else fill(*operands)
 
-    rule(names, arguments, fallible=fallible)(build)
+    rule(names, arguments, fallible=fallible, derived=derived)(build)
 
 
 def is_allowed(routine: Routine) -> bool:

@@ -34,7 +34,7 @@ def printed(value: Value) -> str:
     raise Unpushable("conversion to text that depends on the session's settings")
 
 
-rule("upper lower", "text")(
+rule("upper lower", "text", derived=True)(
     lambda call, text: change_case(call.context, call.collation, call.name, text.sql)
 )
 rule("text", "bpchar")(lambda call, text: comparisons.trimmed(text))
@@ -54,7 +54,7 @@ def _as_text(value: Value) -> str:
 
 row("text", "bool", "CAST({0} AS VARCHAR)")
 row("||", "bytea bytea", "({0} || {1})")
-row("length char_length character_length", "text", "CAST(length({0}) AS INTEGER)")
+row("length char_length character_length", "text", "CAST(length({0}) AS INTEGER)", derived=True)
 row("length char_length character_length", "bpchar", "CAST(length(rtrim({0}, ' ')) AS INTEGER)")
 row("octet_length", "text|bpchar", "CAST(strlen({0}) AS INTEGER)")
 row("length octet_length", "bytea", "CAST(octet_length({0}) AS INTEGER)")
@@ -155,7 +155,7 @@ def _replace(call: Call, text: Value, old: Value, new: Value) -> str:
     return replacing_all(call, replace, text.sql, new.sql, old.sql)
 
 
-@rule("split_part", "text text int4")
+@rule("split_part", "text text int4", derived=True)
 def _split_part(call: Call, text: Value, separator: Value, position: Value) -> str:
     searching(call)
     if not call.constant(1) or not call.constant(2):

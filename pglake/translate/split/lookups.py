@@ -296,9 +296,7 @@ class _Level:
             return None
         if not query.limitCount or contains([query.limitCount, query.limitOffset], "VAR", "QUERY"):
             return None
-        zero = building.bigint(self._make, 0)
-        skipped = building.coalesce(query.limitOffset or zero, zero)
-        return building.plus(self._make, query.limitCount, skipped)
+        return building.rows_needed(self._make, query)
 
     def _entry_of(self, node: Node) -> int:
         """The table on whose single rows the expression depends."""

@@ -98,6 +98,8 @@ class Partials:
         type_oid = _ARGUMENT_TYPES.get(types[0])
         if argument and name == "sum" and type_oid in _SUMS:
             return self._sum(argument, type_oid)
+        if argument and name == "avg" and type_oid == FLOAT8:
+            return self._unless_overflowing(argument, self._average(argument, type_oid))
         if argument and name == "avg" and type_oid and type_oid != INTERVAL:
             return self._average(argument, type_oid)
         raise Unpushable(f"{name}, which cannot be worked out in two steps")
@@ -163,6 +165,20 @@ class Partials:
             total = self._make.call(_ADD_FLOATS, FLOAT8, total, zero)
         count = self._cast(self._count(argument), INT8, result)
         return self._make.call(_DIVIDE[result], result, total, count)
+
+    def _unless_overflowing(self, argument: Node, average: Node) -> Node:
+        """Postgres's avg also adds up squares, and whether those overflow depends on every row.
+
+        The sidecar's avg declines large values. Each row is then a group, and Postgres's sees all.
+        """
+        lower, own, only = self._lower, self._call, None
+        if not lower.can_compute(own, lazy=False):
+            own, only = own.replace(aggfilter=None), self._upper_filter()
+            if not (lower.can_compute(argument, lazy=True) and lower.can_compute(own, lazy=False)):
+                raise Unpushable("an average of floats that only Postgres can work out")
+        averages = self._partial(own, building.without_typmod(argument))
+        of_groups = self._aggregate(own.aggfnoid, FLOAT8, averages, FLOAT8).replace(aggfilter=only)
+        return building.null_unless(self._make, building.is_not_null(of_groups), average)
 
     def _total(
         self,

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from math import inf
 
+from pglake.translate.clauses.ordering import target_of
 from pglake.translate.clauses.query import to_sql
 from pglake.translate.expressions.scope import ROW_ID
 from pglake.translate.split import common_tables, layers, subqueries
@@ -15,6 +16,7 @@ from pglake.translate.split.layers import Cut
 from pglake.translate.split.lookups import Lookups, is_streamed
 from pglake.translate.split.probe import Probe
 from pglake.translate.split.reductions import Reducer, Reduction, is_reducible
+from pglake.translate.tree import building
 from pglake.translate.tree.catalog import Catalog
 from pglake.translate.tree.environment import Environment, Translation, Unpushable
 from pglake.translate.tree.equivalents import with_equivalent
@@ -25,9 +27,12 @@ from pglake.translate.tree.queries import (
     FRAGMENT,
     FULL_JOIN,
     INNER_JOIN,
+    RELATION,
     SELECT,
     UPDATE,
+    WITH_TIES,
     Maker,
+    collation_of,
     conjuncts,
     contains,
     from_clause,
@@ -42,6 +47,10 @@ from pglake.translate.tree.row_security import as_plain_query
 #: From this many rows in a group on, a reduction is not compared with lookups.
 _AMPLE_SHRINKING = 10
 _MOST_REPEATED_GROUPS = 20_000
+#: What the planner is told to expect of a LIMIT and its ties.
+_FIRST_ROWS = 1000
+_FEWEST_FIRST_KEYS = 20
+_REGROUPING = ("hasAggs", "groupClause", "distinctClause", "windowClause")
 #: Reductions and lookups translate each term several times, which would take seconds beyond this.
 _MOST_FILTER_NODES = 2000
 
@@ -86,7 +95,7 @@ class Splitter:
             with suppress(Unpushable):
                 return self._fragment(query)
         query = common_tables.inlined(query, self._make, self._survey.is_pure)
-        if is_select and (divided := self._divided(query, is_top)):
+        if is_select and (divided := self._divided(query, is_top) or self._unsorted(query)):
             if divided.querySource == FRAGMENT:
                 return divided
             query = divided
@@ -96,7 +105,7 @@ class Splitter:
 
     def _divided(self, query: Node, is_top: bool) -> Node | None:
         """The query with more than some of its joins in a fragment."""
-        if layered := self._layered(self._cuts(query), self._fragment):
+        if layered := self._first_rows(query) or self._layered(self._cuts(query), self._fragment):
             return layered
         if query.hasModifyingCTE or not self._survey.is_pure([query.jointree, query.rtable]):
             return None
@@ -113,6 +122,42 @@ class Splitter:
         ):
             return fewer
         return self._reduced(reduction, guess) or looked_up(inf)
+
+    def _first_rows(self, query: Node) -> Node | None:
+        """For a LIMIT and an order whose first keys need no collation: only their ties do."""
+        if not query.limitCount or query.hasDistinctOn or query.hasTargetSRFs:
+            return None
+        with suppress(Unpushable):
+            order = list(
+                takewhile(partial(self._needs_no_collation, query), query.sortClause or [])
+            )
+            if order and order != query.sortClause and not self._has_many_ties(query, order):
+                lower, finish = self._below_sorting(query)
+                limit = {"limitCount": query.limitCount, "limitOption": WITH_TIES}
+                first, _ = self._checked(lower.replace(sortClause=order, **limit))
+                first = first.replace(limitCount=building.rows_needed(self._make, query))
+                return finish(self._marked(with_equivalent(lower, first, self._make, _FIRST_ROWS)))
+        return None
+
+    def _has_many_ties(self, query: Node, order: list[Node]) -> bool:
+        """Among rows of tables, which lookups or parallel workers would then sort sooner."""
+        if not query.jointree.fromlist or any(map(query.get, _REGROUPING)):
+            return False
+        keys = [target_of(clause, query.targetList).expr for clause in order]
+        return self._counts.guess(query, keys).groups < _FEWEST_FIRST_KEYS
+
+    def _needs_no_collation(self, query: Node, clause: Node) -> bool:
+        collation = collation_of(target_of(clause, query.targetList).expr)
+        return not collation or self._catalog.collation(collation).byte_order
+
+    def _unsorted(self, query: Node) -> Node | None:
+        """All but the final sort, of a query whose parts would otherwise be joined in Postgres."""
+        if not query.sortClause or query.hasTargetSRFs or _is_of_one_table(query):
+            return None
+        return self._layered([partial(self._below_sorting, query)], self._fragment)
+
+    def _below_sorting(self, query: Node) -> Cut:
+        return layers.below_sorting(query, self._make, self._catalog.collation)
 
     def _layered(
         self, cuts: Iterable[Callable[[], Cut]], as_fragment: Callable[[Node], Node]
@@ -174,7 +219,7 @@ class Splitter:
         """The ways to leave only the upper clauses to Postgres, the best first."""
         if query.hasModifyingCTE:
             return
-        below_sorting = partial(layers.below_sorting, query, self._make, self._catalog.collation)
+        below_sorting = partial(self._below_sorting, query)
         if query.setOperations:
             yield from [below_sorting] if query.sortClause else []
             return
@@ -322,7 +367,10 @@ def _is_fragment(entry: Node) -> bool:
     return entry.get("subquery") is not None and entry.subquery.querySource == FRAGMENT
 
 
+def _is_of_one_table(query: Node) -> bool:
+    return [query.rtable[index - 1].rtekind for index in members(query.jointree)] == [RELATION]
+
+
 def _is_plain_scan(query: Node) -> bool:
-    clauses = ("hasAggs", "groupClause", "distinctClause", "windowClause", "sortClause")
-    more = ("limitCount", "setOperations", "hasSubLinks", "cteList")
-    return len(members(query.jointree)) < 2 and not any(map(query.get, clauses + more))
+    more = ("sortClause", "limitCount", "setOperations", "hasSubLinks", "cteList")
+    return len(members(query.jointree)) < 2 and not any(map(query.get, _REGROUPING + more))

@@ -20,6 +20,12 @@ def plus(make: Maker, left: Node, right: Node) -> Node:
     return make.call(_ADD_BIGINTS, oids.INT8, left, right)
 
 
+def rows_needed(make: Maker, query: Node) -> Node:
+    """Its LIMIT and its OFFSET together. The sum may overflow, so it is for an equivalent only."""
+    zero = bigint(make, 0)
+    return plus(make, query.limitCount, coalesce(query.limitOffset or zero, zero))
+
+
 def as_text(expression: Node) -> Node:
     result = {"resulttype": oids.TEXT, "resultcollid": C_COLLATION}
     return Node("COERCEVIAIO", arg=expression, **result, coerceformat=_IMPLICIT_CAST, location=-1)

@@ -2,7 +2,8 @@
 
 from pglake.translate.tree import oids
 from pglake.translate.values.context import Context
-from pglake.translate.values.sql import checked
+from pglake.translate.values.derived import derivation_of, derive
+from pglake.translate.values.sql import checked, unless
 from pglake.translate.values.value import Value
 
 _OCTET = "(1[0-9][0-9]|2[0-4][0-9]|25[0-5]|[1-9]?[0-9])"
@@ -34,4 +35,6 @@ def printed(context: Context, value: Value) -> str:
         as_four = f"NOT regexp_full_match({text}, '{_IPV4}{four}')"
         return f"CASE WHEN contains({text}, ':') THEN {as_six} ELSE {as_four} END"
 
-    return checked(value.sql, trouble)
+    if not derivation_of(value):
+        return checked(value.sql, trouble)
+    return unless(derive(value, lambda v: Value(trouble(v.sql), oids.BOOL)).sql, value.sql)

@@ -3,8 +3,10 @@
 The SQL has a hole for each. Whoever supplies the rows fills it: see `environment.Derived`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from pglake.translate.tree.environment import SOURCE, Derived
+from pglake.translate.values import json_text
 from pglake.translate.values.value import Derivation, Form, Value
 
 
@@ -25,3 +27,17 @@ def derive(value: Value, build: Callable[[Value], Value]) -> Value:
         return build(value)
     kept = result.through(origin.keep)
     return kept._replace(derivation=origin._replace(sql=kept.sql, expression=result.sql))
+
+
+def with_shared_parts(columns: Sequence[Derived]) -> tuple[list[str], dict[Derived, Derived]]:
+    """Parses each document once for all these columns of a scan.
+
+    Gives what the scan must select beside its sources, and the columns that then read from that.
+    """
+    selected, changed = [], {}
+    for attnum in sorted({column.attnum for column in columns}):
+        alike = [column for column in columns if column.attnum == attnum]
+        if shared := json_text.parsed_once([c.expression for c in alike], f"{SOURCE}_parts"):
+            selected.append(f"{shared[0].replace(SOURCE, f'c{attnum}')} AS c{attnum}_parts")
+            changed |= {c: c._replace(expression=e) for c, e in zip(alike, shared[1], strict=True)}
+    return selected, changed

@@ -13,6 +13,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from pglake.translate.tree.environment import SOURCE
 from pglake.translate.values.sql import cast, checked, let, quote, unless
 
 _MARK = ".1e999"
@@ -38,7 +39,16 @@ class Step(NamedTuple):
         return Step(text, int(text) if is_index else None)
 
 
+class _Printed(str):
+    """SQL that prints a part. What reads on from there can take the part itself."""
+
+    part: str
+
+
 def marked(text: str, raw: bool = False) -> str:
+    if isinstance(text, _Printed) and not raw:
+        return text.part
+
     def simplified(document: str) -> str:
         """`1.5e3` would be no number once marked. As `1e3` it fails only where it is read."""
         whole = rf"regexp_replace({document}, '({_STRING})|\.[0-9]+([eE])', '\1\2', 'g')"
@@ -172,6 +182,16 @@ def element(json: str, index: str) -> str:
     return let(body, json, index)
 
 
+def end(json: str, index: int) -> str:
+    """As `element`, for the constant 0 or -1."""
+
+    def body(array: str) -> str:
+        found = part(array, [Step(position=index)])
+        return f"CASE WHEN {is_container(array)} THEN {found} ELSE {array} END"
+
+    return let(body, json)
+
+
 def without(json: str, key: str) -> str:
     """An object without one of its members."""
     return cast(f"json_remove({json}, {_direct([Step(key)])})", "VARCHAR")
@@ -214,31 +234,47 @@ def printed(json: str, raw: bool = False) -> str:
         )
 
     json = _spelled(json, r"[\[\],]|\{\}") if raw else json
-    return let(in_small_letters, let(spaced, unmarked(json)))
+    result = _Printed(let(in_small_letters, let(spaced, unmarked(json))))
+    result.part = json
+    return result
 
 
 def string(json: str) -> str:
-    return unmarked(f"json_extract_string({json}, '$')")
+    def body(j: str) -> str:
+        plain = f"""replace({j}, '"', '')"""
+        return rf"CASE WHEN contains({j}, '\') THEN json_extract_string({j}, '$') ELSE {plain} END"
+
+    return unmarked(let(body, json))
 
 
 def text(json: str, steps: Sequence[Step] = (), raw: bool = False) -> str:
     """What `->>` gives for the part that the steps lead to. Without any, `json` is a part."""
 
     def of_part(j: str) -> str:
-        other = f"WHEN {j} <> 'null' THEN {printed(j, raw)}"
+        other = f"WHEN {j} <> 'null' THEN {printed(j, raw) if raw else unmarked(j)}"
+        if not raw:
+            other = f"WHEN {is_container(j)} THEN {printed(j)} {other}"
         return f"CASE WHEN {is_string(j)} THEN {string(j)} {other} END"
 
-    def in_one_pass(document: str) -> str:
-        # A string may look like a container too.
-        again = let(of_part, part(document, steps))
-        return let(
-            lambda s: f"CASE WHEN {is_container(s)} THEN {again} ELSE {unmarked(s)} END",
-            f"json_extract_string({document}, {_direct(steps)})",
-        )
-
-    if steps and not raw and _direct(steps):
-        return let(in_one_pass, json)
     return let(of_part, part(json, steps, raw) if steps else json)
+
+
+def parsed_once(expressions: Sequence[str], parts: str) -> tuple[str, list[str]] | None:
+    """For expressions that read several parts of the document `SOURCE`.
+
+    Gives SQL for a list of those parts, and the expressions over that list, named `parts`.
+    """
+    before, after = map(re.escape, _extract(marked(SOURCE), "PATH").split("PATH"))
+    reading = re.compile(f"{before}('(?:[^']|'')*'){after}")
+    found = [path for expression in expressions for path in reading.findall(expression)]
+    if len(found) < 2:
+        return None
+    paths = list(dict.fromkeys(found))
+    listed = cast(f"json_extract({marked(SOURCE)}, [{', '.join(paths)}])", "VARCHAR[]")
+    return listed, [
+        reading.sub(lambda match: f"{parts}[{paths.index(match[1]) + 1}]", expression)
+        for expression in expressions
+    ]
 
 
 def equality_key(text: str) -> str:

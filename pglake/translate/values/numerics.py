@@ -12,6 +12,7 @@ from fractions import Fraction
 from pglake.translate.tree import oids
 from pglake.translate.tree.environment import Unpushable
 from pglake.translate.values import estimates, variable_scale
+from pglake.translate.values.derived import derive
 from pglake.translate.values.sql import cast, checked, let
 from pglake.translate.values.value import Digits, Estimate, Form, Value
 from pglake.types import MAX_DECIMAL_PRECISION as WIDEST
@@ -72,8 +73,13 @@ def usable(value: Value) -> Value:
         return value
     if value.digits is None or value.digits.whole + value.digits.scale > WIDEST:
         raise Unpushable(f"numeric that may be NaN, infinite or of more than {WIDEST} digits")
-    sql = cast(value.sql, decimal_type(value.digits))
-    return decimal(sql, value.digits, variable_scale.decimals_in(value.sql))
+    digits = value.digits
+
+    def parsed(text: Value) -> Value:
+        sql = cast(text.sql, decimal_type(digits))
+        return decimal(sql, digits, variable_scale.decimals_in(text.sql))
+
+    return derive(value, parsed)
 
 
 def shown(value: Value) -> str:
@@ -237,15 +243,21 @@ def _by_reciprocal(left: Value, right: Value) -> Value | None:
     return product._replace(digits=digits, shown=decimals, fallible=fallible)
 
 
+def _for_division(value: Value) -> tuple[variable_scale.Number, str | None]:
+    """A DECIMAL of fewer digits than any quotient can keep its type's scale."""
+    if value.shown and value.digits and value.digits.whole + value.digits.scale <= 15:
+        return as_variable_scale(value._replace(shown=None)), value.shown
+    return as_variable_scale(value), None
+
+
 def divide(left: Value, right: Value) -> Value:
     left, right = usable(left), usable(right)
     if exact := _by_reciprocal(left, right):
         return exact
     short = right.digits is not None and right.digits.whole + right.digits.scale <= 15
     short = short and not (right.digits and right.digits.padded)
-    sql = variable_scale.divide(
-        as_variable_scale(left), as_variable_scale(right), short_divisor=short
-    )
+    (dividend, divisor), decimals = zip(*map(_for_division, (left, right)), strict=True)
+    sql = variable_scale.divide(dividend, divisor, decimals, short_divisor=short)
     return quotient(sql, estimates.arithmetic("/", left, right))
 
 

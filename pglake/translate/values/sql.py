@@ -44,6 +44,11 @@ def let(body: Callable[..., str], *operands: str) -> str:
     return f"invoke(lambda {', '.join(names.values())}: {inner}, {', '.join(varying)})"
 
 
+def is_true(test: str) -> str:
+    """Only in a condition does DuckDB spare a row the later terms of an AND or an OR."""
+    return f"CASE WHEN {test} THEN true ELSE false END"
+
+
 def unless(trouble: str, sql: str) -> str:
     """`sql`, but an error for rows where `trouble` is true.
 

@@ -106,7 +106,7 @@ def with_scale(number: Parts, scale: str) -> str:
     return _over(body, number, Parts("0", scale))
 
 
-def _quotient_scale(a: Parts, b: Parts) -> str:
+def _quotient_scale(a: Parts, b: Parts, shown: Sequence[str]) -> str:
     """select_div_scale: 16 significant digits, judged by the leading digits in base 10,000."""
 
     def exponent(number: Parts) -> str:
@@ -118,7 +118,7 @@ def _quotient_scale(a: Parts, b: Parts) -> str:
         return f"4 * (({f} >> 2) - ({e} >> 2) - {larger}) + 20"
 
     first = f"CASE WHEN {a.m} = 0 THEN 0 ELSE {exponent(a)} END"
-    return f"greatest({let(body, first, _digits(a), exponent(b), _digits(b))}, {a.k}, {b.k})"
+    return f"greatest({let(body, first, _digits(a), exponent(b), _digits(b))}, {', '.join(shown)})"
 
 
 def _roughly(dividend: str, divisor: str) -> str:
@@ -136,8 +136,13 @@ def _rounded_quotient(a: Parts, b: Parts, dividend: str, unit: str = "") -> str:
     return f"{guess}{times} + ({rest}) // {b.m}"
 
 
-def divide(left: Number, right: Number, *, short_divisor: bool) -> str:
-    """Rounded half away from zero. Only a divisor of over 15 digits needs a longer dividend."""
+def divide(
+    left: Number, right: Number, shown: Sequence[str | None] = (None, None), *, short_divisor: bool
+) -> str:
+    """Rounded half away from zero. Only a divisor of over 15 digits needs a longer dividend.
+
+    `shown` has the decimals that each operand shows, where its scale does not say.
+    """
 
     def at_scale(a: Parts, b: Parts, scale: str) -> str:
         shift, unit = _sum(scale, b.k, less=[a.k]), []
@@ -150,7 +155,11 @@ def divide(left: Number, right: Number, *, short_divisor: bool) -> str:
         mantissa = let(partial(_rounded_quotient, a, b), f"{a.m} * {power_of_ten(shift)}", *unit)
         return _struct(mantissa, scale, a, b)
 
-    return _over(lambda a, b: let(partial(at_scale, a, b), _quotient_scale(a, b)), left, right)
+    def body(a: Parts, b: Parts, given: Parts) -> str:
+        decimals = [given.m if shown[0] else a.k, given.k if shown[1] else b.k]
+        return let(partial(at_scale, a, b), _quotient_scale(a, b, decimals))
+
+    return _over(body, left, right, Parts(*(sql or "0" for sql in shown)))
 
 
 def square_root(number: Number) -> str:
@@ -211,15 +220,21 @@ def key(number: Number) -> str:
     return _over(body, number)
 
 
+def _listed_power(exponent: str) -> str:
+    """Five times as quick for a row as `power_of_ten`, but null beyond `_SUM_SCALE`."""
+    powers = ",".join(f"1e{n}" for n in range(_SUM_SCALE + 1))
+    return f"('[{powers}]'::HUGEINT[])[{exponent} + 1]"
+
+
 def whole_part(number: Number) -> str:
-    return _over(lambda a: f"({a.m} // {power_of_ten(a.k)})", number)
+    return _over(lambda a: f"({a.m} // {_listed_power(a.k)})", number)
 
 
 def fraction(number: Number) -> str:
     """What follows the point, with the number's sign, times 10^_SUM_SCALE."""
 
     def body(a: Parts) -> str:
-        rest = f"{a.m} % {power_of_ten(a.k)} * {power_of_ten(f'{_SUM_SCALE} - {a.k}')}"
+        rest = f"{a.m} % {_listed_power(a.k)} * {_listed_power(f'{_SUM_SCALE} - {a.k}')}"
         return unless(f"{a.k} > {_SUM_SCALE}", rest)
 
     return _over(body, number)
