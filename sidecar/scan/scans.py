@@ -199,8 +199,8 @@ class _Relation:
             wanted = wanted & ~coverage.files
         parts += self._parquet(wanted) + self._pending()
         sources.fillings |= self._derived.fillings(has_other_rows=len(parts) > len(copies))
-        if self._scan.derived and state.deserves_copy:
-            note = sources.native.builder.note_derived
+        if self._scan.derived:
+            note = sources.native.note_derived
             sources.resources.callback(note, state, self._scan.derived, copies)
         return f"({' UNION ALL '.join(parts or [self._nothing()])})"
 

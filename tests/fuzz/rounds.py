@@ -22,7 +22,7 @@ from support.twins import Twins, outcome
 from fuzz.column_types import TYPES
 from fuzz.tables import LakeOnly, RandomTable
 
-ROUND, LARGE_QUERIES, REDUCTIONS = 200, 50, 25
+ROUND, LARGE_QUERIES, REDUCTIONS, REPEATED = 200, 50, 25, 10
 #: For a database, before its first round.
 SETUP = f"{TYPES}{OPAQUE}; ALTER FUNCTION public.opaque PARALLEL SAFE"
 #: The plan of each statement comes as a notice.
@@ -77,6 +77,8 @@ class Round:
         if self.seed % 4 == 0:
             self._look_into_documents(native)
         self._run_reductions()
+        if native:
+            self._read_derived_columns()
         assert_pyiceberg_reads_every_table(self.twins.lake)
 
     def _change_a_table(self, native):
@@ -119,6 +121,14 @@ class Round:
             if not self._count(random_reduction(f"{self.seed} {number}")):
                 self.counts["reducible"] += 1
                 self.counts["reduced"] += not _SCAN_OF_MANY.search("".join(self._plans))
+
+    def _read_derived_columns(self):
+        """An expression that comes again gets a column of a copy, beside which new rows lack it."""
+        queries = [random_reduction(f"{self.seed} again {n}", opacity=0) for n in range(REPEATED)]
+        for between in (BUILD_COPIES, BUILD_COPIES, "UPDATE many SET i = 3 WHERE i = 2", "SELECT"):
+            for query in queries:
+                self._count(query)
+            self._must(between)
 
     def _look_into_documents(self, native):
         """The same queries from Parquet, and then from derived columns beside newer rows."""

@@ -353,9 +353,9 @@ class Reducible(Generator):
         return f"SELECT {listed}, count(*), {results} FROM {source}{where} GROUP BY {group}"
 
 
-def random_reduction(seed):
+def random_reduction(seed, opacity=0.12):
     """A query of `many`, in which many expressions are passed through `OPAQUE`."""
-    generator = Reducible(seed, 0.12)
+    generator = Reducible(seed, opacity)
     query = generator.reducible()
     return generator.with_clause() + query
 

@@ -34,7 +34,8 @@ def with_shared_parts(columns: Sequence[Derived]) -> tuple[list[str], dict[Deriv
 
     Gives what the scan must select beside its sources, and the columns that then read from that.
     """
-    selected, changed = [], {}
+    selected: list[str] = []
+    changed: dict[Derived, Derived] = {}
     for attnum in sorted({column.attnum for column in columns}):
         alike = [column for column in columns if column.attnum == attnum]
         if shared := json_text.parsed_once([c.expression for c in alike], f"{SOURCE}_parts"):
