@@ -189,6 +189,8 @@ class DataFile(TypedDict):
     may_be_old: NotRequired[bool]
     #: By field id: type and value of the identity partition columns that the file may lack.
     constants: NotRequired[dict[str, tuple[str, Bound]]]
+    #: In a clone: a commit that removed nothing added it, so it has no row of the source.
+    is_appended: NotRequired[bool]
     #: These three are given when the file is published.
     spec_id: NotRequired[int]
     sequence: NotRequired[int]
@@ -255,6 +257,8 @@ class TableRef(TypedDict):
     foreign: NotRequired[Definition]
     #: Only the committed files with row ids from here on count.
     rows_from: NotRequired[int]
+    #: The files are those of this branch, and not main's.
+    branch: NotRequired[str]
     #: As in pglake.pointers.
     raw_text: NotRequired[bool]
     #: For a table of another catalog, which has no "version" here.

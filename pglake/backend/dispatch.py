@@ -20,6 +20,8 @@ FROM pglake.library_version() library LEFT JOIN pg_extension e ON extname = 'pgl
 
 #: C puts this before a handler's name where PL/Python cannot run SQL.
 _PARALLEL = "parallel:"
+#: And then this, where a table may be on a branch.
+_BRANCH = "branch:"
 
 _versions_agree = False
 
@@ -59,9 +61,10 @@ def _check_versions() -> None:
 
 def dispatch(name: str, user: str, generation: int, arguments: list[str]) -> list[object]:
     """The handler's results after a None, or else an error's SQLSTATE, message, detail and hint."""
-    outer, was_parallel = call.user, call.is_parallel
+    outer = call.user, call.is_parallel, call.uses_branches
     call.is_parallel, name = name.startswith(_PARALLEL), name.removeprefix(_PARALLEL)
-    call.user, call.generation = int(user) or outer, generation
+    call.uses_branches, name = name.startswith(_BRANCH), name.removeprefix(_BRANCH)
+    call.user, call.generation = int(user) or call.user, generation
     try:
         if not _versions_agree:
             _check_versions()
@@ -81,4 +84,4 @@ def dispatch(name: str, user: str, generation: int, arguments: list[str]) -> lis
         message = f'internal error in pglake during "{name}"'
         return [SqlState.INTERNAL_ERROR, message, "", "The server log has the details."]
     finally:
-        call.user, call.is_parallel = outer, was_parallel
+        call.user, call.is_parallel, call.uses_branches = outer

@@ -4,7 +4,7 @@ from pglake.iceberg.schemas import Json
 
 #: Set as a table leaves the catalog without a purge, to the metadata file that it had until then.
 UNREGISTERED = "pglake.unregistered-after"
-#: Of a clone. With it comes "gc.enabled" = "false", which is meant for other engines alone: they
+#: A clone's own uuid. With it comes "gc.enabled" = "false", meant for other engines alone: they
 #: would delete the source's files.
 _CLONE = "pglake.is-clone"
 #: With a branch's name after it: the last snapshot that the branch has in common with main.
@@ -25,11 +25,11 @@ def is_gc_enabled(metadata: Json) -> bool:
 
 
 def is_clone(metadata: Json) -> bool:
-    return _CLONE in metadata["properties"]
+    return metadata["properties"].get(_CLONE, "") == str(metadata["table-uuid"])
 
 
-def mark_as_clone() -> Json:
-    return {"action": "set-properties", "updates": {_CLONE: "true", _GC: "false"}}
+def mark_as_clone(uuid: str) -> Json:
+    return {"action": "set-properties", "updates": {_CLONE: uuid, _GC: "false"}}
 
 
 def as_standalone(metadata: Json) -> dict[str, str]:

@@ -11,6 +11,7 @@ from operator import itemgetter
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.manifests import DATA
 from pglake.iceberg.metadata import MAIN, NO_SNAPSHOT, by_id, current_snapshot, now_ms
+from pglake.iceberg.properties import BRANCH_BASE
 from pglake.iceberg.schemas import Json
 
 #: What a summary counts, and its word for those that go.
@@ -120,8 +121,15 @@ def lacking(metadata: Json, other: Json) -> list[Json]:
     return [snapshot for snapshot in metadata["snapshots"] if identity(snapshot) not in known]
 
 
+def noted_bases(metadata: Json) -> dict[str, int]:
+    """By branch, the snapshot at which it left main. Publishing it needs that one."""
+    noted = ((name, metadata["properties"].get(BRANCH_BASE + name)) for name in metadata["refs"])
+    return {name: int(text) for name, text in noted if str(text).isdecimal()}
+
+
 def retained(metadata: Json, *, by_age: bool = True) -> Iterator[int]:
     """The snapshots of branches and tags, and the ancestors that other engines have asked for."""
+    yield from noted_bases(metadata).values()
     stated = str(metadata["properties"].get(_FEWEST_SNAPSHOTS))
     for ref in metadata["refs"].values():
         yield ref["snapshot-id"]

@@ -94,6 +94,11 @@ class LocationRegistry:
         with self._lock:
             return list(self._places.get(place, {}).values())
 
+    def find(self, owner: str, uuid: str) -> Entry | None:
+        with suppress(FileNotFoundError):
+            return self._read(self._path(owner, uuid))
+        return None
+
     def names(self, request: Request, definition: Definition) -> FileNames:
         """For a transaction that is about to write files."""
         if definition.get("is_attached"):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pglake.errors import LakeError, SqlState, invalid
-from pglake.iceberg import history_files, snapshots, values
+from pglake.iceberg import branches, history_files, snapshots, values
 from pglake.iceberg.manifests import DATA
-from pglake.iceberg.metadata import MAIN, current_snapshot, serialize
+from pglake.iceberg.metadata import current_snapshot, serialize
 from pglake.iceberg.schemas import primitive_types
 from pglake.protocol import Request
 from pglake.storage import Storage, local_path
@@ -28,6 +28,8 @@ from pglake_sidecar.wire.work import Work
 Rows = Iterator[tuple[Any, ...]]
 
 _CONTENTS = ("DATA", "POSITION_DELETES", "EQUALITY_DELETES")
+#: Java's default age is the largest long.
+_NEVER_MS = 1 << 47
 
 
 def _confine(url: str, protected: ProtectedPaths, named: str) -> None:
@@ -57,7 +59,16 @@ def _snapshots(url: str, store: MetadataStore, _: Work) -> Rows:
 
 def _tags(url: str, store: MetadataStore, _: Work) -> Rows:
     refs = store.metadata(url)["refs"].items()
-    return ((name, ref["snapshot-id"]) for name, ref in refs if name != MAIN)
+    return ((name, ref["snapshot-id"]) for name, ref in refs if ref["type"] == "tag")
+
+
+def _branches(url: str, store: MetadataStore, _: Work) -> Rows:
+    metadata = with_history(store, store.metadata(url))
+    for name in branches.names(metadata):
+        head, base = branches.head(metadata, name), branches.base(metadata, name)
+        end = branches.expiry_ms(metadata, name)
+        moment = end and (f"{np.datetime64(end, 'ms')}Z" if end < _NEVER_MS else "infinity")
+        yield name, head["snapshot-id"], base and base["snapshot-id"], moment
 
 
 def _files(url: str, store: MetadataStore, work: Work) -> Rows:
@@ -100,6 +111,7 @@ _VIEWS: dict[str, Callable[[str, MetadataStore, Work], Rows]] = {
     "metadata": _metadata,
     "snapshots": _snapshots,
     "tags": _tags,
+    "branches": _branches,
     "files": _files,
     "data_file_stats": _data_file_stats,
     "find_all_referenced_files": _referenced_files,

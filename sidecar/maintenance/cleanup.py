@@ -140,7 +140,7 @@ def mark_dropped(request: Request, storage: Storage, registry: LocationRegistry)
     return False
 
 
-def _purge(
+def clear_table(
     entry: Entry,
     services: Services,
     check_cancelled: Callable[[], None],
@@ -197,7 +197,7 @@ def _files_of_others(
 @handler("purge_table")
 def purge_table(request: Request, services: Services, work: Work) -> list[str]:
     entry, version = entry_of(request, services.registry), request["table"]["version"]
-    return _purge(
+    return clear_table(
         entry,
         services,
         work.check_cancelled,
@@ -221,18 +221,22 @@ def _purge_when_due(
         since = time.time() if entry.abandoned is None else entry.abandoned
         with logging_failure("clear", entry.location, check_cancelled):
             if since + retention <= time.time():
-                deleted += len(_purge(entry, services, check_cancelled))
+                deleted += len(clear_table(entry, services, check_cancelled))
             elif entry.abandoned is None:
                 services.registry.update(entry, abandoned=since)
     return deleted
 
 
 @handler("purge_unknown_tables")
-def purge_unknown_tables(request: Request, services: Services, work: Work) -> int:
-    """Those of this database whose uuid is not among the "known"."""
+def purge_unknown_tables(request: Request, services: Services, work: Work) -> tuple[int, list[str]]:
+    """Those of this database whose uuid is not among the "known".
+
+    Returns the number of files that it has deleted, and the uuids of those that still have some.
+    """
     known, owner = set(request["known"]), Origin.parse(request["origin"]).owner
-    unknown = (entry for entry in services.registry.entries(owner) if entry.uuid not in known)
-    return _purge_when_due(unknown, request, services, work.check_cancelled)
+    unknown = [entry for entry in services.registry.entries(owner) if entry.uuid not in known]
+    deleted = _purge_when_due(unknown, request, services, work.check_cancelled)
+    return deleted, [entry.uuid for entry in unknown if services.registry.find(owner, entry.uuid)]
 
 
 @handler("review_databases")

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from pglake.iceberg import branches
 from pglake.iceberg.manifests import live_count
 from pglake.iceberg.metadata import current_schema, current_snapshot
+from pglake.iceberg.properties import is_gc_enabled
 from pglake.iceberg.schemas import Json, primitive_types
 from pglake.protocol import Request
 from pglake_sidecar.maintenance.compaction import fewest_inputs
@@ -39,13 +41,15 @@ def expire(request: Request, services: Services, backend: Backend) -> dict[str, 
         )
         if merged or is_cluttered:
             version.apply(writer.finish(same_rows=True))
+        version.load_history()
+        aging = branches.before_expiry(version.metadata) if is_gc_enabled(version.metadata) else []
+        version.apply(aging)
         expired = version.expire()
-        if outdated:
-            version.load_history()
         for snapshot in version.metadata["snapshots"]:
             if not outdated:
                 break
             outdated -= {manifest["partition_spec_id"] for manifest in manifests(snapshot)}
         version.apply([{"action": "remove-partition-specs", "spec-ids": list(outdated)}])
-        published = version.publish() if merged or is_cluttered or expired or outdated else None
+        has_changed = merged or is_cluttered or aging or expired or outdated
+        published = version.publish() if has_changed else None
     return {"published": published, "manifests": merged, "snapshots": expired}

@@ -45,7 +45,7 @@ _MOST_DERIVED = 64
 _log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Demand:
     """One table's reads that a copy would have made faster."""
 
@@ -94,6 +94,8 @@ class Builder:
         self._changed = threading.Condition()
         self._demands: dict[str, _Demand] = {}
         self._is_busy = True
+        #: What it is busy with, unless that is taking back the copies of an earlier run.
+        self._served: _Demand | None = None
         #: Builds yield to other work, unless that has starved one since the builder last rested.
         self._is_nice = True
         self._waiters = 0
@@ -138,6 +140,14 @@ class Builder:
             finally:
                 self._waiters -= 1
 
+    def cancel(self, uuid: str, check_cancelled: Callable[[], None]) -> None:
+        """Forget a table's reads so far. Returns once no copy is being built for them."""
+        with self._changed:
+            demand = self._demands.pop(uuid, None)
+            while self._is_busy and self._served in (demand, None):
+                self._changed.wait(0.1)
+                check_cancelled()
+
     def _note(self, state: TableState) -> _Demand:
         uuid, now = state.copy_key, time.monotonic()
         demand = self._demands.pop(uuid, None) or _Demand(state)
@@ -178,7 +188,7 @@ class Builder:
             while not (demand := next(filter(self._is_due, self._demands.values()), None)):
                 self._is_nice = True
                 self._changed.wait(1)
-            self._is_busy, demand.noted_at = True, None
+            self._is_busy, self._served, demand.noted_at = True, demand, None
             return demand
 
     def _is_due(self, demand: _Demand) -> bool:

@@ -43,7 +43,10 @@ def _files_of(
 def records_of(files: FileSet) -> list[DataFile]:
     """Copies, for a table that will number the rows anew."""
     each = chain(files.data, files.shared, *files.deletes.values())
-    return list({file["path"]: file.copy() for file in each}.values())
+    records = {file["path"]: file.copy() for file in each}
+    for file in records.values():
+        file.pop("is_appended", None)
+    return list(records.values())
 
 
 @handler("clone")
@@ -62,7 +65,7 @@ def clone(request: Request, services: Services, backend: Backend) -> Published:
             files = records_of(found)
             borrowed = _by_lender(files, theirs["location"], services.storage)
             borrowed_files.borrow(version.definition, request["origin"], borrowed, services.storage)
-            version.apply([properties.mark_as_clone()])
+            version.apply([properties.mark_as_clone(version.definition["uuid"])])
             writer = version.new_snapshot()
             writer.take(store.manifests(snapshot), found.paths)
             version.apply(writer.finish(same_rows=False))

@@ -162,6 +162,9 @@ class NextVersion:
         writer = self.new_snapshot(self._snapshot_id)
         writer.change(changes, replace)
         self.apply(writer.finish(same_rows))
+        if is_clone(self.metadata) and writer.snapshot["summary"]["operation"] == "append":
+            for file in changes["added"]:
+                file["is_appended"] = True
         self.record(changes["added"], writer.removed)
 
     def expire(self) -> int:

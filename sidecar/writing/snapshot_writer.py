@@ -103,7 +103,7 @@ class SnapshotWriter:
     def take(self, manifests: list[Json], paths: frozenset[str]) -> None:
         """Add these files of another table's manifests, with their sequence numbers and row ids."""
         self._capacity, missing = self._capacity_with(len(paths)), set(paths)
-        for manifest in manifests:
+        for manifest in self._store.fetching_entries(manifests):
             self._check_cancelled()
             for entry in self._store.live_entries(self._metadata, manifest):
                 if path_of(entry) in missing:
@@ -116,7 +116,7 @@ class SnapshotWriter:
 
     def _remove(self, paths: set[str]) -> None:
         missing, affected = set(paths), []
-        for manifest in self._kept:
+        for manifest in self._store.fetching_paths(self._kept if paths else ()):
             if not missing:
                 break
             if found := missing & self._store.entry_paths(manifest["manifest_path"]):
@@ -136,6 +136,10 @@ class SnapshotWriter:
         merged = [manifest for manifest in small if counts[_group_of(manifest)] >= max(at_least, 2)]
         self._rewrite(merged, set())
         return len(merged)
+
+    def forget_removed_files(self) -> None:
+        """Leave out the entries that tell of files that earlier snapshots removed."""
+        self._rewrite([each for each in self._kept if each["deleted_files_count"]], set())
 
     def finish(self, same_rows: bool) -> list[Json]:
         """The updates that make the snapshot current."""
@@ -169,7 +173,7 @@ class SnapshotWriter:
 
     def _rewrite(self, manifests: list[Json], removing: set[str] | None) -> None:
         """`removing` None is every file."""
-        for manifest in manifests:
+        for manifest in self._store.fetching_entries(manifests):
             self._check_cancelled()
             for entry in self._store.live_entries(self._metadata, manifest):
                 path, entry["status"] = path_of(entry), Status.EXISTING

@@ -10,7 +10,16 @@ from pglake.backend.runtime import pg_class, postgres
 from pglake.backend.runtime.calls import call
 from pglake.backend.runtime.pg_class import free_name, qualified
 from pglake.backend.runtime.roles import run_as, run_as_caller
-from pglake.backend.tables import catalog, constraints, history, locations, options, pointers
+from pglake.backend.tables import (
+    branches,
+    catalog,
+    constraints,
+    history,
+    locations,
+    options,
+    origins,
+    pointers,
+)
 from pglake.errors import LakeError, SqlState, invalid, unsupported
 from pglake.types import MAX_NAME_BYTES
 
@@ -168,12 +177,15 @@ def _fill(pairs: list[_Pair], point: Point) -> None:
         catalog.require_no_pending(pair.source)
         source = catalog.reference(pair.source)
         pointer = pointers.locked_pointer(pair.clone)
-        published = pointers.request_version("clone", pointer, source=source, point=point)
+        is_on_branch = not point and branches.has_branch(pair.source, branches.chosen())
+        start = {"tag": branches.chosen()} if is_on_branch else point
+        published = pointers.request_version("clone", pointer, source=source, point=start)
         protected_paths.protect_strays(catalog.table(pair.clone).definition, published["added"])
         pointers.move_pointer(pair.clone, published)
+        origins.note_clone(*pair)
         if source.get("raw_text"):
             constraints.note_external_rows(pair.clone)
-        if point:
+        if start:
             constraints.check_snapshot(pair.clone)
     for pair in pairs:
         if pair not in tables:

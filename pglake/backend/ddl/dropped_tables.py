@@ -11,7 +11,7 @@ from pglake.backend.runtime import postgres
 from pglake.backend.runtime.calls import call
 from pglake.backend.runtime.pg_class import name_parts, qualified
 from pglake.backend.runtime.roles import run_as_caller
-from pglake.backend.tables import buffers, catalog, options, pointers
+from pglake.backend.tables import buffers, catalog, options, origins, pointers
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Field
 
@@ -59,6 +59,7 @@ ORDER BY attnum
 def remember(relid: int, described: str = "") -> None:
     if not described:
         (described,) = postgres.read_latest(lambda: dependent_objects.describe(str(relid)))
+    origins.note_leaving(relid)
     postgres.execute_latest(_REMEMBER, relid, described)
 
 

@@ -9,7 +9,7 @@ from pglake.backend.access import privileges
 from pglake.backend.maintenance import retained_bytes
 from pglake.backend.runtime import postgres, sidecar
 from pglake.backend.runtime.calls import call
-from pglake.backend.tables import catalog
+from pglake.backend.tables import catalog, origins
 from pglake.protocol import Definition
 
 _BATCH = 10_000
@@ -18,7 +18,7 @@ _BATCH = 10_000
 _IS_DUE = """xid < (SELECT pglake.oldest_reader()) AND {} <= clock_timestamp()
     - (SELECT current_setting('pg_lake_engine.orphaned_file_retention_period')::interval)"""
 #: Every transaction below it has ended, as the statement that reads it sees things.
-_HORIZON = "pg_snapshot_xmin(pg_current_snapshot())::text::int8 AS horizon"
+HORIZON = "pg_snapshot_xmin(pg_current_snapshot())::text::int8 AS horizon"
 _SAME_LOCATION = """
 SELECT version FROM pglake.table_locations WHERE version IS NOT NULL AND location = $1
 """
@@ -35,7 +35,7 @@ def queue_orphans(relid: int, only_if_written: bool) -> int:
     """Queue what aborted and crashed transactions left, as of when they wrote it."""
     definition = catalog.table(relid).definition
     (seen,) = postgres.rows(
-        f"SELECT version, {_HORIZON} FROM pglake.pointers WHERE relid = $1::oid", relid
+        f"SELECT version, {HORIZON} FROM pglake.pointers WHERE relid = $1::oid", relid
     )
     orphans = sidecar.request(
         "find_orphans",
@@ -54,6 +54,10 @@ def queue_orphans(relid: int, only_if_written: bool) -> int:
     return int(postgres.value(sql, definition["uuid"], json.dumps(orphans)))
 
 
+def dequeue(uuid: str, paths: list[str]) -> None:
+    postgres.rows(_DEQUEUE, uuid, paths)
+
+
 def delete_queued(relid: int, after: str, limit: int = _BATCH) -> tuple[list[str], list[str]]:
     """The next paths that are due, and those of them that were deleted."""
     definition = catalog.table(relid).definition
@@ -69,7 +73,7 @@ def delete_queued(relid: int, after: str, limit: int = _BATCH) -> tuple[list[str
     if not (outcome := sidecar.request("delete_files", writes=True, table=table, paths=due)):
         return [], []
     deleted, needed = outcome
-    postgres.rows(_DEQUEUE, definition["uuid"], deleted + needed)
+    dequeue(definition["uuid"], deleted + needed)
     due = sorted(set(due).difference(needed))
     return (due, deleted) if due else delete_queued(relid, after, limit)
 
@@ -114,22 +118,28 @@ def mark_dropped_table(uuid: str) -> None:
 
 def purge_unknown_tables() -> int:
     """Those whose CREATE aborted, or that went with an earlier DROP EXTENSION."""
-    sql = f"SELECT {_HORIZON}, ARRAY(SELECT uuid FROM pglake.table_locations) AS known"
+    sql = f"SELECT {HORIZON}, ARRAY(SELECT uuid FROM pglake.table_locations) AS known"
     (seen,) = postgres.rows(sql)
-    return int(sidecar.request("purge_unknown_tables", writes=True, **seen))
+    deleted, stored = sidecar.request("purge_unknown_tables", writes=True, **seen)
+    origins.forget_all_but(stored)
+    return int(deleted)
+
+
+def delete_all_due(relid: int) -> list[str]:
+    due, deleted = delete_queued(relid, "")
+    while due:
+        due, more = delete_queued(relid, due[-1])
+        deleted += more
+    return deleted
 
 
 def flush_deletion_queue(relid_text: str) -> list[str]:
-    relid, flushed, after = int(relid_text), [], ""
+    relid, flushed = int(relid_text), []
     if (dropped := dropped_tables(relid)) or not relid:
         flushed = [path for uuid in dropped for path in purge_dropped_table(uuid)]
         if catalog.find(relid) is None:
             return flushed
     privileges.require_owner(relid)
-    while True:
-        due, deleted = delete_queued(relid, after)
-        if not due:
-            retained_bytes.measure(relid, only_if_new=not flushed)
-            return flushed
-        after = due[-1]
-        flushed += deleted
+    flushed += delete_all_due(relid)
+    retained_bytes.measure(relid, only_if_new=not flushed)
+    return flushed

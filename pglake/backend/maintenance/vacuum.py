@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from itertools import chain
+from itertools import chain, count
 from typing import NamedTuple
 
 import plpy
@@ -40,6 +40,8 @@ class Manner(NamedTuple):
     verbose: bool = False
     skip_locked: bool = False
     automatic: bool = False
+    #: It compacts every file that has a deleted row, and no other.
+    purging: bool = False
 
 
 def _tables(named: Iterable[str]) -> list[int]:
@@ -98,6 +100,13 @@ def continue_vacuum() -> list[bool]:
     return []
 
 
+def rewrite_deleted_rows(relid: int) -> Generator[None, None, int]:
+    """Returns the number of data and delete files that it has replaced."""
+    table = _TableVacuum(relid, Manner(full=True, purging=True))
+    yield from table.compact()
+    return table.done["compacted"]
+
+
 def _leftovers(manner: Manner) -> Steps:
     if manner.automatic:
         database_copies.retain_files()
@@ -115,7 +124,7 @@ def _leftovers(manner: Manner) -> Steps:
 class _TableVacuum:
     def __init__(self, relid: int, manner: Manner) -> None:
         self._relid, self._manner = relid, manner
-        self._done: Counter[str] = Counter()
+        self.done: Counter[str] = Counter()
         self._lacked_space = False
 
     def steps(self, unfinished: "list[_TableVacuum] | None") -> Steps:
@@ -131,7 +140,7 @@ class _TableVacuum:
         writing = nullcontext if unfinished is None else self._if_there_is_space
         if not (self._manner.automatic and options.get("autovacuum_compact_data_files") == "false"):
             with writing():
-                yield from self._compact()
+                yield from self.compact()
         if self._lacked_space:
             yield
             yield from self._delete()
@@ -145,8 +154,8 @@ class _TableVacuum:
             unfinished.append(self)
             return
         if self._lock():
-            postgres.execute_latest(_NOTE_VACUUM, self._relid, self._done["kept"])
-            is_due = self._done["deleted"] or self._done["orphans"] or not self._manner.automatic
+            postgres.execute_latest(_NOTE_VACUUM, self._relid, self.done["kept"])
+            is_due = self.done["deleted"] or self.done["orphans"] or not self._manner.automatic
             retained_bytes.measure(self._relid, only_if_new=not is_due)
         self._report(name, time.monotonic() - started)
 
@@ -194,10 +203,12 @@ class _TableVacuum:
         finally:
             postgres.rows(set_timeout, before)
 
-    def _compact(self) -> Steps:
+    def compact(self) -> Steps:
         sql = "SELECT next_row FROM pglake.pointers WHERE relid = $1::oid"
         members = {"full": self._manner.full, "before_row": postgres.value(sql, self._relid)}
-        for _ in range(int(postgres.setting("pg_lake_table.max_compactions_per_vacuum"))):
+        members["purging"] = self._manner.purging
+        rounds = int(postgres.setting("pg_lake_table.max_compactions_per_vacuum"))
+        for _ in count() if self._manner.purging else range(rounds):
             if not (yield from self._lock_for_compaction()):
                 break
             changes = postgres.read_latest(
@@ -208,7 +219,7 @@ class _TableVacuum:
             if not changes["removed"]:
                 break
             pointers.publish(self._relid, changes, same_rows=True)
-            self._done.update(compacted=len(changes["removed"]), written=len(changes["added"]))
+            self.done.update(compacted=len(changes["removed"]), written=len(changes["added"]))
             yield
         yield
 
@@ -217,26 +228,26 @@ class _TableVacuum:
         reply = pointers.request_version("expire", pointer, full=self._manner.full)
         if published := reply.pop("published"):
             pointers.move_pointer(self._relid, published)
-        self._done.update(reply)
+        self.done.update(reply)
 
     def _sweep(self) -> None:
-        self._done["orphans"] += deletion.queue_orphans(self._relid, self._manner.automatic)
+        self.done["orphans"] += deletion.queue_orphans(self._relid, self._manner.automatic)
 
     def _delete(self) -> Steps:
-        self._done["kept"] = 0
+        self.done["kept"] = 0
         limit, after = int(postgres.setting("pg_lake_table.max_file_removals_per_vacuum")), ""
-        while (room := limit - self._done["deleted"]) > 0 and self._lock():
+        while (room := limit - self.done["deleted"]) > 0 and self._lock():
             due, deleted = deletion.delete_queued(self._relid, after, room)
             if not due:
                 break
             after = due[-1]
-            self._done.update(deleted=len(deleted), kept=len(due) - len(deleted))
+            self.done.update(deleted=len(deleted), kept=len(due) - len(deleted))
             yield
 
     def _report(self, name: str, seconds: float) -> None:
-        message = f'Iceberg table "{name}": {_REPORT.format_map(self._done)}'
+        message = f'Iceberg table "{name}": {_REPORT.format_map(self.done)}'
         notes = {}
-        if kept := self._done["kept"]:
+        if kept := self.done["kept"]:
             notes = {
                 "detail": f"Kept {kept} files that a clone or a database copy may need.",
                 "hint": "If this cluster has replaced the original, run lake_engine.adopt_files().",

@@ -5,7 +5,8 @@ Few connections meet the last two, so their modules are imported when one does.
 
 import json
 
-from pglake.backend.tables import catalog
+from pglake.backend.runtime.calls import call
+from pglake.backend.tables import branches, catalog
 from pglake.backend.tables.kinds import IcebergTable
 from pglake.backend.tables.managed_tables import ManagedTable
 from pglake.protocol import Pending, TableRef
@@ -17,6 +18,8 @@ def iceberg_table(relid: int) -> IcebergTable:
         from pglake.backend.attached.attached_tables import AttachedTable
 
         return AttachedTable(relid, table.definition)
+    if call.uses_branches and (name := branches.branch_of(relid)):
+        return branches.Branch(relid, table.definition, name)
     return ManagedTable(relid, table.definition)
 
 
@@ -26,6 +29,8 @@ def reference(relid: int, pending: Pending | None = None) -> TableRef:
 
         if foreign := foreign_tables.reference(relid):
             return foreign
+    if call.uses_branches:
+        branches.require_same_branch(relid)
     return iceberg_table(relid).reference(pending)
 
 

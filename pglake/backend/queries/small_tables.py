@@ -1,6 +1,7 @@
 """Tells the planner whether a statement's tables are small."""
 
 from pglake.backend.runtime import postgres
+from pglake.backend.runtime.calls import call
 from pglake.backend.tables import catalog
 from pglake.small_tables import MOST_FILES, is_small
 
@@ -15,6 +16,8 @@ FROM pglake.pointers WHERE relid = $1::oid
 
 def are_small(most_rows: str, *relids: str) -> list[str]:
     """Nothing unless their files are, all together. Else whether more rows wait in a buffer."""
+    if call.uses_branches:
+        return []
     rows = files = size = 0
     has_buffered = False
     for relid in relids:

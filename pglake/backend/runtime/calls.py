@@ -8,6 +8,8 @@ class Call:
     generation = 0
     #: In parallel mode, and this version of Postgres has no subtransactions there.
     is_parallel = False
+    #: The session is on a branch, or its transaction has written on one.
+    uses_branches = False
 
 
 call = Call()

@@ -4,7 +4,7 @@ from typing import Any
 
 from pglake.backend.access import privileges, protected_paths
 from pglake.backend.runtime import pg_class, postgres, sidecar
-from pglake.backend.tables import catalog, constraints, foreign_keys, pointers
+from pglake.backend.tables import branches, catalog, constraints, foreign_keys, pointers
 from pglake.errors import LakeError, SqlState, invalid
 from pglake.protocol import Published
 
@@ -80,7 +80,10 @@ def rollback_to_tag(relid: str, tag: str) -> None:
 def create_tag(relid: str | None, tag: str | None, snapshot: str | None) -> None:
     if not relid or not tag:
         raise invalid("a tag needs a table and a name")
-    change("create_tag", int(relid), name=tag, point={"snapshot": snapshot} if snapshot else {})
+    point = {"snapshot": snapshot} if snapshot else {}
+    if not point and branches.has_branch(int(relid), branch := branches.chosen()):
+        point = {"tag": str(branch)}
+    change("create_tag", int(relid), name=tag, point=point)
 
 
 def drop_tag(relid: str, tag: str) -> None:

@@ -69,6 +69,18 @@ extern bool is_enabled(const char *name);
 extern char *request_settings(void);
 extern char *sidecar_settings(void);
 
+/* branches.c. On main there is no current branch. */
+extern void init_branches(void);
+extern const char *current_branch(void);
+extern bool is_on_branch(Oid relid);
+extern void check_branch_write(Oid relid, bool only_adds);
+
+/* Also true if the session has left a branch on which this transaction has written. */
+extern bool uses_branches(void);
+
+/* For work that is for main in any session. Returns what to pass when the work ends, or fails. */
+extern bool ignore_branch(bool ignored);
+
 /* portable_text.c */
 extern char *portable_text(Datum value, Oid type);
 extern bool text_ignores_settings(Oid type);

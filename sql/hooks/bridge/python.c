@@ -133,6 +133,8 @@ call_hook(const char *function, const char *name, List *arguments, Snapshot snap
 	if (!OidIsValid(hook))
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_FUNCTION),
 				errmsg("extension \"pglake\" is not installed in this database"));
+	if (uses_branches())
+		name = psprintf("branch:%s", name);
 	if (IsInParallelMode() && !PARALLEL_MODE_HAS_SUBTRANSACTIONS)
 		name = psprintf("parallel:%s", name);
 

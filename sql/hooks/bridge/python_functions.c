@@ -17,6 +17,29 @@ value_of_text(char *text, Oid type, bool *isnull)
 	return text ? OidInputFunctionCall(input, text, parameter, -1) : 0;
 }
 
+/* A function that has a meaning on a branch looks at the setting itself. */
+static List *
+call_on_main(Oid function, const char *name, List *arguments)
+{
+	bool		is_on_a_branch = current_branch() != NULL;
+	bool		was_ignored = ignore_branch(true);
+	List	   *volatile reply;
+
+	PG_TRY();
+	{
+		if (is_on_a_branch)
+			python_read("check_branch_call", list_make1(pstrdup(name)), NULL);
+		reply = func_volatile(function) == PROVOLATILE_VOLATILE ?
+			python_write(name, arguments) : python_read(name, arguments, NULL);
+	}
+	PG_FINALLY();
+	{
+		ignore_branch(was_ignored);
+	}
+	PG_END_TRY();
+	return reply;
+}
+
 /*
  * The body of any SQL function `schema.name`: the hook of that name gets the arguments as text
  * (a regclass as its OID), and returns the result as text (a set row after row).
@@ -38,8 +61,7 @@ call_python(PG_FUNCTION_ARGS)
 							types[i] == REGCLASSOID ? oid_text(PG_GETARG_OID(i)) :
 							portable_text(PG_GETARG_DATUM(i), types[i]));
 
-	List	   *reply = func_volatile(function) == PROVOLATILE_VOLATILE ?
-		python_write(name, arguments) : python_read(name, arguments, NULL);
+	List	   *reply = call_on_main(function, name, arguments);
 
 	if (returns == VOIDOID)
 		PG_RETURN_VOID();

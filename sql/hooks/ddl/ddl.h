@@ -9,6 +9,7 @@
 #include "workers/workers.h"
 
 #include "catalog/objectaccess.h"
+#include "executor/execdesc.h"
 
 /* ddl.c. The parts of a statement that creates a table with storage. For any other, `name` is NULL. */
 typedef struct NewTable
@@ -26,9 +27,17 @@ extern void note_table_access(ObjectAccessType access, Oid class, Oid object, in
 extern List *tables_using_type(Oid type);
 extern void settle_changes(void);
 
+/* branch_statements.c */
+extern void check_branch_targets(QueryDesc *query, int flags);
+extern void note_branch_access(ObjectAccessType access, Oid class, Oid object);
+extern void run_with_branch(ProcessUtility_hook_type next, UTILITY_PARAMETERS);
+
 /* drops.c */
 extern void note_drop(Oid class, Oid object);
 extern void settle_drops(void);
+
+/* erasure.c */
+extern void note_detaching(Node *statement);
 
 /* database_commands.c */
 extern void clear_databases_for(Node *statement);

@@ -1,0 +1,263 @@
+"""lake_iceberg.purge. The work is a generator, and the procedure commits wherever it yields."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Callable, Generator
+from typing import Any
+
+import plpy
+
+from pglake.backend.access import privileges
+from pglake.backend.maintenance import deletion, retained_bytes, vacuum
+from pglake.backend.maintenance.holders import Holders
+from pglake.backend.runtime import pg_class, postgres, sidecar
+from pglake.backend.tables import catalog, origins, pointers
+from pglake.errors import invalid
+
+Steps = Generator[None, None, None]
+
+_COUNTS = ("rewritten_files", "expired_snapshots", "deleted_files", "dropped_tables")
+#: How long it waits for other transactions, each time that it does.
+_PATIENCE_SECONDS = 10
+#: A time in the deletion queue that is past any retention period.
+_LONG_AGO = "'epoch'::timestamptz"
+
+_MEMBERS = """
+SELECT oid::int8 AS relid, relkind, oid IN (SELECT relid FROM pglake.tables) AS is_iceberg
+FROM pg_class WHERE oid IN (SELECT $1::oid UNION SELECT relid FROM pg_partition_tree($1::oid))
+ORDER BY oid
+"""
+#: ANALYZE keeps the old statistics of a table that has no rows left.
+_FORGET_STATISTICS = """
+WITH tables AS (SELECT unnest($1::oid[]) AS relid
+                UNION SELECT relid FROM unnest($1::oid[]) each, pg_partition_ancestors(each)),
+extended AS (DELETE FROM pg_statistic_ext_data WHERE stxoid IN (
+    SELECT oid FROM pg_statistic_ext WHERE stxrelid IN (TABLE tables))),
+plain AS (DELETE FROM pg_statistic WHERE starelid IN (
+    TABLE tables UNION SELECT indexrelid FROM pg_index WHERE indrelid IN (TABLE tables))
+    RETURNING starelid)
+SELECT EXISTS (TABLE plain)
+"""
+#: Their dead rows have buffered rows, column bounds and common values.
+_CATALOGS = ("pglake.files", "pglake.buffers", "pg_statistic", "pg_statistic_ext_data")
+_SEEN = f"""
+SELECT {deletion.HORIZON}, ARRAY(SELECT uuid FROM pglake.table_locations) AS known,
+       ARRAY(SELECT version FROM pglake.table_locations
+             WHERE location = $2 AND version IS NOT NULL) AS versions,
+       ARRAY(SELECT path FROM pglake.deletion_queue
+             WHERE uuid = $1::uuid AND orphaned_at > {_LONG_AGO}) AS recent,
+       ARRAY(SELECT path FROM pglake.deletion_queue
+             WHERE uuid = $1::uuid AND NOT starts_with(path, $2 || '/')) AS strays,
+       (SELECT json_object_agg(oid, datname) FROM pg_database)::text AS databases
+"""
+_QUEUED_DATA = """
+SELECT EXISTS (SELECT FROM pglake.deletion_queue WHERE uuid = $1::uuid AND path ~ '/data/')
+       AND (SELECT removals > 0 FROM pglake.pointers WHERE relid = $2::oid) IS NOT FALSE
+"""
+
+#: The purge that is under way, and the transaction of its last step.
+_running: "tuple[_Purge, Steps, str] | None" = None
+
+
+def _transaction() -> str:
+    return str(postgres.value("SELECT pg_current_xact_id()"))
+
+
+def start_purge(relid: str | None) -> None:
+    global _running
+    if relid is None:
+        raise invalid("the table must not be null")
+    privileges.require_owner(int(relid))
+    purge = _Purge(int(relid))
+    _running = purge, purge.steps(), _transaction()
+
+
+def continue_purge() -> list[int]:
+    """The counts, once it is done. No file goes before the step that let go of it has committed."""
+    global _running
+    running, _running = _running, None
+    sql = "SELECT pg_xact_status($1::xid8) = 'committed'"
+    if not running or not postgres.value(sql, running[2]):
+        raise invalid("this function is a step of lake_iceberg.purge", hint="Call that instead.")
+    purge, steps, _ = running
+    privileges.require_owner(purge.relid)
+    for _ in steps:
+        _running = purge, steps, _transaction()
+        return []
+    return [purge.done[name] for name in _COUNTS]
+
+
+def _until(is_done: Callable[[], object]) -> Generator[None, None, bool]:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not is_done():
+        if time.monotonic() > deadline:
+            return False
+        postgres.rows("SELECT pg_sleep(0.05)")
+        yield
+    return True
+
+
+def _lock(relid: int) -> bool:
+    """False if the table has been dropped."""
+    postgres.rows("SELECT pglake.lock_for_maintenance($1::oid, true)", relid)
+    catalog.forget(relid)
+    return catalog.find(relid) is not None
+
+
+def _request(op: str, uuid: str, location: str) -> Any:
+    (seen,) = postgres.rows(_SEEN, uuid, location)
+    seen["databases"] = json.loads(seen["databases"])
+    return sidecar.request(op, writes=True, uuid=uuid, location=location, **seen)
+
+
+def _rewrite(relation: str) -> bool:
+    """As VACUUM FULL does. It gives up soon, since other sessions queue behind it."""
+    postgres.rows("SELECT set_config('lock_timeout', '200ms', true)")
+    try:
+        postgres.rows("SELECT pglake.rewrite_storage($1::regclass)", relation)
+    except plpy.spiexceptions.LockNotAvailable:
+        return False
+    return True
+
+
+class _Purge:
+    def __init__(self, relid: int) -> None:
+        self.relid, self._name = relid, pg_class.name_of(relid)
+        self._members = postgres.rows(_MEMBERS, relid)
+        self._tables = [row["relid"] for row in self._members if row["is_iceberg"]]
+        if next(row for row in self._members if row["relid"] == relid)["relkind"] != "p":
+            catalog.table(relid)
+        for table in self._tables:
+            catalog.require_managed(table)
+        self._holders = Holders()
+        self.done: Counter[str] = Counter()
+
+    def steps(self) -> Steps:
+        for relid in self._tables:
+            self.done["rewritten_files"] += yield from vacuum.rewrite_deleted_rows(relid)
+            self._forget_history(relid)
+            yield
+        self._renew_statistics()
+        last = _transaction()
+        yield
+        sql = "SELECT pglake.oldest_reader() > $1::xid8"
+        if (yield from _until(lambda: postgres.value(sql, last))):
+            yield from self._delete_files()
+            yield from self._rewrite_storage()
+        else:
+            self._holders.add_old_transactions(last)
+        self._holders.require_none(self._name, [self.done[name] for name in _COUNTS])
+        self._mention_others()
+
+    def _forget_history(self, relid: int) -> None:
+        if not _lock(relid):
+            return
+        reply = pointers.request_version("forget_history", pointers.locked_pointer(relid))
+        if reply["published"]:
+            pointers.move_pointer(relid, reply["published"])
+            self.done["expired_snapshots"] += reply["snapshots"]
+            sql = (
+                f"UPDATE pglake.deletion_queue SET orphaned_at = {_LONG_AGO} WHERE uuid = $1::uuid"
+            )
+            postgres.rows(sql, catalog.table(relid).definition["uuid"])
+
+    def _renew_statistics(self) -> None:
+        if postgres.value(_FORGET_STATISTICS, [row["relid"] for row in self._members]):
+            sql = "SELECT coalesce(pg_partition_root($1::oid), $1::oid::regclass)::text"
+            postgres.execute(f"ANALYZE {postgres.value(sql, self.relid)}")
+
+    def _delete_files(self) -> Steps:
+        """Dropped clones go first, since they keep the files of the others."""
+        relatives = origins.descendants([row["relid"] for row in self._members])
+        dropped = [each for each in relatives if not each["relid"]]
+        for table in dropped:
+            self._purge_dropped_table(table)
+            yield
+        for relid in self._tables:
+            if _lock(relid):
+                self._delete_files_of(relid)
+            yield
+        for clone in relatives:
+            if clone["relid"]:
+                self._examine_clone(clone)
+        for table in dropped:
+            self._examine_location(table["uuid"], table["location"], None)
+        for relid in filter(catalog.find, self._tables):
+            self._examine(relid)
+        yield
+
+    def _clear_the_gone(self, uuid: str, location: str) -> None:
+        self.done["deleted_files"] += _request("clear_the_gone", uuid, location)
+
+    def _purge_dropped_table(self, table: postgres.Row) -> None:
+        self._clear_the_gone(table["uuid"], table["location"])
+        if table["uuid"] in deletion.dropped_tables():
+            sql = f"UPDATE pglake.dropped_tables SET dropped_at = {_LONG_AGO} WHERE uuid = $1::uuid"
+            postgres.rows(sql, table["uuid"])
+            self.done["deleted_files"] += len(deletion.purge_dropped_table(table["uuid"]))
+            self.done["dropped_tables"] += table["uuid"] not in deletion.dropped_tables()
+        self._holders.add_if_restorable(table["uuid"])
+
+    def _delete_files_of(self, relid: int) -> None:
+        definition = catalog.table(relid).definition
+        self._clear_the_gone(definition["uuid"], definition["location"])
+        deletion.queue_orphans(relid, only_if_written=False)
+        sql = f"""UPDATE pglake.deletion_queue SET orphaned_at = {_LONG_AGO}
+                  WHERE uuid = $1::uuid AND xid = '0'"""
+        postgres.rows(sql, definition["uuid"])
+        self.done["deleted_files"] += len(deletion.delete_all_due(relid))
+        retained_bytes.measure(relid)
+        for source in origins.sources(definition["uuid"]):
+            self._clear_the_gone(source["uuid"], "")
+
+    def _examine_clone(self, clone: postgres.Row) -> None:
+        source = catalog.reference(clone["source"]) if clone["source"] else None
+        members = {"table": source, "clone": catalog.reference(clone["relid"])}
+        self._holders.examined.add(clone["location"])
+        has_earlier_files = postgres.value(_QUEUED_DATA, clone["uuid"], clone["source"])
+        if has_earlier_files or sidecar.request("clone_has_other_rows", **members):
+            self._holders.add("clone", pg_class.name_of(clone["relid"]), self.relid)
+
+    def _examine(self, relid: int) -> None:
+        sql = """SELECT min(needed_sequence)::text FROM pglake.pipeline_progress
+                 WHERE source = $1::oid"""
+        needed = postgres.value(sql, relid)
+        table, definition = catalog.reference(relid), catalog.table(relid).definition
+        for kind, name in sidecar.request("find_keepers", table=table, needed_sequence=needed):
+            self._holders.add(kind, name, relid)
+        self._examine_location(definition["uuid"], definition["location"], relid)
+
+    def _examine_location(self, uuid: str, location: str, relid: int | None) -> None:
+        self._clear_the_gone(uuid, location)
+        remains = _request("find_remains", uuid, location)
+        deletion.dequeue(uuid, remains["gone"])
+        for kind, name in remains["holders"]:
+            self._holders.add(kind, name, relid or self.relid)
+
+    def _rewrite_storage(self) -> Steps:
+        """Of heap partitions, of indexes, and of the catalogs that have had the table's values."""
+        stored = [str(row["relid"]) for row in self._members if row["relkind"] in ("r", "m")]
+        for relation in (*stored, *_CATALOGS):
+            if not (yield from _until(lambda: _rewrite(relation))):  # noqa: B023
+                self._holders.add_busy(relation)
+            yield
+        for row in self._members:
+            if row["relkind"] == "f":
+                self._holders.add("foreign", "", row["relid"])
+
+    def _mention_others(self) -> None:
+        uuids = [table.definition["uuid"] for table in map(catalog.find, self._tables) if table]
+        if names := {each["name"] for uuid in uuids for each in origins.sources(uuid)} - {None}:
+            plpy.warning(
+                f'"{self._name}" is a clone of {", ".join(sorted(names))},'
+                " which keeps its own rows",
+                hint="Delete them there too, and purge that table.",
+            )
+        sql = """SELECT string_agg(application_name, ', ') FROM pg_stat_replication
+                 JOIN pg_stat_activity a USING (pid, application_name) WHERE a.datid IS NULL"""
+        if standbys := postgres.value(sql):
+            plpy.warning(
+                f"the caches of these standbys may have deleted rows: {standbys}",
+                hint="Stop each, and remove the folder pgsql_tmp_pglake in its data directory.",
+            )
