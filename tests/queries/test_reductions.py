@@ -173,6 +173,15 @@ def test_only_the_ties_of_the_first_keys_are_sorted_by_text(shop, query):
         shop.same_outcome(re.sub(r"LIMIT \d+", f"LIMIT {odd}", query), ordered=True)
 
 
+def test_a_new_table_gets_what_is_computed_above_a_lookup(shop):
+    rows = "SELECT id + 1 AS x, day * 2 AS y FROM events WHERE same(size) = 1"
+    shop.same_as_heap(f"CREATE TABLE made AS {rows}; INSERT INTO made {rows}; TABLE made")
+    rows = "SELECT shown(id) AS x, id + 1 AS y FROM events WHERE same(size) = 1"
+    shop.same_as_heap(f"CREATE TABLE more AS SELECT y FROM ({rows}) r WHERE y > 99; TABLE more")
+    rows = "SELECT size + 1 AS x, day FROM events WHERE size <= same(day)"
+    shop.same_as_heap(f"CREATE TABLE most AS {rows}; TABLE most")
+
+
 def test_postgres_only_sorts_the_rows_of_common_tables(shop):
     query = """WITH sums AS (SELECT token, person, sum(id) FROM events GROUP BY 1, 2)
         SELECT a.token, b.token FROM sums a JOIN sums b ON a.sum = 100 * b.sum ORDER BY 1, 2"""

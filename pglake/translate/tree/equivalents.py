@@ -23,5 +23,7 @@ def with_equivalent(query: Node, equivalent: Node, make: Maker, rows: float = 0)
 
 
 def equivalent_of(node: Node) -> Node | None:
+    """With the fragment's mark, so that a query over it is not taken to carry an equivalent."""
     last = node.rtable[-1].get("subquery") if node.tag == "QUERY" and node.rtable else None
-    return last if last and last.querySource == _EQUIVALENT else None
+    is_carried = last and last.querySource == _EQUIVALENT
+    return last.replace(querySource=node.querySource) if last and is_carried else None
