@@ -25,7 +25,7 @@ def is_gc_enabled(metadata: Json) -> bool:
 
 
 def is_clone(metadata: Json) -> bool:
-    return metadata["properties"].get(_CLONE, "") == str(metadata["table-uuid"])
+    return str(metadata["properties"].get(_CLONE, "")) == str(metadata["table-uuid"])
 
 
 def mark_as_clone(uuid: str) -> Json:

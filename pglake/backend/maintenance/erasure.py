@@ -213,10 +213,10 @@ class _Purge:
 
     def _examine_clone(self, clone: postgres.Row) -> None:
         source = catalog.reference(clone["source"]) if clone["source"] else None
-        members = {"table": source, "clone": catalog.reference(clone["relid"])}
+        own = catalog.reference(clone["relid"])
         self._holders.examined.add(clone["location"])
         has_earlier_files = postgres.value(_QUEUED_DATA, clone["uuid"], clone["source"])
-        if has_earlier_files or sidecar.request("clone_has_other_rows", **members):
+        if has_earlier_files or sidecar.request("clone_has_other_rows", table=source, clone=own):
             self._holders.add("clone", pg_class.name_of(clone["relid"]), self.relid)
 
     def _examine(self, relid: int) -> None:
