@@ -209,12 +209,16 @@ class Builder:
             derived = demand.derived_for(replaced)
             filters = demand.filters if demand.may_sort else Counter()
             period = period_sql(state.definition, files, filters)
+            for copy in replaced:
+                copy.deriving_reads = 0
         try:
             is_built = self._build(state, files, derived, period, replaced)
         except (BuildFailed, LakeError, OSError) as error:
             demand.may_sort = False
             _log.warning('could not copy files of "%s": %s', state.definition["location"], error)
         finally:
+            if is_built:
+                self._pass_on_reads(demand, derived, replaced)
             for copy in replaced:
                 copy.filtered_reads = copy.deriving_reads = -_READS_BEFORE_RETRY
             with self._changed:
@@ -222,6 +226,16 @@ class Builder:
                     demand.reads[file["path"]] = 0 if is_built else -_READS_BEFORE_RETRY
                 # The table may have more hot files than one copy takes.
                 demand.noted_at = demand.noted_at or demand.changed_at
+
+    def _pass_on_reads(
+        self, demand: _Demand, derived: list[Derived], replaced: list[NativeCopy]
+    ) -> None:
+        """Queries during a build may have read derived columns that came too late for it."""
+        with self._changed:
+            if set(demand.derived_for([])) - set(derived):
+                reads = max((copy.deriving_reads for copy in replaced), default=_HOT_READS)
+                for copy in self._inventory.copies_of(demand.state.copy_key):
+                    copy.deriving_reads = copy.deriving_reads or reads
 
     def _choose(
         self, state: TableState, demand: _Demand
