@@ -35,6 +35,11 @@ SHAPES = {
         "jsonb_build_object('kind', 'k' || n % 20, 'n', n, 'tags', ARRAY[n % 7, n % 11]) AS body",
         "SELECT body ->> 'kind', sum((body ->> 'n')::int) FROM {} GROUP BY 1",
     ),
+    "jsonb, whole": Shape(
+        500_000,
+        "jsonb_build_object('kind', 'k' || n % 20, 'n', n, 'tags', ARRAY[n % 7, n % 11]) AS body",
+        "SELECT max(jsonb_hash(jsonb_strip_nulls(body))) FROM {}",
+    ),
     "arrays": Shape(
         1_000_000,
         "ARRAY[n, n % 100, n % 7] AS numbers, ARRAY['t' || n % 50, 'u'] AS tags",
@@ -60,7 +65,7 @@ SHAPES = {
 
 
 def shapes(bench):
-    for name, shape in SHAPES.items():
+    for name, shape in bench.chosen(SHAPES).items():
         series = f"generate_series(1, {max(int(shape.rows * min(bench.scale, 1)), 1)}) n"
         with bench.database() as db:
             db.execute(f"CREATE TABLE source AS SELECT {shape.columns} FROM {series}")
