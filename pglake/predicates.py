@@ -44,6 +44,15 @@ class NotNull:
 
 
 @dataclass(frozen=True, slots=True)
+class Overlaps:
+    """A geometry's bounding box has a point in common with this one."""
+
+    attnum: int
+    #: The least x and y, and the greatest.
+    box: tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, slots=True)
 class And:
     terms: tuple["Predicate", ...]
 
@@ -54,7 +63,7 @@ class Or:
 
 
 ColumnTest = Compare | In | StartsWith | IsNull | NotNull
-Predicate = ColumnTest | And | Or
+Predicate = ColumnTest | Overlaps | And | Or
 
 ALWAYS = And(())
 NEVER = Or(())

@@ -149,6 +149,11 @@ KINDS: dict[str, Kind] = {
     "enum": _as_text(transforms=_HASHED),
     # Any other type, as text that reads back the same under any setting.
     "other": _as_text(),
+    # PostGIS's geometry and geography: WKB in files, and PostGIS's text everywhere else.
+    "geometry": Kind((), "binary", "VARCHAR", "blob", "string", "", Layout.STRING, Form.NONE,
+                     is_sortable=False),
+    # pgvector's.
+    "vector": _nested("list", Layout.LIST),
     "array": _nested("list", Layout.LIST),
     # A struct of three lists: dimensions, lower_bounds, elements.
     "shaped_array": _nested("struct", Layout.STRUCT),
@@ -174,6 +179,7 @@ SHAPED_ARRAYS = "multidimensional_arrays"
 
 KIND_OF_OID = {oid: name for name, kind in KINDS.items() for oid in kind.oids}
 
+VARIANT = "variant"
 NUMERIC_OID = 1700
 MAX_DECIMAL_PRECISION = 38
 #: Postgres cuts a longer name short.

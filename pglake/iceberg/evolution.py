@@ -1,18 +1,21 @@
 """The updates that bring a table's metadata in line with its definition."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
-from pglake.iceberg import avro, recovery_properties, transforms
+from pglake.iceberg import avro, counterparts, recovery_properties, transforms
 from pglake.iceberg.metadata import by_id, current_schema, empty
 from pglake.iceberg.outlines import METRICS, SNAPSHOT_AGE, sort_of
 from pglake.iceberg.schemas import Json, can_read_as, schema_fields, walk
 from pglake.protocol import Definition
+from pglake.types import VARIANT
 
 #: "<field id>:<sequence number>": a rewrite after that snapshot added the field or retyped it.
 _REWRITTEN = "pglake.rewritten-fields"
 #: Present while the identifier fields are those of a primary key, and not another engine's choice.
 _PRIMARY_KEY = "pglake.has-primary-key"
+_DERIVED = [METRICS, SNAPSHOT_AGE, _PRIMARY_KEY, counterparts.PROPERTY]
 
 
 def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
@@ -22,23 +25,30 @@ def definition_updates(base: Json | None, definition: Definition) -> list[Json]:
         {"action": "assign-uuid", "uuid": definition["uuid"]},
         {"action": "upgrade-format-version", "format-version": version},
         {"action": "set-location", "location": definition["location"]},
-        {
-            "action": "add-schema",
-            "schema": _schema(base, definition),
-            "last-column-id": definition["last_field_id"],
-        },
-        {"action": "set-current-schema", "schema-id": -1},
+        *schema_updates(base, definition),
         {"action": "add-spec", "spec": {"fields": _spec_fields(base or empty(), definition)}},
         {"action": "set-default-spec", "spec-id": -1},
         {"action": "add-sort-order", "sort-order": {"fields": _sort_fields(base, definition)}},
         {"action": "set-default-sort-order", "sort-order-id": -1},
-        {"action": "remove-properties", "removals": [METRICS, SNAPSHOT_AGE, _PRIMARY_KEY]},
+        {"action": "remove-properties", "removals": _DERIVED},
         {"action": "set-properties", "updates": _properties(definition)},
+    ]
+
+
+def schema_updates(
+    base: Json | None, definition: Definition, texts: Collection[int] = ()
+) -> list[Json]:
+    """`texts` are the ids of columns whose text is to take their counterpart's place."""
+    schema = _schema(base, definition, counterparts.shown_as_text(base) | {*texts})
+    return [
+        {"action": "add-schema", "schema": schema, "last-column-id": definition["last_field_id"]},
+        {"action": "set-current-schema", "schema-id": -1},
     ]
 
 
 def _properties(definition: Definition) -> dict[str, str]:
     properties, options = recovery_properties.properties(definition), definition["options"]
+    properties |= counterparts.properties(definition["fields"])
     if "column_stats_mode" in options:
         properties[METRICS] = options["column_stats_mode"]
     if "max_snapshot_age" in options:
@@ -48,11 +58,14 @@ def _properties(definition: Definition) -> dict[str, str]:
     return properties
 
 
-def _schema(base: Json | None, definition: Definition) -> Json:
+def _schema(base: Json | None, definition: Definition, texts: set[int]) -> Json:
     """What others have said of the columns, and a definition cannot say, stays."""
     earlier = current_schema(base) if base else {"fields": []}
-    fields = _like_before(schema_fields(definition["fields"]), earlier["fields"])
-    keys = definition.get("identifier_fields")
+    shown = counterparts.shown(definition["fields"], texts)
+    fields = _like_before(schema_fields(shown), earlier["fields"])
+    pairs = zip(definition["fields"], shown, strict=True)
+    shown_ids = {own["id"]: other["id"] for own, other in pairs if other["type"] != VARIANT}
+    keys: Any = [shown_ids.get(key) for key in definition.get("identifier_fields", ())]
     if base and not keys and _PRIMARY_KEY not in base["properties"]:
         keys = earlier.get("identifier-field-ids")
     if keys and set(keys) <= {field["id"] for field in fields if field["required"]}:
@@ -95,7 +108,8 @@ def _sort_fields(base: Json | None, definition: Definition) -> list[Json]:
     """An order of others that no option can state stays, for as long as its columns do."""
     if base and not definition["sort"] and sort_of(base) is None:
         order = by_id(base["sort-orders"], "order-id", base["default-sort-order-id"])
-        present = dict(walk({"fields": schema_fields(definition["fields"])}))
+        shown = counterparts.shown(definition["fields"], counterparts.shown_as_text(base))
+        present = dict(walk({"fields": schema_fields(shown)}))
         if all(field["source-id"] in present for field in order["fields"]):
             return list(order["fields"])
     return [
@@ -174,6 +188,7 @@ def unfit_column(metadata: Json, snapshot: Json, definition: Definition) -> str 
         return None
     schema_id: Any = snapshot.get("schema-id", metadata["current-schema-id"])
     then = dict(walk(by_id(metadata["schemas"], "schema-id", schema_id)))
+    then |= {text: "string" for text, other in counterparts.ids(metadata).items() if other in then}
     rewritten = _rewritten(metadata)
     for column in schema_fields(definition["fields"]):
         if column["required"] and column["id"] not in then and "initial-default" not in column:

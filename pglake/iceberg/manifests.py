@@ -2,21 +2,25 @@
 
 import json
 import math
+import struct
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
+from pglake import geometry
 from pglake.errors import unsupported
-from pglake.iceberg import avro, metrics_modes, transforms, values, vectors
+from pglake.iceberg import avro, counterparts, metrics_modes, transforms, values, vectors
 from pglake.iceberg.metadata import by_id, current_schema
 from pglake.iceberg.schemas import Json, primitive_types
 from pglake.protocol import Bound, ColumnStats, DataFile, PartitionValue
-from pglake.types import Form, is_float, kind_of
+from pglake.types import VARIANT, Form, family, is_float, kind_of
 
 DATA, DELETES, EQUALITY_DELETES = 0, 1, 2
 #: The reserved field ids of a position-delete file's columns.
 FILE_PATH_ID, POSITION_ID = 2147483546, 2147483545
+#: The x and y with which a geometry's bound starts.
+_POINT = struct.Struct("<2d")
 _FORMAT_1 = {"content": DATA, "sequence_number": 0, "min_sequence_number": 0}
 
 
@@ -54,6 +58,14 @@ class ManifestFormat:
     def _modes(self) -> tuple[str, dict[int, str]]:
         return metrics_modes.of_table(self._metadata)
 
+    @cached_property
+    def _texts(self) -> set[int]:
+        return counterparts.shown_as_text(self._metadata)
+
+    @cached_property
+    def _geometries(self) -> list[int]:
+        return [field_id for field_id, type_ in self.types.items() if family(type_) == "geometry"]
+
     def with_voids(self, partition: list[PartitionValue]) -> list[PartitionValue]:
         """Rows are not split by a void field, but their manifest has it."""
         if len(partition) == len(self.fields):
@@ -79,10 +91,14 @@ class ManifestFormat:
         def counts(key: str) -> list[Json]:
             return [{"key": i, "value": s.get(key)} for i, s in columns if key in s]
 
-        def bounds(key: str) -> list[Json]:
+        def bounds(key: str, corner: slice) -> list[Json]:
             return [
                 pair | {"value": values.to_bytes(self.types[pair["key"]], pair["value"])}
                 for pair in counts(key)
+            ] + [
+                pair | {"value": _POINT.pack(*pair["value"][corner])}
+                for pair in counts("box")
+                if family(self.types[pair["key"]]) == "geometry"
             ]
 
         entry: Json = {
@@ -100,8 +116,8 @@ class ManifestFormat:
                 "value_counts": [pair | {"value": file["rows"]} for pair in counts("nulls")],
                 "null_value_counts": counts("nulls"),
                 "nan_value_counts": counts("nans"),
-                "lower_bounds": bounds("lower"),
-                "upper_bounds": bounds("upper"),
+                "lower_bounds": bounds("lower", slice(2)),
+                "upper_bounds": bounds("upper", slice(2, 4)),
                 "sort_order_id": sort_order_id,
                 "referenced_data_file": file.get("target"),
             },
@@ -125,6 +141,10 @@ class ManifestFormat:
                     bound = _usable_bound(self.types[pair["key"]], pair["value"])
                     if bound is not None:
                         columns.setdefault(str(pair["key"]), ColumnStats())[key] = bound
+        for field_id, box in self._boxes(record):
+            columns.setdefault(str(field_id), ColumnStats())["box"] = box
+        for field_id in self._texts:
+            columns.setdefault(str(field_id), ColumnStats())["is_text_only"] = True
         file = DataFile(
             path=path_of(entry),
             content=record["content"],
@@ -145,6 +165,15 @@ class ManifestFormat:
         elif constants := self._constants(file):
             file["constants"] = constants
         return file
+
+    def _boxes(self, record: Json) -> Iterator[tuple[int, list[float]]]:
+        for field_id in self._geometries:
+            ends = [*(record.get("lower_bounds") or ()), *(record.get("upper_bounds") or ())]
+            corners = [pair["value"] for pair in ends if pair["key"] == field_id]
+            if len(corners) == 2 and all(len(corner) in (16, 24, 32) for corner in corners):
+                box = [number for corner in corners for number in _POINT.unpack_from(corner)]
+                if all(map(math.isfinite, box)) and box[0] <= box[2] and box[1] <= box[3]:
+                    yield field_id, box
 
     def _transform(self, field: Json) -> str:
         """Of nanoseconds, only the time transforms give what they would of microseconds."""
@@ -249,6 +278,8 @@ def _check_readable(record: Json) -> None:
 def _usable_bound(iceberg_type: str, data: bytes) -> Bound:
     # Java orders uuids as signed numbers, and four bytes are from when a timestamp was a date.
     if iceberg_type == "uuid" or (iceberg_type.startswith("timestamp") and len(data) == 4):
+        return None
+    if iceberg_type == VARIANT or geometry.is_spatial(iceberg_type):
         return None
     try:
         bound = values.from_bytes(iceberg_type, data)

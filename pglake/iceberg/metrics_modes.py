@@ -46,6 +46,8 @@ def limited(stats: ColumnStats, iceberg_type: str, mode: str) -> ColumnStats:
         return stats
     kept = stats.copy()
     lower, upper = kept.pop("lower", None), kept.pop("upper", None)
+    if mode in ("none", "counts"):
+        kept.pop("box", None)
     if mode == "none":
         kept.pop("nulls", None)
         kept.pop("nans", None)

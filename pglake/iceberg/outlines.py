@@ -3,15 +3,17 @@
 from collections.abc import Container
 from uuid import UUID
 
+from pglake import geometry
 from pglake.errors import LakeError, unsupported
-from pglake.iceberg import recovery_properties, values
+from pglake.iceberg import counterparts, recovery_properties, values
 from pglake.iceberg.metadata import by_id, current_schema
-from pglake.iceberg.schemas import Json, walk
+from pglake.iceberg.schemas import Json, schema_fields, walk
 from pglake.protocol import Field, Outline, PartitionField, SortField
 from pglake.types import (
     KINDS,
     NATIVE_KINDS,
     NUMERIC_OID,
+    VARIANT,
     decimal_digits,
     family,
     is_decimal,
@@ -24,10 +26,24 @@ METRICS, SNAPSHOT_AGE = "write.metadata.metrics.default", "history.expire.max-sn
 _GREATEST_AGE = 10**10 - 1
 #: Added to a member's id for the composite that wraps it, which Iceberg has no id for.
 _WRAPPER = 1 << 31
+_READ_AS = {VARIANT: "jsonb", **dict.fromkeys(geometry.SPATIAL_TYPES, "bytea")}
 
 
 def fields_of(struct: Json, wanted: Container[int] | None = None) -> list[Field]:
-    """The members of a schema or struct. Composites and arrays have no `pg_type`."""
+    """The columns of a schema. Composites, arrays and geometries have no `pg_type`."""
+    return list(map(_as_column, _members(struct, wanted)))
+
+
+def _as_column(field: Field) -> Field:
+    """Inside another type, a geometry stays bytes."""
+    if not geometry.is_spatial(field.get("stored", "")):
+        return field
+    type_ = field.pop("stored")
+    srid = geometry.srid_of_type(type_)
+    return field | {"kind": "geometry", "type": type_, "pg_type": 0, "srid": srid}
+
+
+def _members(struct: Json, wanted: Container[int] | None = None) -> list[Field]:
     members = [member for member in struct["fields"] if wanted is None or member["id"] in wanted]
     fields = []
     for attnum, member in enumerate(members, 1):
@@ -71,7 +87,7 @@ def _field(field_id: int, name: str, type_: str | Json, attnum: int) -> Field:
     if type_["type"] == "struct":
         if not type_["fields"]:
             raise _refused(name, "a struct without fields")
-        return _of_kind(field_id, name, "composite", attnum, *fields_of(type_))
+        return _of_kind(field_id, name, "composite", attnum, *_members(type_))
     if type_["type"] == "map":
         key = _field(type_["key-id"], "key", type_["key"], 1)
         value = _field(type_["value-id"], "value", type_["value"], 2)
@@ -96,9 +112,9 @@ def _primitive(field_id: int, name: str, type_: str, attnum: int) -> Field:
             "pg_type": NUMERIC_OID,
             "typmod": typmod_of_decimal(precision, scale),
         }
-    if plain not in NATIVE_KINDS:
+    if (kind := NATIVE_KINDS.get(plain) or _READ_AS.get(plain)) is None:
         raise _refused(name, f"type {type_}")
-    field = _of_kind(field_id, name, NATIVE_KINDS[plain], attnum)
+    field = _of_kind(field_id, name, kind, attnum)
     return field if field["type"] == type_ else field | {"stored": type_}
 
 
@@ -126,6 +142,7 @@ def sort_of(metadata: Json) -> list[SortField] | None:
     """None for an order that a table's options cannot state."""
     order = by_id(metadata["sort-orders"], "order-id", metadata["default-sort-order-id"])
     columns = {field["id"] for field in current_schema(metadata)["fields"]}
+    columns -= {*counterparts.ids(metadata).values()} if order["fields"] else set()
     if any(f["transform"] != "identity" or f["source-id"] not in columns for f in order["fields"]):
         return None
     return [
@@ -155,12 +172,14 @@ def format_obstacle(metadata: Json) -> str | None:
 
 
 def _obstacle(fields: list[Field], partition: list[PartitionField]) -> str | None:
-    waiting = list(fields)
+    waiting, sources = list(fields), {part["source"] for part in partition}
     for field in waiting:
         if "stored" in field and not field["children"]:
             return f'Column "{field["name"]}" has type {field["stored"]}.'
         if field.get("stored") == "map" and field["children"][0]["children"][0]["children"]:
             return f'The keys of map "{field["name"]}" are not single values.'
+        if "counterpart" in field and field["counterpart"]["id"] in sources:
+            return f'It is partitioned by "{field["name"]}", a numeric without a precision.'
         waiting += field["children"]
     if any(part["source"] not in [field["id"] for field in fields] for part in partition):
         return "It is partitioned by a member of a struct."
@@ -169,7 +188,9 @@ def _obstacle(fields: list[Field], partition: list[PartitionField]) -> str | Non
 
 def outline(metadata: Json) -> Outline:
     fields, partition = fields_of(current_schema(metadata)), partition_of(metadata)
-    ids = [field_id for field_id, _ in walk(current_schema(metadata))]
+    fields = counterparts.as_defined(fields, metadata)
+    ids = [field_id for field_id, _ in walk({"fields": schema_fields(fields)})]
+    ids += [field_id for field in fields for field_id in counterparts.hidden_ids(field)]
     if len(set(ids)) < len(ids) or not all(0 <= i <= metadata["last-column-id"] for i in ids):
         raise ValueError("field ids")
     obstacle = format_obstacle(metadata) or _obstacle(fields, partition)

@@ -7,7 +7,7 @@ from pglake.iceberg.metadata import current_schema
 from pglake.iceberg.outlines import format_obstacle, partition_of
 from pglake.iceberg.schemas import Json, schema_fields, walk
 from pglake.protocol import Definition, Field
-from pglake.types import TRANSFORMS
+from pglake.types import TRANSFORMS, VARIANT
 
 
 def _shape(column: Json) -> dict[int, str]:
@@ -35,11 +35,14 @@ def obstacles(metadata: Json, definition: Definition) -> Iterator[str]:
     if obstacle := format_obstacle(metadata):
         yield obstacle
     fields = {field["id"]: field for field in definition["fields"]}
+    with_text = {f["counterpart"]["id"] for f in fields.values() if "counterpart" in f}
     for column in current_schema(metadata)["fields"]:
         name, field = column["name"], fields.get(column["id"])
-        if field is None:
+        if column["id"] in with_text:
+            yield f'Its column "{name}" has a type that the Postgres column does not write.'
+        elif field is None:
             yield f'It has a column "{name}" that the Postgres table lacks.'
-        elif not _is_same_type(field, column):
+        elif not _is_same_type(field, column) or field.get("stored") == VARIANT:
             yield f'Its column "{name}" has a type that the Postgres column does not write.'
         elif _needs_members(column):
             yield f'Its column "{name}" has members that cannot be null.'

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from pglake.iceberg.counterparts import hidden_ids
 from pglake.protocol import DataFile, Field
 from pglake_sidecar.cache.integrity import Paths, Read
 from pglake_sidecar.duck.remote_files import duckdb_path
@@ -14,7 +15,7 @@ def _path_of(file: DataFile, local: str | None) -> str:
 
 
 def columns_of(fields: Sequence[Field]) -> frozenset[Column]:
-    return frozenset(("id", field["id"]) for field in fields)
+    return frozenset(("id", i) for field in fields for i in (field["id"], *hidden_ids(field)))
 
 
 def extents_of(

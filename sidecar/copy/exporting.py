@@ -15,8 +15,9 @@ from pglake.errors import unsupported
 from pglake.file_formats import compression_of, format_of
 from pglake.protocol import Field, Frame, Request
 from pglake.translate.tree.environment import Unpushable
-from pglake.types import KINDS, MAX_DECIMAL_PRECISION, Layout
+from pglake.types import KINDS, MAX_DECIMAL_PRECISION, Form, Layout
 from pglake_sidecar.copy.export_folders import FolderExport, key_positions
+from pglake_sidecar.copy.geoparquet import Geometries
 from pglake_sidecar.copy.text_exports import compress, export_text
 from pglake_sidecar.files.empty_rows import mark_rows_of_nulls
 from pglake_sidecar.files.listing import scratch_path
@@ -64,7 +65,9 @@ def _row_groups(rows: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Table]
         yield buffer.table()
 
 
-def _write(groups: Iterable[pa.Table], schema: pa.Schema, path: Path, compression: str) -> None:
+def _write(
+    groups: Iterable[pa.Table], schema: pa.Schema, path: Path, compression: str, shapes: Geometries
+) -> None:
     """One row group is written while the next is gathered."""
     options = {**PARQUET_OPTIONS, "compression": compression}
     with pq.ParquetWriter(path, schema, **options) as writer, ThreadPoolExecutor(1) as pool:
@@ -75,6 +78,8 @@ def _write(groups: Iterable[pa.Table], schema: pa.Schema, path: Path, compressio
             writing = pool.submit(writer.write_table, group.cast(schema))
         if writing:
             writing.result()
+        if metadata := shapes.metadata():
+            writer.add_key_value_metadata(metadata)
 
 
 class _Numerics:
@@ -119,8 +124,9 @@ def export(request: Request, services: Services, backend: Backend) -> None:
         if field["kind"] in ("json", "jsonb"):
             schema = schema.set(position, schema.field(position).with_type(pa.json_()))
     group_size = min(services.engine.settings.buffer_memory // 2, _ROW_GROUP_BYTES)
-    numerics = _Numerics(fields)
-    groups = numerics.counted(_row_groups(rows, group_size))
+    numerics, shapes = _Numerics(fields), Geometries(fields)
+    groups = shapes.converted(numerics.counted(_row_groups(rows, group_size)))
+    schema = shapes.schema(schema)
     with ExitStack() as resources:
         if "partition_by" in request:
             keys = key_positions(request, schema.names)
@@ -134,24 +140,24 @@ def export(request: Request, services: Services, backend: Backend) -> None:
             final = numerics.as_decimals(schema)
             folder.finish(
                 lambda part, path: _write(
-                    _row_groups(part.to_batches(), group_size), final, path, compression
+                    _row_groups(part.to_batches(), group_size), final, path, compression, shapes
                 ),
                 "parquet",
             )
             return
-        _write(groups, schema, spool, compression)
+        _write(groups, schema, spool, compression, shapes)
         if (final := numerics.as_decimals(schema)) != schema:
             first = resources.enter_context(pq.ParquetFile(spool))
             draft = scratch_path(services.cache, resources)
-            _write(
-                map(first.read_row_group, range(first.num_row_groups)), final, draft, compression
-            )
+            again = map(first.read_row_group, range(first.num_row_groups))
+            _write(again, final, draft, compression, shapes)
             shutil.move(draft, spool)
 
 
 def _check_keys(fields: list[Field]) -> None:
     for field in fields:
-        if KINDS[field["kind"]].layout in (Layout.BINARY, Layout.LIST, Layout.STRUCT):
+        kind = KINDS[field["kind"]]
+        if kind.form is Form.NONE or kind.layout is Layout.BINARY:
             raise unsupported(
                 f'cannot partition files by column "{field["name"]}", because of its type',
                 hint="Cast it to text.",

@@ -4,9 +4,11 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
-from pglake.iceberg import values
+from pglake.iceberg import counterparts, values
 from pglake.protocol import Bound, DataFile, Field, Names
-from pglake.types import KINDS, Layout, kind_of
+from pglake.types import KINDS, VARIANT, Layout, decimal_digits, kind_of
+from pglake_sidecar.duck import geometry_sql
+from pglake_sidecar.parquet.file_fields import srid_field
 
 _GLOB_CHARACTER = re.compile(r"[*?\[]")
 #: DuckDB wants a column even where only rows are counted. No field has this id.
@@ -58,6 +60,8 @@ def _stored_type(field: Field) -> str:
         return f"{members[0][1]}[]"
     if field["type"] == "struct":
         return f"STRUCT({', '.join(map(' '.join, members))})"
+    if field["kind"] == "geometry" or field.get("stored") == VARIANT:
+        return "BLOB" if field["kind"] == "geometry" else "VARIANT"
     return duckdb_type(field) + ("_NS" if field.get("stored", "").endswith("_ns") else "")
 
 
@@ -65,6 +69,11 @@ def _converted(value: str, field: Field) -> str:
     """From the stored type to the field's."""
     if _stored_type(field) == duckdb_type(field):
         return value
+    if field["kind"] == "geometry":
+        srid = f"coalesce(f{field['srid_id']}, 0)" if "srid_id" in field else field["srid"]
+        return geometry_sql.text_of(value, srid)
+    if field.get("stored") == VARIANT:
+        return f"{value}::JSON::VARCHAR"
     if not field["children"]:
         microseconds = f"epoch_ns({value}) // 1000 - (epoch_ns({value}) % 1000 < 0)::BIGINT"
         return f"make_timestamp({microseconds})::{duckdb_type(field)}"
@@ -115,8 +124,9 @@ def read_parquet(paths: Iterable[str], fields: Sequence[Field], names: Names | N
 
 def shape(file: DataFile) -> str:
     """Files of one shape can be read together."""
-    is_plain = "names" not in file and "constants" not in file
-    return "" if is_plain else json.dumps([file.get("names"), list(file.get("constants", ()))])
+    if "names" not in file and "constants" not in file and "nanoseconds" not in file:
+        return ""
+    return json.dumps([file.get("names"), list(file.get("constants", ())), file.get("nanoseconds")])
 
 
 def _with_constants(value: str, field: Field, files: Sequence[DataFile]) -> str:
@@ -137,13 +147,48 @@ def _with_constants(value: str, field: Field, files: Sequence[DataFile]) -> str:
     return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({', '.join(named)}) END"
 
 
+def counterpart_text(other: Field) -> str:
+    """A decimal's has no zeros that only its scale gave it."""
+    text = f"f{other['id']}::VARCHAR"
+    if other["type"] == VARIANT:
+        return _converted(f"f{other['id']}", other)
+    return f"rtrim(rtrim({text}, '0'), '.')" if decimal_digits(other["type"])[1] else text
+
+
+def _has_text(file: DataFile, field: Field) -> bool:
+    return "nulls" in file["columns"].get(str(field["id"]), ())
+
+
+def _text_or_counterpart(field: Field) -> tuple[str, list[Field]]:
+    """Other engines write only the counterpart. Gives SQL for the text, and the fields to read."""
+    text, other = f"f{field['id']}", counterparts.of(field)
+    if "default" not in field:
+        return f"coalesce({text}, {counterpart_text(other)})", [field, other]
+    value = f"""CASE WHEN {text} IS DISTINCT FROM '' THEN {text}
+        WHEN f{other["id"]} = {_default(other)}::{duckdb_type(other)} THEN {_default(field)}
+        ELSE {counterpart_text(other)} END"""
+    return value, [field | {"default": ""}, other]
+
+
+def _in_nanoseconds(field: Field, ids: Sequence[str]) -> Field:
+    if str(field["id"]) in ids and field["type"].startswith("timestamp"):
+        return field | {"stored": f"{field['type']}_ns"}
+    return field | {"children": [_in_nanoseconds(member, ids) for member in field["children"]]}
+
+
 def read_files(files: Sequence[DataFile], paths: Iterable[str], fields: Sequence[Field]) -> str:
     """As `read_parquet`, for data files of one shape, whoever wrote them, or pending rows."""
-    source = read_parquet(paths, fields, files[0].get("names") if files else None)
-    columns = {}
+    if files and (ids := files[0].get("nanoseconds")):
+        fields = [_in_nanoseconds(field, ids) for field in fields]
+    columns, stored = {}, []
     for field in fields:
         name = f"f{field['id']}"
-        columns[name] = _with_constants(_converted(name, field), field, files)
+        value, read = _converted(name, field), [field]
+        if "counterpart" in field and not all(_has_text(file, field) for file in files):
+            value, read = _text_or_counterpart(field)
+        columns[name] = _with_constants(value, field, files)
+        stored += [*read, srid_field(field)] if "srid_id" in field else read
+    source = read_parquet(paths, stored, files[0].get("names") if files else None)
     if all(name == value for name, value in columns.items()):
         return source
     named = [f"{value} AS {name}" for name, value in columns.items()]

@@ -87,13 +87,16 @@ def bind(request: Request, storage: Storage) -> Json:
 
 
 def _fit(field: Field, column: Field, loaded: LoadedTable, metadata: Json) -> str:
-    if not field["children"] and field["type"] != column["type"]:
-        return "widen" if can_read_as(field["type"], column["type"]) else "replace"
+    if field["type"] != column["type"] and can_read_as(field["type"], column["type"]):
+        return "widen"
     try:
         (matched,) = external_tables.matched([field], metadata, loaded["name"])
     except LakeError:
         return "replace"
-    return "keep" if _ids(matched) == _ids(column) else "replace"
+    if "counterpart" in matched or matched["kind"] == "geometry" or column["kind"] == "geometry":
+        return "keep"
+    is_same = matched["type"] == column["type"] and _ids(matched) == _ids(column)
+    return "keep" if is_same else "replace"
 
 
 def _ids(field: Field) -> set[int]:

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from duckdb.sqltypes import VARCHAR, DuckDBPyType
+from duckdb.sqltypes import BLOB, VARCHAR, DuckDBPyType
 
 from pglake import grammar
 from pglake.protocol import Field
 from pglake.types import MOMENTS, NUMBERS, scale_of
+from pglake_sidecar.duck import geometry_sql
 from pglake_sidecar.duck.relation_sql import literal
 from pglake_sidecar.files import accounting, json_values, names, spelling
 from pglake_sidecar.files.spelling import Fail, Spelling, matches
@@ -22,6 +23,8 @@ _JSON_TOKEN = r'"(?:[^"\\]|\\.)*"|[\[\],{}]|[^\[\],{}"\s]+'
 class Value(NamedTuple):
     sql: str
     type: DuckDBPyType
+    #: Of a geometry, if its file tells.
+    srid: int = 0
 
     @property
     def is_json(self) -> bool:
@@ -84,6 +87,10 @@ class Texts(NamedTuple):
 
     def of(self, value: Value, field: Field) -> str:
         kind = field["kind"]
+        if kind in ("geometry", "bytea") and value.type.id == "geometry":
+            value = value._replace(sql=f"st_aswkb({value.sql})", type=BLOB)
+        if kind == "geometry" and value.type.id == "blob":
+            return geometry_sql.text_of(value.sql, value.srid or field["srid"])
         if kind in ("json", "jsonb") and not value.is_text:
             return json_values.restored(value.sql if value.is_json else f"to_json({value.sql})")
         if value.is_json:

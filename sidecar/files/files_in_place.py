@@ -7,6 +7,7 @@ from urllib.parse import unquote
 import orjson
 import pyarrow as pa
 
+from pglake import geometry
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import name_mapping, transforms, values
 from pglake.iceberg.manifests import DATA
@@ -93,6 +94,11 @@ class _File:
             )
         if not self._has_ids:
             file["names"] = names
+        if nanoseconds := self._footer.nanosecond_ids(file.get("names")):
+            file["nanoseconds"] = nanoseconds
+        for field in fields.values():
+            if "counterpart" in field and str(field["id"]) in names:
+                self._stats.setdefault(str(field["id"]), {})["is_text_only"] = True
         return file
 
     def _match(self, columns: list[pa.Field], fields: list[Field], in_list: bool = False) -> Names:
@@ -119,17 +125,22 @@ class _File:
         if described.physical_type == "INT96" and field["type"].startswith("timestamp"):
             return
         unit = orjson.loads(described.logical_type.to_json()).get("timeUnit")
-        _check_type(column.name, f"{stored}_ns" if unit == "nanoseconds" else stored, field)
+        _check_type(column.name, stored, field)
+        if geometry.is_spatial(field["type"]):
+            return
         if not in_list:
             groups = (metadata.row_group(number) for number in range(metadata.num_row_groups))
             stats: Any = column_stats.combine(stored, [g.column(index).statistics for g in groups])
             for key in stats.keys() & {"lower", "upper"} if unit == "milliseconds" else ():
                 stats[key] *= 1000
+            for key in stats.keys() & {"lower", "upper"} if unit == "nanoseconds" else ():
+                stats[key] //= 1000
             self._stats[str(field["id"])] = stats
 
 
 def _check_type(name: str, stored: str, field: Field) -> None:
-    if not can_read_as(stored, field["type"]):
+    is_wkb = (stored, field["kind"]) == ("binary", "geometry")
+    if not (is_wkb or can_read_as(stored, field["type"])):
         raise _Unfit(
             f'Its column "{name}" holds {stored}, which cannot be read as {field["type"]}.'
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from enum import IntFlag, auto
 from functools import partial
-from itertools import islice
+from itertools import islice, zip_longest
 
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
@@ -215,7 +215,10 @@ def _types(
 ) -> list[str | None]:
     values = [reader.value(position) for position in range(len(reader.types))]
     if file.format == "parquet":
-        return [_postgres_type(value.type) for value in values]
+        return [
+            spatial.postgis_type if spatial else _postgres_type(value.type)
+            for value, spatial in zip_longest(values, reader.spatial)
+        ]
     spelled = spelling_of(reader, path, values, options, space)
     types = _types_of_text(reader.source([path]), list(map(as_plain_text, values)), spelled, space)
     if file.format == "csv" and reader.names and "text" in types and "skip_units" not in options:

@@ -13,6 +13,7 @@ from pglake_sidecar.duck.relation_sql import file_name, literal
 from pglake_sidecar.files import json_values, names, text_files
 from pglake_sidecar.files.as_text import Value, pointer
 from pglake_sidecar.files.csv_layout import Layout, find_layout
+from pglake_sidecar.files.geoparquet import Spatial, spatial_columns
 from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.text_files import LONGEST_ROW
 from pglake_sidecar.files.workspace import Workspace
@@ -40,6 +41,8 @@ class Reader(NamedTuple):
     has_infinity: bool = False
     #: False if `opening` is all of the SQL, for one file.
     names_files: bool = True
+    #: For each column, if any is a geometry.
+    spatial: tuple[Spatial | None, ...] = ()
 
     def source(self, paths: Sequence[str]) -> str:
         """A relation with the columns that `value` names."""
@@ -50,7 +53,8 @@ class Reader(NamedTuple):
         return f"({self.opening}{files}{self.closing})"
 
     def value(self, position: int) -> Value:
-        return Value(f"a{position}", _parsed_type(self.types[position]))
+        srid = spatial.srid if self.spatial and (spatial := self.spatial[position]) else 0
+        return Value(f"a{position}", _parsed_type(self.types[position]), srid)
 
 
 def _select(values: Sequence[str]) -> str:
@@ -64,6 +68,8 @@ def _parquet(path: str, space: Workspace) -> Reader:
     aliases = [f"p{position}" for position in range(len(found))]
     closing = f"{options} AS file({', '.join(aliases)})"
     reader = Reader(f"{_select(aliases)} read_parquet(", closing, tuple(names.usable(found)), types)
+    if any(name.startswith("GEOMETRY") for name in types):
+        reader = reader._replace(spatial=tuple(map(spatial_columns(path, space).get, found)))
     infinite = f"""FROM parquet_metadata({file_name(path)}) WHERE type IN ('INT32', 'INT64')
                    AND (stats_min_value = '-infinity' OR stats_max_value = 'infinity') LIMIT 1"""
     has_moments = any("DATE" in name or "TIMESTAMP" in name for name in types)

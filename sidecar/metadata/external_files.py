@@ -48,6 +48,7 @@ class _Findings(NamedTuple):
     ids: frozenset[str]
     is_legacy: bool
     lost_bounds: bool
+    nanoseconds: tuple[str, ...] = ()
     #: Where the manifest has another.
     size: int | None = None
 
@@ -144,7 +145,9 @@ def _shared(findings: _Findings) -> _Findings:
 def _findings_of(file: DataFile, footer: Footer) -> _Findings:
     ids = _mapped_ids(file["names"]) if "names" in file else _stored_ids(footer.columns)
     size = footer.size if footer.size != file["size"] else None
-    findings = _shared(_Findings(frozenset(ids), footer.is_legacy, footer.lost_bounds, size))
+    nanoseconds = tuple(footer.nanosecond_ids(file.get("names")))
+    findings = _Findings(frozenset(ids), footer.is_legacy, footer.lost_bounds, nanoseconds, size)
+    findings = _shared(findings)
     return findings if "names" in file or size else _findings.put(_identity(file), findings)
 
 
@@ -166,6 +169,8 @@ def _apply(file: DataFile, findings: _Findings, types: dict[int, str]) -> None:
             columns.pop(key, None)
     file["is_legacy"], file["columns"] = findings.is_legacy, columns
     file["size"] = findings.size or file["size"]
+    if findings.nanoseconds:
+        file["nanoseconds"] = list(findings.nanoseconds)
     if constants:
         file["constants"] = constants
     if not findings.lost_bounds:

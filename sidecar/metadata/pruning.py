@@ -18,6 +18,7 @@ from pglake.predicates import (
     IsNull,
     NotNull,
     Or,
+    Overlaps,
     Predicate,
     StartsWith,
     Value,
@@ -178,6 +179,17 @@ def _project(test: ColumnTest, transform: str, iceberg_type: str) -> ColumnTest 
     return None
 
 
+def _boxes(field: Field, files: Sequence[DataFile]) -> Arrays:
+    anywhere = [-math.inf, -math.inf, math.inf, math.inf]
+    boxes = [file["columns"].get(str(field["id"]), {}).get("box", anywhere) for file in files]
+    return (np.array(boxes, np.float64).reshape(-1, 4),)
+
+
+def _may_overlap(files: FileSet, field: Field, box: Sequence[float]) -> Mask:
+    (boxes,) = files.arrays(("boxes", field["id"]), partial(_boxes, field))
+    return np.asarray(((boxes[:, :2] <= box[2:]) & (boxes[:, 2:] >= box[:2])).all(axis=1))
+
+
 def _is_on(settings: Mapping[str, str], name: str) -> bool:
     return settings.get(f"pg_lake_table.{name}", "on") == "on"
 
@@ -214,6 +226,9 @@ def _matching(
             combine(found, _matching(files, fields, term, settings, doubted), out=found)
         return found
     field = fields[predicate.attnum]
+    if isinstance(predicate, Overlaps):
+        is_on = _is_on(settings, "enable_data_file_pruning")
+        return _may_overlap(files, field, predicate.box) if is_on else found
     if field["children"]:
         return found
     if _is_on(settings, "enable_data_file_pruning") and kind_of(field["type"]).form not in doubted:

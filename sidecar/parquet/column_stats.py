@@ -10,7 +10,9 @@ import pyarrow.parquet as pq
 
 from pglake.iceberg import metrics_modes, values
 from pglake.protocol import ColumnStats, Field
-from pglake.types import is_float
+from pglake.types import VARIANT, is_float
+from pglake_sidecar.parquet.file_fields import file_fields
+from pglake_sidecar.parquet.geospatial import around, bounding_box
 
 Columns = dict[str, ColumnStats]
 
@@ -19,7 +21,7 @@ def _leaves(fields: list[Field], repeated: bool = False) -> Iterator[Field | Non
     """In the order of Parquet's columns. None for those in a list, whose counts are not rows."""
     for field in fields:
         if field["children"]:
-            yield from _leaves(field["children"], repeated or field["type"] == "list")
+            yield from _leaves(field["children"], repeated or field["type"] in ("list", VARIANT))
         else:
             yield None if repeated else field
 
@@ -37,8 +39,11 @@ def count_digits(column: pa.ChunkedArray) -> list[int] | None:
 
 
 class StatsCollector:
+    """Is given rows as their file has them."""
+
     def __init__(self, fields: list[Field]) -> None:
-        self._fields = fields
+        self._fields = file_fields(fields)
+        self._boxes: dict[int, list[float] | None] = {}
         self._nans: dict[int, int] = {}
         self._digits: dict[int, list[int] | None] = {}
 
@@ -54,6 +59,10 @@ class StatsCollector:
                 self._nans[field["id"]] = self._nans.get(field["id"], 0) + nans
             elif field["kind"] == "numeric_text" and column.null_count < len(column):
                 self._add_digits(field["id"], count_digits(column))
+            elif field["kind"] == "geometry" and column.null_count < len(column):
+                box = bounding_box(column)
+                known = self._boxes.get(field["id"], box)
+                self._boxes[field["id"]] = known and box and around(known, box)
 
     def _add_digits(self, field_id: int, digits: list[int] | None) -> None:
         known = self._digits.get(field_id, digits)
@@ -73,7 +82,16 @@ class StatsCollector:
                 stats["nans"] = self._nans[field["id"]]
             if digits := self._digits.get(field["id"]):
                 stats["digits"] = digits
+            if field["kind"] == "geometry":
+                stats.pop("lower", None)
+                stats.pop("upper", None)
+            if box := self._boxes.get(field["id"]):
+                stats["box"] = box
             columns[str(field["id"])] = stats
+        for field in self._fields:
+            if "counterpart" in field and (other := columns.get(str(field["counterpart"]["id"]))):
+                text = columns[str(field["id"])]
+                text |= {"is_text_only": True} if other["nulls"] != text.get("nulls") else {}
         return columns
 
 
@@ -109,6 +127,8 @@ def _bound(iceberg_type: str, raw: Any) -> Any:
 
 def in_mode(columns: Columns, fields: list[Field], mode: str) -> Columns:
     """As much as `column_stats_mode` lets a table tell."""
-    types = {str(field["id"]): field["type"] for field in filter(None, _leaves(fields))}
+    types = {
+        str(field["id"]): field["type"] for field in filter(None, _leaves(file_fields(fields)))
+    }
     limited = {key: metrics_modes.limited(s, types[key], mode) for key, s in columns.items()}
     return {key: stats for key, stats in limited.items() if stats}

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pglake.errors import LakeError, SqlState
-from pglake.protocol import DataFile, Examiner
+from pglake.iceberg.name_mapping import FIELD_ID, members_of
+from pglake.protocol import DataFile, Examiner, Names
 from pglake.storage import Storage, patience
 from pglake_sidecar.parquet import legacy_parquet, parquet_footer
 from pglake_sidecar.parquet.parquet_footer import MALFORMED
@@ -26,6 +27,25 @@ class Footer(NamedTuple):
     lost_bounds: bool
     #: Of the file.
     size: int
+
+    def nanosecond_ids(self, names: Names | None) -> list[str]:
+        """Of its timestamps in that unit. `names` are for a file that has no field ids."""
+        leaves = enumerate(_leaves(self.columns, names))
+        return [
+            field_id
+            for index, (field_id, type_) in leaves
+            if field_id and pa.types.is_timestamp(type_) and type_.unit == "ns"
+            if self.metadata.schema.column(index).physical_type == "INT64"
+        ]
+
+
+def _leaves(columns: list[pa.Field], names: Names | None) -> Iterator[tuple[str, pa.DataType]]:
+    named = {name: (field_id, members) for field_id, (name, members) in (names or {}).items()}
+    for column in columns:
+        own_id = (column.metadata or {}).get(FIELD_ID, b"").decode()
+        field_id, inner = (own_id, None) if names is None else named.get(column.name, ("", {}))
+        members = members_of(column.type)
+        yield from _leaves(members, inner) if members else [(field_id, column.type)]
 
 
 def _read(storage: Storage, url: str, size: int) -> Footer:

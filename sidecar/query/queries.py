@@ -5,8 +5,10 @@ from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple
 
+from pglake.predicates import all_of
 from pglake.protocol import Request
 from pglake.translate.clauses.query import to_sql
+from pglake.translate.clauses.spatial_pruning import restriction
 from pglake.translate.split.inputs import Survey
 from pglake.translate.split.splitter import Splitter
 from pglake.translate.tree.datums import decode
@@ -164,4 +166,10 @@ def translate(
         except Unpushable:
             pass
     accepted = [term for term in offered if may_filter and accepts(term)]
-    return _Choice(_with_filters(scan, sources, accepted), reasons, 0)
+    translation = _with_filters(scan, sources, accepted)
+    if not is_fragment(scan):
+        (table,) = translation.scans
+        boxes = (restriction(term, sources) for term in offered if term not in accepted)
+        table = table._replace(predicate=all_of(table.predicate, *boxes))
+        translation = translation._replace(scans=[table])
+    return _Choice(translation, reasons, 0)

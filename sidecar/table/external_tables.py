@@ -7,14 +7,14 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from pglake.errors import LakeError, SqlState
+from pglake.iceberg import counterparts, outlines, vectors
 from pglake.iceberg import metadata as table_metadata
-from pglake.iceberg import outlines, vectors
 from pglake.iceberg.metadata import current_schema
 from pglake.iceberg.schemas import Json, can_read_as
 from pglake.protocol import DataFile, Definition, Field
 from pglake.storage import Storage, local_path
 from pglake.storage.urls import redact
-from pglake.types import MAX_NAME_BYTES
+from pglake.types import KINDS, MAX_NAME_BYTES
 from pglake_sidecar.access.protected_paths import NamedFiles, ProtectedPaths
 from pglake_sidecar.access.table_locations import TableLocations
 from pglake_sidecar.lru import Lru
@@ -39,6 +39,9 @@ class Version(NamedTuple):
 
 #: A table's metadata, and the files of its current snapshot.
 Contents = tuple[Json, list[DataFile]]
+
+#: A column that is declared so is read from what pglake has written for itself, if there is that.
+_WITH_HIDDEN = ("numeric_text", "jsonb", "geometry")
 
 _versions: Lru[tuple[str, str], Version] = Lru(200_000, lambda v: 200 + len(v.files.data))
 
@@ -110,7 +113,22 @@ def matched(declared: list[Field], metadata: Json, url: str) -> list[Field]:
     """The declared fields with the ids of the columns of the same name. The others may be any."""
     schema, names = current_schema(metadata), {field["name"].lower() for field in declared}
     used = {each["id"] for each in schema["fields"] if short_name(each["name"]).lower() in names}
-    return _matched(declared, outlines.fields_of(schema, used), url)
+    shown = outlines.fields_of(schema, used)
+    texts = {field["name"].lower() for field in declared if field["kind"] in _WITH_HIDDEN}
+    pairs = zip(shown, counterparts.as_defined(shown, metadata), strict=True)
+    stored = [own if short_name(own["name"]).lower() in texts else other for other, own in pairs]
+    return _matched(declared, stored, url)
+
+
+def _in_one_form(field: Field, found: Field) -> tuple[Field, Field]:
+    """A vector or a geometry may be stored as its text, and a geometry be declared as bytes."""
+    if field["kind"] in ("vector", "geometry") and found["type"] == "string":
+        field = field | {"kind": "other", "type": found["type"], "children": []}
+    elif field["kind"] == "geometry" and found["kind"] in ("geometry", "bytea"):
+        field = field | {"type": found["type"], "srid": found.get("srid", field["srid"])}
+    elif field["kind"] == "bytea" and found["kind"] == "geometry":
+        found = found | {"type": KINDS["bytea"].iceberg, "stored": found["type"]}
+    return field, found
 
 
 def _matched(declared: list[Field], stored: list[Field], url: str, within: str = "") -> list[Field]:
@@ -123,6 +141,7 @@ def _matched(declared: list[Field], stored: list[Field], url: str, within: str =
         if found is None or any(found["id"] == other["id"] for other in fields):
             message = f'column "{name}" does not exist in "{redact(url)}"'
             raise LakeError(SqlState.UNDEFINED_COLUMN, message)
+        field, found = _in_one_form(field, found)
         if not can_read_as(found["type"], field["type"]):
             message = (
                 f'column "{name}" has type {found["type"]} in "{redact(url)}", not {field["type"]}'

@@ -108,7 +108,7 @@ def test_partitions_come_from_footers_and_folders(db, folder):
     [
         ({"id": ["text"]}, errors.DatatypeMismatch),
         ({"id": [1], "extra": [1]}, errors.DatatypeMismatch),
-        ({"id": [1], "at": pa.array([1], pa.timestamp("ns"))}, errors.DatatypeMismatch),
+        ({"id": [1], "at": pa.array([1], pa.timestamp("ns", "UTC"))}, errors.DatatypeMismatch),
         ({"id": [1, None]}, errors.NotNullViolation),
         ({"at": pa.array([1], pa.timestamp("us"))}, errors.NotNullViolation),
         ({"id": [1, -1]}, errors.CheckViolation),

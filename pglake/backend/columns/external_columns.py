@@ -5,12 +5,13 @@ import json
 import plpy
 
 from pglake.backend.access import privileges
-from pglake.backend.columns import maps
+from pglake.backend.columns import maps, stored_forms
 from pglake.backend.runtime import postgres, sidecar
 from pglake.backend.runtime.calls import call
 from pglake.backend.runtime.pg_class import free_name
 from pglake.backend.runtime.roles import run_as_caller
 from pglake.protocol import Field
+from pglake.types import family
 
 _MARK = "struct of an Iceberg table"
 _GENERATED = """
@@ -42,6 +43,9 @@ def type_of(field: Field, schema: str, stem: str) -> str:
         if field.get("stored") == "map":
             maps.create_operator(schema, element)
         return f"{element}[]"
+    if field["kind"] == "geometry":
+        # A type modifier with the SRID would rule out shapes with Z or M.
+        return stored_forms.spatial_type(family(field["type"])) or "bytea"
     if field["kind"] != "composite":
         sql = "SELECT format_type($1::oid, $2::int)"
         return str(postgres.value(sql, field["pg_type"], field["typmod"]))

@@ -100,7 +100,7 @@ def field_of_type(
         raise LakeError(SqlState.PROGRAM_LIMIT_EXCEEDED, message)
     kind, stored, children = KIND_OF_OID.get(oid, "other"), "", []
     if oid == NUMERIC_OID:
-        kind, stored = _numeric(typmod, options.get("unbounded_numeric", "text"))
+        kind, stored = _numeric(typmod, options.get("unbounded_numeric", ""))
     elif kind == "uuid" and depth and options.get("compatibility_mode") == "snowflake":
         kind = "other"
     elif kind == "interval":
@@ -155,7 +155,7 @@ def _numeric(typmod: int, unbounded: str) -> tuple[str, str]:
         return "decimal", "decimal({}, {})".format(*digits)
     if unbounded.startswith("decimal"):
         return "decimal", "decimal({}, {})".format(*decimal_digits(unbounded))
-    return f"numeric_{unbounded}", ""
+    return "numeric_double" if unbounded == "double" else "numeric_text", ""
 
 
 def walk(fields: list[Field]) -> Iterator[Field]:
@@ -179,7 +179,12 @@ def _reads_as(old: Field, new: Field) -> bool:
     if is_widened(old, new):
         return True
     alike = old["pg_type"] == new["pg_type"] or old["kind"] in ("int", "text", "array")
-    return alike and (old["kind"], old["type"]) == (new["kind"], new["type"])
+    return alike and _stored_form(old) == _stored_form(new)
+
+
+def _stored_form(field: Field) -> object:
+    counterpart = field["counterpart"]["type"] if "counterpart" in field else None
+    return field["kind"], field["type"], counterpart, field.get("srid"), "srid_id" in field
 
 
 def _keep_stored_form(old: Field, new: Field) -> None:
@@ -228,6 +233,14 @@ def assign_ids(fields: list[Field], before: list[Field], last_id: int) -> tuple[
             old_children.append(old["children"] if old else [])
         for field, children in zip(fields, old_children, strict=True):
             assign(field["children"], children)
+        for field in fields:
+            old = old_fields.get(field["attnum"])
+            old = old if old and old["id"] == field["id"] else None
+            if "counterpart" in field:
+                other = old["counterpart"]["id"] if old else next(fresh)
+                field["counterpart"] = field["counterpart"] | {"id": other}
+            if "srid_id" in field:
+                field["srid_id"] = old["srid_id"] if old else next(fresh)
 
     def keeps(old: Field, new: Field) -> bool:
         # Iceberg cannot replace the element of a list, only the list.

@@ -2,7 +2,7 @@
 
 import plpy
 
-from pglake.backend.columns import fields
+from pglake.backend.columns import fields, stored_forms
 from pglake.backend.runtime import postgres
 from pglake.errors import LakeError
 from pglake.protocol import Field
@@ -13,7 +13,8 @@ _TEXT = 25
 def field_of_column(name: str, attnum: int, oid: int, typmod: int) -> Field:
     """A type that has no Iceberg form goes as its text."""
     try:
-        return fields.field_of_type(name, attnum, oid, typmod, {}, 0)
+        field = fields.field_of_type(name, attnum, oid, typmod, {}, 0)
+        return stored_forms.native(field, has_spatial_types=True)
     except LakeError:
         return {**fields.field_of_type(name, attnum, _TEXT, -1, {}, 0), "kind": "other"}
 

@@ -2,6 +2,7 @@
 
 from pglake.backend.columns.batch_layout import writer_spec
 from pglake.backend.columns.fields import assign_ids, field_of_type
+from pglake.backend.columns.stored_forms import native
 from pglake.errors import LakeError
 from pglake.protocol import Field
 
@@ -20,4 +21,4 @@ def input_columns(types: list[list[int]]) -> tuple[list[Field], str] | None:
         ]
     except LakeError:
         return None
-    return layout(fields)
+    return layout(list(map(native, fields)))

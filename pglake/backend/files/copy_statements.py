@@ -4,7 +4,7 @@ import json
 from collections.abc import Container, Sequence
 
 from pglake.backend.access.privileges import require_access
-from pglake.backend.columns import inputs
+from pglake.backend.columns import inputs, stored_forms
 from pglake.backend.columns.file_columns import columns_of, declarations, field_of_column
 from pglake.backend.columns.names import column_names
 from pglake.backend.files import file_options
@@ -12,6 +12,7 @@ from pglake.backend.runtime import postgres, sidecar
 from pglake.backend.tables.options import boolean
 from pglake.errors import LakeError, SqlState, invalid, unsupported
 from pglake.file_formats import compression_of, folder_format, format_of, known_format
+from pglake.geometry import is_spatial
 
 #: Postgres's own COPY acts on these.
 _LOAD_OPTIONS = {"freeze", "on_error", "log_verbosity", "reject_limit"}
@@ -154,7 +155,10 @@ def export_columns(*columns: str) -> list[str]:
 def infer_columns(url: str, options: dict[str, str]) -> list[tuple[str, str]]:
     """Each column's name and type."""
     columns = sidecar.request("infer", url=url, options=_checked(url, options))
-    return [(name, type_name) for name, type_name in columns]
+    return [
+        (name, stored_forms.spatial_type(found) or "text" if is_spatial(found) else found)
+        for name, found in columns
+    ]
 
 
 def _among(options: Sequence[str], names: Container[str]) -> list[str]:

@@ -66,7 +66,8 @@ def check_removals(relid: int) -> None:
 def _is_narrower(field: Field) -> bool:
     """Whether its Iceberg type has values that its Postgres type has not."""
     takes_all = field["pg_type"] in (_INT4, _INT8, _TEXT, _VARCHAR) and field["typmod"] < 0
-    return field["type"] in ("int", "long", "string") and not takes_all
+    is_parsed = field["kind"] in ("vector", "geometry")
+    return is_parsed or (field["type"] in ("int", "long", "string") and not takes_all)
 
 
 def note_external_rows(relid: int) -> None:

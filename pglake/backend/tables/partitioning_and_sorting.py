@@ -86,7 +86,7 @@ def parse_sort(text: str, fields: list[Field]) -> list[SortField]:
     order: list[SortField] = []
     for item in _items("sort_by", _SORT, text):
         field = _column("sort_by", item["name"], fields)
-        if not KINDS[field["kind"]].is_sortable:
+        if not KINDS[field["kind"]].is_sortable or "counterpart" in field:
             raise _invalid("sort_by", f"files cannot be sorted by {_type_of(field)}")
         descending = (item["order"] or "").lower() == "desc"
         nulls_first = item["nulls"].lower() == "first" if item["nulls"] else descending

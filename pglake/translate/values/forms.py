@@ -13,7 +13,7 @@ from pglake.types import decimal_digits
 _FORM_OF_KIND = {
     "enum": Form.LABEL,
     "numeric_text": Form.DIGITS,
-    **dict.fromkeys(("json", "jsonb", "other"), Form.TEXT),
+    **dict.fromkeys(("json", "jsonb", "geometry", "other"), Form.TEXT),
 }
 
 

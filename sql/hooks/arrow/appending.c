@@ -212,6 +212,21 @@ put_elements(BatchWriter *writer, Array *array, ArrayType *list)
 	array->offsets[array->length + 1] = element->length;
 }
 
+static void
+put_vector(BatchWriter *writer, Array *array, Datum value)
+{
+	Array	   *element = array->children;
+	int			count;
+	const float *numbers = floats_of_vector(value, &count);
+
+	check_size(writer, count * sizeof(float));
+	while (element->capacity < element->length + count)
+		grow(element);
+	memcpy((float *) element->data + element->length, numbers, count * sizeof(float));
+	array->offsets[array->length + 1] = element->length += count;
+	writer->bytes += count * sizeof(float);
+}
+
 static bool
 put_list(BatchWriter *writer, Array *array, Datum value)
 {
@@ -332,7 +347,10 @@ put_value(BatchWriter *writer, Array *array, Datum value)
 			put_bytes(writer, array, value);
 			break;
 		case LAYOUT_LIST:
-			return put_list(writer, array, value);
+			if (!array->is_vector)
+				return put_list(writer, array, value);
+			put_vector(writer, array, value);
+			break;
 		case LAYOUT_STRUCT:
 			if (array->type == INTERVALOID)
 				return put_interval(writer, array, value);

@@ -102,6 +102,10 @@ extern struct varlena *quick_jsonb(const char *text, int length);
 extern struct varlena *quick_vector(const char *text, int length);
 extern bool is_vector_input(Oid input);
 
+/* quick_vector.c. The first gives NULL for numbers that are no vector. */
+extern struct varlena *vector_of_floats(const float *numbers, int count);
+extern const float *floats_of_vector(Datum value, int *count);
+
 /*
  * batch_writer.c, appending.c. `spec` comes from pglake.backend.columns.batch_layout, and names the
  * attributes to take and their layouts. A row that raises an error leaves nothing behind.

@@ -101,6 +101,11 @@ prepare(Array *array, Oid declared)
 		if (type != INTERVALOID)
 			prepare_shape(array);
 	}
+	else if (array->quick_input == quick_vector)
+	{
+		array->child_count = 1;
+		prepare(array->children = palloc0(sizeof(Array)), FLOAT4OID);
+	}
 	else if (get_typtype(type) == TYPTYPE_COMPOSITE)
 	{
 		array->members = lookup_rowtype_tupdesc_copy(type, -1);
@@ -333,8 +338,33 @@ from_elements(Array *array, Array *list, int64 index, int rank, int *dimensions,
 }
 
 static Datum
+from_floats(Array *array, int64 index)
+{
+	Array	   *element = array->children;
+	int			start = array->offsets[index];
+	int			count = list_size(array, index);
+	bool		has_nulls = false;
+
+	if (element->layout != LAYOUT_FLOAT32)
+		report_mismatch(array);
+	for (int i = 0; element->validity && i < count && !has_nulls; i++)
+		value_at(element, start + i, &has_nulls);
+
+	struct varlena *vector = has_nulls ? NULL : vector_of_floats((const float *) element->data + start, count);
+
+	/* Another engine may have written it. */
+	if (!vector)
+		ereport(ERROR, errcode(ERRCODE_DATA_EXCEPTION),
+				errmsg("a stored list of floats is not a vector"),
+				errdetail("It is empty or too long, or has a number that is null, NaN or infinite."));
+	return PointerGetDatum(vector);
+}
+
+static Datum
 from_list(Array *array, int64 index)
 {
+	if (array->quick_input == quick_vector)
+		return from_floats(array, index);
 	return from_elements(array, array, index, 1, (int[]) {list_size(array, index)}, (int[]) {1});
 }
 

@@ -28,7 +28,7 @@ member_type(Array *parent, AttrNumber attnum)
 	if (parent->members)
 		return TupleDescAttr(parent->members, attnum - 1)->atttypid;
 	if (parent->layout == LAYOUT_LIST)
-		return get_element_type(parent->type);
+		return parent->is_vector ? FLOAT4OID : get_element_type(parent->type);
 	if (parent->type == INTERVALOID)
 		return INT8OID;
 	return attnum - 1 == SHAPE_ELEMENTS ? parent->type : INT4ARRAYOID;
@@ -63,6 +63,7 @@ prepare_children(BatchWriter *writer, Array *parent, char **spec)
 		get_typlenbyvalalign(type, &array->type_length, &array->by_value, &array->align);
 		getTypeOutputInfo(type, &output, &varlena);
 		fmgr_info(output, &array->output);
+		array->is_vector = array->layout == LAYOUT_LIST && !type_is_array(type);
 		array->needs_settings = !text_ignores_settings(type);
 		array->is_raw = array->layout == LAYOUT_BINARY || (GetDatabaseEncoding() == PG_UTF8 &&
 			(type == TEXTOID || type == VARCHAROID || type == BPCHAROID || type == JSONOID));

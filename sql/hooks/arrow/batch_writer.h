@@ -22,6 +22,7 @@ struct Array
 	int16		type_length;
 	bool		by_value;
 	char		align;
+	bool		is_vector;		/* pgvector's, as a list of floats */
 	bool		is_raw;			/* the varlena's bytes are the stored ones */
 	void		(*print) (StringInfo, Datum);	/* if set, quicker than `output` */
 	bool		needs_settings;

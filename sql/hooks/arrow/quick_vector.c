@@ -1,5 +1,5 @@
 /*
- * pgvector's `vector` from its text. Its own input function calls strtof for each
+ * pgvector's `vector` from its numbers or its text. Its own input function calls strtof for each
  * number, which takes a hundred times as long as a distance does. Whatever is unusual or wrong is
  * left to that function.
  */
@@ -58,6 +58,31 @@ finished(Vector *vector, int count)
 	vector->dimensions = count;
 	vector->unused = 0;
 	return vector;
+}
+
+struct varlena *
+vector_of_floats(const float *numbers, int count)
+{
+	bool		is_valid = count > 0 && count <= MOST_DIMENSIONS;
+
+	for (int i = 0; i < count; i++)
+		is_valid &= isfinite(numbers[i]) != 0;
+	if (!is_valid)
+		return NULL;
+
+	Vector	   *vector = palloc(offsetof(Vector, numbers) + count * sizeof(float));
+
+	memcpy(vector->numbers, numbers, count * sizeof(float));
+	return (struct varlena *) finished(vector, count);
+}
+
+const float *
+floats_of_vector(Datum value, int *count)
+{
+	Vector	   *vector = (Vector *) PG_DETOAST_DATUM(value);
+
+	*count = vector->dimensions;
+	return vector->numbers;
 }
 
 static inline const char *
