@@ -90,13 +90,15 @@ bench: dev environment-peers
 	scripts/provide minio
 	scripts/provide seaweedfs
 	scripts/provide english
+	scripts/provide postgis
+	scripts/provide pgvector
 	$(BIN)/python -m bench $(ARGS)
 
 test-programs: dev other-programs $(addprefix environment-,spark peers dbt dlt gcs)
 
 # One after the other, since the package managers take locks.
 other-programs: install
-	for part in english git java jdbc pgaudit partman azurite minio seaweedfs postgres-15 pgvector; do \
+	for part in english git java jdbc pgaudit postgis partman azurite minio seaweedfs postgres-15 pgvector; do \
 	    scripts/provide $$part || exit; \
 	done
 
