@@ -247,11 +247,7 @@ class ManifestFormat:
                 for i, type_ in enumerate(self.partition_types)
             ],
         }
-        for status in Status:
-            rows = [e["data_file"]["record_count"] for e in entries if e["status"] == status]
-            manifest[f"{status.name.lower()}_files_count"] = len(rows)
-            manifest[f"{status.name.lower()}_rows_count"] = sum(rows)
-        return data, manifest
+        return data, manifest | counts_of(entries)
 
 
 def _inherits_row_ids(entry: Json) -> bool:
@@ -335,8 +331,27 @@ def _negative_zero_first(number: float) -> tuple[float, float]:
     return number, math.copysign(1, number)
 
 
+def counts_of(entries: list[Json]) -> Json:
+    counts = {}
+    for status in Status:
+        rows = [e["data_file"]["record_count"] for e in entries if e["status"] == status]
+        counts[f"{status.name.lower()}_files_count"] = len(rows)
+        counts[f"{status.name.lower()}_rows_count"] = sum(rows)
+    return counts
+
+
+_COUNTS = tuple(counts_of([]))
+
+
+def is_counted(manifest: Json) -> bool:
+    """Format 1 can do without the counts."""
+    return None not in map(manifest.get, _COUNTS)
+
+
 def live_count(manifest: Json) -> int:
-    return int(manifest["added_files_count"] + manifest["existing_files_count"])
+    """One that is not counted is taken to have a file."""
+    counts = manifest.get("added_files_count"), manifest.get("existing_files_count")
+    return sum(1 if count is None else count for count in counts)
 
 
 def with_row_ids(manifests: list[Json], next_row_id: int) -> tuple[list[Json], int]:
@@ -367,7 +382,8 @@ def listed_in_snapshot(url: str, data: bytes, snapshot: Json) -> Json:
     """The record that a manifest would have in a list, which format 1 can do without."""
     spec_id = int(avro.header(data).get("partition-spec-id", 0))
     added = {"added_snapshot_id": snapshot["snapshot-id"]}
-    return _FORMAT_1 | added | {"manifest_path": url, "partition_spec_id": spec_id}
+    place = {"manifest_path": url, "manifest_length": len(data)}
+    return _FORMAT_1 | added | place | {"partition_spec_id": spec_id}
 
 
 def read_list(data: bytes) -> list[Json]:

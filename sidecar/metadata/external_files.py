@@ -189,6 +189,14 @@ def _unknown(files: list[DataFile], types: dict[int, str]) -> list[DataFile]:
     return unknown
 
 
+def _footers(
+    files: list[DataFile], storage: Storage, check_cancelled: Callable[[], None]
+) -> Iterator[Footer]:
+    """A wrong size in a manifest is put up with, as DuckDB and pyiceberg do."""
+    extents = [(file["path"], file["size"]) for file in files]
+    return read_footers(storage, extents, check_cancelled, any_size=True)
+
+
 def check_footers(
     metadata: Json, files: list[DataFile], storage: Storage, check_cancelled: Callable[[], None]
 ) -> None:
@@ -197,12 +205,9 @@ def check_footers(
 
 
 def check_footers_on_demand(metadata: Json, files: list[DataFile], storage: Storage) -> None:
-    """As `check_footers`, but for each file only once a query cannot do without it.
-
-    A wrong size in a manifest is put up with, as DuckDB and pyiceberg do.
-    """
+    """As `check_footers`, but for each file only once a query cannot do without it."""
     mapping, types = name_mapping.read(metadata), _types(metadata)
-    examiner = partial(_check_footers, mapping, types, storage, any_size=True)
+    examiner = partial(_check_footers, mapping, types, storage)
     for file in _unknown(files, types):
         file["examiner"] = examiner
         # Older writers' files get into a table only by being imported, which takes a mapping.
@@ -229,11 +234,9 @@ def _check_footers(
     storage: Storage,
     files: list[DataFile],
     check_cancelled: Callable[[], None],
-    any_size: bool = False,
 ) -> None:
     data = _unknown(files, types)
-    extents = [(file["path"], file["size"]) for file in data]
-    footers = read_footers(storage, extents, check_cancelled, any_size=any_size)
+    footers = _footers(data, storage, check_cancelled)
     for file, footer in zip(data, footers, strict=True):
         if footer.metadata.num_rows != file["rows"]:
             message = f'"{file["path"]}" has {footer.metadata.num_rows} rows, not {file["rows"]}'
@@ -261,7 +264,7 @@ def complete_records(
         types[field["id"]] = field["type"]
         waiting += field["children"]
     data = _unknown(files, types)
-    footers = read_footers(storage, [(f["path"], f["size"]) for f in data], check_cancelled)
+    footers = _footers(data, storage, check_cancelled)
     found: list[_Findings] = []
     # A file that is gone, or a store that is down, must not fail what has no need of them.
     with suppress(LakeError):

@@ -109,6 +109,13 @@ class MetadataStore:
             return [manifests.listed_in_snapshot(url, self._bytes(url), snapshot) for url in urls]
         return self._list(snapshot["manifest-list"])[0]
 
+    def counted(self, manifest: Json) -> Json:
+        """Its record as a new manifest list must have it."""
+        if manifests.is_counted(manifest):
+            return manifest
+        entries = list(avro.read(self._bytes(manifest["manifest_path"])))
+        return manifest | manifests.counts_of(entries)
+
     def _list(self, url: str) -> tuple[list[Json], int]:
         """Its records and its size."""
 

@@ -57,7 +57,7 @@ class SnapshotWriter:
         self.snapshot = snapshots.begin_snapshot(metadata)
         self._can_sort = outlines.sort_of(metadata) is not None
         self.removed: list[str] = []
-        self._kept = [m for m in self._store.manifests(self._parent) if live_count(m)]
+        self._kept = list(filter(live_count, map(store.counted, store.manifests(self._parent))))
         self._written: list[Json] = []
         self._waiting: dict[_Group, list[Json]] = defaultdict(list)
         self._formats: dict[int, ManifestFormat] = {}

@@ -204,20 +204,34 @@ def test_a_structs_default_is_that_of_its_members(db, written):
         assert column(db, "SELECT c100::text FROM t ORDER BY id") == ["(7,)", None]
 
 
-def test_a_manifest_whose_partition_is_null_as_bigquery_writes_it(db, written):
+def edit_avro(url, edit):
+    """`edit` gets the schema's fields by name, and the only record."""
+    path = Path(url.removeprefix("file://"))
+    reader = fastavro.reader(BytesIO(path.read_bytes()))
+    (record,), schema = reader, reader.writer_schema
+    edit({field["name"]: field for field in schema["fields"]}, record)
+    with path.open("wb") as out:
+        fastavro.writer(out, schema, [record])
+
+
+def test_the_nulls_of_bigquerys_manifests_and_of_format_1s_lists(db, written):
+    def without_partition(fields, entry):
+        (field,) = (f for f in fields["data_file"]["type"]["fields"] if f["name"] == "partition")
+        field["type"], entry["data_file"]["partition"] = "null", None
+
+    def without_counts(fields, manifest):
+        for name in (name for name in fields if name.endswith("_count")):
+            fields[name]["type"], manifest[name] = ["null", "long"], None
+
     def edit(_, table):
         (manifest,) = table.current_snapshot().manifests(table.io)
-        path = Path(manifest.manifest_path.removeprefix("file://"))
-        entries = list(reader := fastavro.reader(BytesIO(path.read_bytes())))
-        schema = reader.writer_schema
-        (file,) = (field["type"] for field in schema["fields"] if field["name"] == "data_file")
-        (partition,) = (field for field in file["fields"] if field["name"] == "partition")
-        partition["type"], entries[0]["data_file"]["partition"] = "null", None
-        with path.open("wb") as out:
-            fastavro.writer(out, schema, entries)
+        edit_avro(manifest.manifest_path, without_partition)
+        edit_avro(table.current_snapshot().manifest_list, without_counts)
 
-    attach(db, written(pa.table({"id": [1]}), edit))
-    assert column(db, "TABLE t") == [1]
+    register(db, f"file://{written(pa.table({'id': [1]}), edit)}")
+    db.execute("INSERT INTO t VALUES (2)")
+    assert column(db, "TABLE t ORDER BY 1") == [1, 2]
+    db.execute("VACUUM FULL t")
 
 
 def test_a_manifest_with_wrong_sizes(db, minio):
