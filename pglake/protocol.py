@@ -29,8 +29,8 @@ class Frame(IntEnum):
     DECLINE = ord("D")
 
 
-#: A row's id is its file's `first_row` plus its position there, and is what its TID encodes.
-#: Rows of the open transaction count up from here.
+#: A row's id is its file's `first_row` plus its position there. Rows in no file yet count up from
+#: here. Postgres knows a row by its TID instead, which a rewrite of the file does not change.
 PENDING_ROWS = 1 << 39
 
 
@@ -195,6 +195,12 @@ class DataFile(TypedDict):
     spec_id: NotRequired[int]
     sequence: NotRequired[int]
     first_row: NotRequired[int]
+    #: Since format version 3: as its manifest has it.
+    first_row_id: NotRequired[int]
+    #: Its rows' TIDs: each run's first, and its count. With neither key, they are the rows' ids.
+    tids: NotRequired[list[int]]
+    #: In place of many runs: the [low, high) of the TIDs, and the [start, end) of them in the file.
+    stored_tids: NotRequired[list[int]]
 
 
 class Stream(TypedDict):
@@ -207,16 +213,31 @@ class Stream(TypedDict):
     is_large: bool
     #: The [start, end) ranges that count: not rolled back, and visible to the reader.
     ranges: list[list[int]]
+    #: Of all its rows, as a file lists them.
+    tids: list[int]
+
+
+class BufferView(TypedDict):
+    """The buffered rows and the tombstones that a backend has named with "show"."""
+
+    id: str
+    rows: int
+    removals: int
 
 
 class Pending(TypedDict):
-    """What the open transaction has done to a table."""
+    """What the open transaction has done to a table, and what waits in the table's buffer."""
 
     #: The committed files no longer count: the table was created, truncated or rewritten.
     replaced: bool
     rows: Stream | None
-    #: One int64 column of row ids, of committed and pending rows alike.
-    deletes: Stream | None
+    buffer: BufferView | None
+    #: An index or an older snapshot may name the stream's rows.
+    keeps_tids: bool
+
+
+def removes_rows(pending: Pending | None) -> bool:
+    return bool(pending and pending["buffer"] and pending["buffer"]["removals"])
 
 
 Examiner = Callable[[list[DataFile], Callable[[], None]], None]
@@ -272,6 +293,21 @@ class Changes(TypedDict):
     removed: list[str]
 
 
+class Round(TypedDict):
+    """Of compaction."""
+
+    changes: Changes
+    #: The files that were read, with their deletes at the time.
+    sources: list[DataFile]
+
+
+class FileRows(TypedDict):
+    """The TIDs of the live rows that have come and gone with whole files, as a file lists them."""
+
+    added: list[int]
+    removed: list[int]
+
+
 class Published(TypedDict):
     """The reply to "publish": what the catalog rows become."""
 
@@ -287,6 +323,10 @@ class Published(TypedDict):
     snapshots: int
     #: Files that the new metadata no longer reaches, for the deletion queue.
     unreferenced: list[str]
+    #: Rows have gone that no tombstone tells of.
+    loses_rows: bool
+    #: If the request said "lists_rows".
+    file_rows: FileRows | None
 
 
 Request = dict[str, Any]

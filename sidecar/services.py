@@ -10,6 +10,7 @@ from pglake_sidecar.access.location_registry import LocationRegistry
 from pglake_sidecar.access.reservations import Reservations
 from pglake_sidecar.access.strays import Strays
 from pglake_sidecar.access.table_locations import TableLocations
+from pglake_sidecar.cache.blocks import Blocks
 from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.duck.remote_files import RemoteFiles
 from pglake_sidecar.duck.setup import open_database
@@ -31,6 +32,7 @@ class Services:
         settings = read_settings(folder)
         self.storage = storage = Storage(CredentialStore(folder.with_name(FILE_NAME)))
         self.cache = FileCache(folder / "files", storage, settings.cache_size)
+        self.blocks = Blocks(folder / "blocks", settings.block_space)
         self.metadata = MetadataStore(storage)
         self.streams = Streams(self.cache)
 
@@ -59,6 +61,7 @@ class Services:
         self.engine.configure(settings)
         self._share_memory(settings)
         self.native.configure(settings)
+        self.blocks.limit = settings.block_space
 
     def _share_memory(self, settings: Settings) -> None:
         Lru.scale = settings.cache_scale

@@ -21,6 +21,11 @@ class Settings(NamedTuple):
     threads: int
 
     @property
+    def block_space(self) -> int:
+        """Bytes of disk beside the cache's, for the rows that indexes have led to."""
+        return self.cache_size // 4
+
+    @property
     def duckdb_memory(self) -> int:
         return self.memory_limit * 3 // 4
 

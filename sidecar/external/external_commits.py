@@ -32,7 +32,8 @@ from pglake_sidecar.table.external_tables import read_metadata
 from pglake_sidecar.table.tables import Tables
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
-from pglake_sidecar.writing.publishing import Step, number_rows, outcome
+from pglake_sidecar.writing.publishing import Step, outcome
+from pglake_sidecar.writing.row_identity import identify_rows
 from pglake_sidecar.writing.snapshot_writer import SnapshotWriter
 
 #: What whoever may change a table's rows may change of its metadata. The rest is the owner's.
@@ -252,7 +253,7 @@ def accept_commit(request: Request, services: Services, backend: Backend) -> Pub
         )
     names = services.registry.names(request, definition)
     changes = request["changes"]
-    next_row = number_rows(changes["added"], request["next_row"])
+    identified = identify_rows(changes, request, services, backend)
     with external_files.distrusted("the commit"), Uploads() as uploads:
         if version:
             both = _comparable(
@@ -284,7 +285,7 @@ def accept_commit(request: Request, services: Services, backend: Backend) -> Pub
             files.write(metadata, has_history)
             step = Step(previous, files.url, base or empty(), metadata, files.size)
         result = outcome(
-            step, definition, changes, next_row, services.metadata, backend.work.check_cancelled
+            step, definition, identified, services.metadata, backend.work.check_cancelled
         )
     services.tables.advance(request["table"]["relid"], previous, result)
     return result

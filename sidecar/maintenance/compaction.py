@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from pglake.protocol import Changes, DataFile, Request
-from pglake_sidecar.metadata.file_sets import FileSet
+import numpy as np
+
+from pglake.protocol import Changes, DataFile, Request, Round, TableRef
+from pglake_sidecar.metadata.file_sets import NO_IDS, FileSet, Ids
 from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.services import Services
 from pglake_sidecar.table.deletes import Deletes
@@ -18,7 +20,7 @@ from pglake_sidecar.writing.table_writer import TableWriter
 _SMALL, _LARGE, _MUCH_DELETED = 0.5, 1.8, 0.2
 #: A file this big waits until those that it would be joined with have a quarter of its size.
 _COSTLY = 16 << 20
-#: A round keeps UPDATE and DELETE waiting, so it rewrites about this much.
+#: A round is one transaction, and rewrites about this much.
 _ROUND_TARGET_SIZES, _ROUND_FILES = 4, 10_000
 
 
@@ -71,6 +73,10 @@ def _one_round(groups: Iterator[list[DataFile]], target_size: int) -> list[DataF
     return chosen
 
 
+def _has_others_deletes(files: FileSet) -> bool:
+    return bool(files.shared or files.deletes.keys() - {file["path"] for file in files.data})
+
+
 def _split_shared_deletes(
     files: FileSet, writer: TableWriter, deletes: Deletes, check_cancelled: Callable[[], None]
 ) -> list[str]:
@@ -87,23 +93,63 @@ def _split_shared_deletes(
     return [file["path"] for file in replaced]
 
 
+def _latest_files(table: TableRef, services: Services, backend: Backend) -> FileSet:
+    """Statistics are most of a list of files, and the queries' cache has better uses."""
+    listed = listed_files(table["relid"], services.storage, backend)
+    return FileSet(file | {"columns": {}} for file in listed)
+
+
+def _with_own_deletes(files: FileSet, chosen: list[DataFile]) -> list[DataFile]:
+    return [file for data in chosen for file in (data, *files.own_deletes(data))]
+
+
 @handler("compact")
-def compact(request: Request, services: Services, backend: Backend) -> Changes:
-    """One round, under the removal lock. Nothing is removed once there is no more to do."""
-    table = request["table"]
-    # Statistics are most of a list of files, and the queries' cache has better uses.
-    files = FileSet(
-        file | {"columns": {}} for file in listed_files(table["relid"], services.storage, backend)
-    )
-    state = TableState(services.tables.definition(table, backend), files)
+def compact(request: Request, services: Services, backend: Backend) -> Round | None:
+    """One round. None if it must be repeated with the removal lock, and so "is_locked"."""
+    files = _latest_files(request["table"], services, backend)
+    state = TableState(services.tables.definition(request["table"], backend), files)
+    if _has_others_deletes(files) and not request["is_locked"]:
+        return None
     with Uploads() as uploads:
         writer = TableWriter(request, state.definition, uploads, services, backend.work)
         if replaced := _split_shared_deletes(
             files, writer, services.deletes, backend.work.check_cancelled
         ):
-            return Changes(added=writer.added, removed=replaced)
+            return Round(changes=Changes(added=writer.added, removed=replaced), sources=[])
         target_size = writer.settings.file_size
         chosen = _one_round(_candidates(state, target_size, request), target_size)
         writer.add_live_rows(files, chosen)
-    removed = [file["path"] for data in chosen for file in (data, *files.own_deletes(data))]
-    return Changes(added=writer.added, removed=removed)
+    sources = _with_own_deletes(files, chosen)
+    removed = [file["path"] for file in sources]
+    return Round(changes=Changes(added=writer.added, removed=removed), sources=sources)
+
+
+@handler("carry_deletes")
+def carry_deletes(request: Request, services: Services, backend: Backend) -> Changes:
+    """Under the removal lock: deletes from the "round"'s files what has left its sources."""
+    done: Round = request["round"]
+    then, now = FileSet(done["sources"]), _latest_files(request["table"], services, backend)
+    tids, first_rows = services.tables.tids, set(now.first_rows.tolist())
+
+    def deleted(files: FileSet, file: DataFile) -> Ids:
+        return services.deletes.positions(files, file, backend.work.check_cancelled)
+
+    still_there, left = [], [NO_IDS]
+    for file in then.data:
+        if file["first_row"] not in first_rows or file["path"] not in now.paths:
+            left.append(tids.except_at(file, deleted(then, file)))
+            continue
+        still_there.append(file)
+        if now.deletes.get(file["path"]) != then.deletes.get(file["path"]):
+            left.append(
+                tids.of_file(file).at(np.setdiff1d(deleted(now, file), deleted(then, file)))
+            )
+    gone, added = np.concatenate(left), done["changes"]["added"]
+    with Uploads() as uploads:
+        definition = services.tables.definition(request["table"], backend)
+        writer = TableWriter(request, definition, uploads, services, backend.work)
+        for file in added if len(gone) else ():
+            if len(positions := tids.of_file(file).positions_of(gone)):
+                writer.add_deletes(file, np.sort(positions))
+    removed = [file["path"] for file in _with_own_deletes(now, still_there)]
+    return Changes(added=added + writer.added, removed=removed)

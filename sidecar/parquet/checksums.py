@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 
@@ -69,10 +69,31 @@ def _ending(read: ReadRange, size: int) -> tuple[int, bytes]:
     footer = parquet_footer.read_footer(read, size)
     end = size - len(footer) - TRAILER_SIZE
     spans = list(_chunks(footer)) if size > _SMALL_FILE else [_Span(_ANY, 0, end)]
-    table = b"".join(_SPAN.pack(*span[:3], _crc(read, span.start, span.end)) for span in spans)
-    start = end + len(table) + _SPAN.size + _END.size
-    table += _SPAN.pack(_ANY, start, start + len(footer), zlib.crc32(footer))
-    return end, table + _END.pack(len(spans) + 1, _MAGIC) + parquet_footer.with_trailer(footer)
+    return end, _table([s._replace(crc=_crc(read, s.start, s.end)) for s in spans], end, footer)
+
+
+def _table(spans: list[_Span], start: int, footer: bytes) -> bytes:
+    """With the rest of the file."""
+    start += (len(spans) + 1) * _SPAN.size + _END.size
+    spans = [*spans, _Span(_ANY, start, start + len(footer), zlib.crc32(footer))]
+    table = b"".join(_SPAN.pack(*span) for span in spans) + _END.pack(len(spans), _MAGIC)
+    return table + parquet_footer.with_trailer(footer)
+
+
+def embed(file: BinaryIO, data: bytes) -> list[int]:
+    """Puts the data before one of our files' table of checksums. Returns its [start, end) there."""
+
+    def read(start: int, end: int) -> bytes:
+        file.seek(start)
+        return file.read(end - start)
+
+    size = file.seek(0, os.SEEK_END)
+    footer = parquet_footer.read_footer(read, size)
+    end = size - len(footer) - TRAILER_SIZE
+    spans = _listed(read, end)
+    start = file.seek(end - _END.size - len(spans) * _SPAN.size)
+    file.write(data + _table(spans[:-1], start + len(data), footer))
+    return [start, start + len(data)]
 
 
 def check(file: pa.NativeFile, columns: Collection[Column] | None = None) -> None:

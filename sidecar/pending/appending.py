@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from pglake import grammar
 from pglake.protocol import Field, Frame, Request
 from pglake_sidecar.pending import fitting
-from pglake_sidecar.pending.streams import IdStream, RowStream, Streams
+from pglake_sidecar.pending.row_streams import RowStream
+from pglake_sidecar.pending.streams import Streams
 from pglake_sidecar.wire import batches
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import Decline
@@ -41,7 +42,7 @@ def append_rows(
 
 
 def append_announced(
-    stream: RowStream | IdStream,
+    stream: RowStream,
     start: int,
     rows: list[pa.RecordBatch],
     announcement: object,

@@ -11,6 +11,7 @@ from pglake_sidecar.duck.errors import DataError, OutOfMemory, QueryRejected
 from pglake_sidecar.query import small_tables
 from pglake_sidecar.query.queries import choose, is_fragment, parsed, translate
 from pglake_sidecar.query.sources import QuerySources
+from pglake_sidecar.query.tid_columns import with_tids
 from pglake_sidecar.scan.engine import Engine, Query
 from pglake_sidecar.services import Services
 from pglake_sidecar.wire.backends import Backend
@@ -66,7 +67,8 @@ class BoundScan:
         return self._stream(query, safer.translation, work)
 
     def _stream(self, query: Query, translation: Translation, work: Work) -> results.Batches:
-        return self._engine.stream(query, work, spool_first=translation.fallible)
+        batches = self._engine.stream(query, work, spool_first=translation.fallible)
+        return with_tids(self._scan, query, batches, self.sources.tids)
 
 
 @handler("run")

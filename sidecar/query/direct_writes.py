@@ -1,21 +1,19 @@
 """Adds a query's result to a transaction's stream, without its rows leaving the sidecar."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
 
-import pyarrow as pa
-
-from pglake.protocol import Request
+from pglake.protocol import Frame, Request
 from pglake.translate.clauses.query import to_sql
 from pglake.translate.tree.environment import Unpushable
 from pglake.translate.tree.queries import conjuncts, from_clause
 from pglake.translate.tree.row_security import as_plain_query
 from pglake.types import clamps
-from pglake_sidecar.pending.appending import append_announced, append_rows
+from pglake_sidecar.duck.results import Batches
+from pglake_sidecar.pending.appending import append_rows
 from pglake_sidecar.pending.fitting import are_ordinary, have_room
-from pglake_sidecar.pending.streams import Streams
 from pglake_sidecar.query.queries import parsed
 from pglake_sidecar.query.sources import QuerySources
+from pglake_sidecar.query.tid_columns import with_tids
 from pglake_sidecar.services import Services
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import Decline, handler
@@ -23,7 +21,7 @@ from pglake_sidecar.wire.handlers import Decline, handler
 
 @handler("write")
 def write(request: Request, services: Services, backend: Backend) -> None:
-    """The query gives the columns of a row for the stream "into", and then an id for "deletes".
+    """The query gives the columns of a row for the stream "into", and a ctid if it "deletes".
 
     After a refusal or an error the backend rolls these rows back and writes them itself.
     """
@@ -39,11 +37,9 @@ def write(request: Request, services: Services, backend: Backend) -> None:
     except Unpushable as reason:
         raise Decline(str(reason)) from None
     with services.engine.batches(bound, backend.work) as reader:
-        result = (
-            _deleting(reader, request["deletes"], services.streams, backend)
-            if "deletes" in request
-            else reader
-        )
+        result = with_tids(query, bound, (batch for batch in reader), sources.tids)
+        if "deletes" in request:
+            result = _deleting(result, backend)
         if into:
             in_range = are_ordinary if clamps(into["definition"]["options"]) else have_room
             append_rows(result, request, services.streams, backend, in_range)
@@ -51,13 +47,8 @@ def write(request: Request, services: Services, backend: Backend) -> None:
             deque(result, maxlen=0)
 
 
-def _deleting(
-    result: Iterable[pa.RecordBatch], deletes: Request, streams: Streams, backend: Backend
-) -> Iterator[pa.RecordBatch]:
-    """Passes the batches on, once the ids in their last column are in that stream."""
-    stream, start = streams.open(deletes), deletes["start"]
+def _deleting(result: Batches, backend: Backend) -> Batches:
+    """Passes the batches on, and the TIDs in their last column to the backend to claim."""
     for batch in result:
-        ids = pa.record_batch([batch.columns[-1]], schema=stream.schema)
-        append_announced(stream, start, [ids], {"deletes": [str(batch.num_rows)]}, backend)
-        start += batch.num_rows
+        backend.send(Frame.BATCH, batch.columns[-1].to_numpy().tobytes())
         yield batch

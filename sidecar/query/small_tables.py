@@ -15,6 +15,7 @@ from pglake.translate.tree.queries import from_clause, outputs
 from pglake_sidecar.duck import results
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.query.sources import QuerySources
+from pglake_sidecar.query.tid_columns import with_tids
 from pglake_sidecar.scan.engine import Engine
 from pglake_sidecar.wire import batches
 from pglake_sidecar.wire.backends import Backend
@@ -57,8 +58,9 @@ def send_all_rows(scan: Node, sources: QuerySources, engine: Engine, backend: Ba
         return
     whole = scan.replace(jointree=from_clause(scan.jointree.fromlist, []), limitCount=None)
     frames, room = [], results.BATCH_BYTES
-    with engine.batches(sources.bind(to_sql(whole, sources)), backend.work) as reader:
-        for batch in reader:
+    query = sources.bind(to_sql(whole, sources))
+    with engine.batches(query, backend.work) as reader:
+        for batch in with_tids(scan, query, (batch for batch in reader), sources.tids):
             results.send([batch], backend)
             if (room := room - batch.nbytes) >= 0:
                 frames.append(b"".join(batches.encode(batch)))

@@ -56,6 +56,7 @@ class QuerySources:
         #: Who is asked. A shared scan puts here the process that draws from it.
         self.backend = backend
         self._request, self._services = request, services
+        self.tids = services.tables.tids
         self._values: list[str | None] | None = request.get("parameters")
         self._references: dict[int, TableRef] = {ref["relid"]: ref for ref in request["tables"]}
         self.tables = {

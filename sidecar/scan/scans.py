@@ -25,7 +25,7 @@ from pglake_sidecar.native.native_copies import Coverage, NativeCopy
 from pglake_sidecar.native.tier import NativeTier
 from pglake_sidecar.pending.conforming import as_stored
 from pglake_sidecar.pending.parquet_writer import placeholder
-from pglake_sidecar.pending.streams import Segment
+from pglake_sidecar.pending.row_streams import Segment
 from pglake_sidecar.scan.derived_columns import DerivedColumns
 from pglake_sidecar.table.deletes import Deletes
 from pglake_sidecar.table.state import TableState
@@ -44,8 +44,8 @@ class Scan:
     state: TableState
     attnums: Sequence[int]
     predicate: Predicate = ALWAYS
-    #: Only the row with this id.
-    row: int | None = None
+    #: Only the rows with these ids, which are sorted and at least one.
+    rows: Ids | None = None
     filter: Filter | None = None
     #: Those that the query and the filter have holes for.
     derived: Sequence[Derived] = ()
@@ -60,8 +60,8 @@ class Scan:
         self, settings: Mapping[str, str], check_cancelled: Callable[[], None]
     ) -> Mask:
         files = self.state.files
-        if self.row is not None:
-            return np.asarray(np.arange(len(files.data)) == files.locate(np.array([self.row]))[0])
+        if self.rows is not None:
+            return np.isin(np.arange(len(files.data)), files.locate(self.rows))
         return matching_files(files, self.state.fields, self.predicate, settings, check_cancelled)
 
     def counts(
@@ -150,6 +150,14 @@ class ScanSources:
         self.bytes += path.stat().st_size
         return str(path)
 
+    def only(self, row_id: str, ids: Ids) -> list[str]:
+        conditions = [f"{row_id} BETWEEN {ids[0]} AND {ids[-1]}"]
+        if ids[-1] - ids[0] >= len(ids):
+            name = f"wanted_{len(self.tables)}"
+            self.tables[name] = pa.table({"id": ids})
+            conditions.append(f"{row_id} IN (FROM {name})")
+        return conditions
+
     def excluding(self, row_id: str, ids: Ids) -> list[str]:
         if len(ids) <= _FEW_IDS:
             return [f"{row_id} <> {value}" for value in ids.tolist()]
@@ -219,8 +227,8 @@ class _Relation:
         filter = self._scan.filter
         if filter and not filter_last:
             filter = filter._replace(sql=filled(filter.sql, self._derived.own_fillings(copy)))
-        if self._scan.row is not None:
-            conditions = [*conditions, f"{row_id} = {self._scan.row:d}"]
+        if self._scan.rows is not None:
+            conditions = [*conditions, *self._sources.only(row_id, self._scan.rows)]
         if filter and filter_last:
             return _filtered(f"({sql.select(columns, source, conditions)})", filter)
         if filter:
@@ -282,13 +290,13 @@ class _Relation:
         return parts
 
     def _pending(self) -> list[str]:
-        segments, ranges, deleted = self._state.pending
+        segments, ranges, deleted, *_ = self._state.pending
         if not ranges:
             return []
         start, end = ranges[0][0], ranges[-1][1]
-        if self._scan.row is not None:
-            number = self._scan.row - PENDING_ROWS
-            start, end = max(start, number), min(end, number + 1)
+        if self._scan.rows is not None:
+            first, last = self._scan.rows[[0, -1]] - PENDING_ROWS
+            start, end = max(start, first), min(end, last + 1)
         segments = [s for s in segments if max(s.first, start) < min(s.first + s.rows, end)]
         if not segments:
             return []

@@ -10,7 +10,7 @@ from pglake.translate.tree.environment import Reach
 from pglake.types import KINDS
 from pglake_sidecar.metadata.file_sets import Arrays
 from pglake_sidecar.pending.fitting import are_ordinary
-from pglake_sidecar.pending.streams import Segment
+from pglake_sidecar.pending.row_streams import Segment
 from pglake_sidecar.table.state import TableState
 
 

@@ -9,8 +9,10 @@ import numpy as np
 
 from pglake.protocol import ColumnStats, DataFile, Definition, Field
 from pglake_sidecar.metadata.file_sets import NO_IDS, Arrays, FileSet, Ids
+from pglake_sidecar.metadata.tid_runs import TidRuns
 from pglake_sidecar.parquet.column_stats import count_digits
-from pglake_sidecar.pending.streams import Segment
+from pglake_sidecar.pending.buffers import BufferView
+from pglake_sidecar.pending.row_streams import Segment
 
 # Digit counts for no values at all, and for values that no decimal is known to hold.
 _UNKNOWN = 1 << 30
@@ -18,13 +20,17 @@ _NO_DIGITS, _ANY_DIGITS = [0, _UNKNOWN, 0], [_UNKNOWN, 0, _UNKNOWN]
 
 
 class PendingChanges(NamedTuple):
-    """As much of the open transaction's work as the reader sees."""
+    """As much of the buffer and of the open transaction's work as the reader sees."""
 
     segments: Sequence[Segment] = ()
     #: The [start, end) numbers of the rows that count, in order.
     ranges: Sequence[list[int]] = ()
     #: Sorted ids of committed and pending rows.
     deleted: Ids = NO_IDS
+    #: Of all the segments' rows.
+    tids: TidRuns = TidRuns()
+    #: Keeps the files of the buffer's segments.
+    view: BufferView | None = None
 
 
 _NO_CHANGES = PendingChanges()

@@ -3,22 +3,28 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from pglake.iceberg.manifests import DATA
-from pglake.protocol import DataFile, Definition, Published, TableRef
+from pglake.protocol import PENDING_ROWS, DataFile, Definition, Pending, Published, TableRef
 from pglake.storage import Storage
 from pglake_sidecar.access.table_locations import TableLocations
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata.external_files import complete_records
 from pglake_sidecar.metadata.file_names import is_ours
-from pglake_sidecar.metadata.file_sets import FileSet
+from pglake_sidecar.metadata.file_sets import NO_IDS, FileSet
+from pglake_sidecar.metadata.tid_runs import TidRuns
+from pglake_sidecar.pending.buffers import BufferView
 from pglake_sidecar.pending.streams import Streams
 from pglake_sidecar.table import attached_versions
 from pglake_sidecar.table.state import PendingChanges, TableState, external_copy_key
+from pglake_sidecar.table.tids import Tids
 from pglake_sidecar.wire.backends import Backend
 
 _CACHED_DEFINITIONS = 2_000
 _PAGE = 2_000
 _CACHED_FILES = 400_000
+_NO_VIEW = BufferView(memoryview(b""))
 
 
 def listed_files(relid: int, storage: Storage, backend: Backend) -> Iterator[DataFile]:
@@ -44,6 +50,7 @@ class Tables:
 
     def __init__(self, storage: Storage, streams: Streams, locations: TableLocations) -> None:
         self._storage, self._streams, self._locations = storage, streams, locations
+        self.tids = Tids(storage)
         self._definitions: Lru[tuple[int, str], Definition] = Lru(_CACHED_DEFINITIONS)
         self._versions: Lru[tuple[int, str], FileSet] = Lru(
             _CACHED_FILES, lambda files: 20 + len(files.data)
@@ -59,14 +66,33 @@ class Tables:
             return TableState(definition, self._files(table, backend).since(table["rows_from"]))
         if pending is None:
             return current(definition, self._files(table, backend))
-        rows = pending["rows"]
-        changes = PendingChanges(deleted=self._streams.deleted_ids(pending["deletes"]))
-        if rows and rows["ranges"]:
-            segments = self._streams.get(rows["id"]).segments(rows["length"])
-            changes = changes._replace(segments=segments, ranges=sorted(rows["ranges"]))
         if pending["replaced"]:
-            return TableState(definition, FileSet(), changes)
-        return current(definition, self._files(table, backend), changes)
+            return TableState(definition, FileSet(), self.changes(pending, FileSet()))
+        files = self._files(table, backend)
+        return current(definition, files, self.changes(pending, files))
+
+    def changes(
+        self, pending: Pending, files: FileSet, *, is_last_read: bool = False
+    ) -> PendingChanges:
+        """The buffer's rows are numbered first, and then the stream's."""
+        view = self._streams.view(pending["buffer"]["id"]) if pending["buffer"] else _NO_VIEW
+        segments, start, streamed = list(view.segments), len(view.tids), TidRuns()
+        ranges = [[0, start]] if start else []
+        if rows := pending["rows"]:
+            own = self._streams.get(rows["id"]).segments(rows["length"], is_last_read)
+            segments += [segment._replace(first=start + segment.first) for segment in own]
+            ranges += [[start + low, start + high] for low, high in rows["ranges"]]
+            streamed = TidRuns.of_list(rows["tids"])
+        if not pending["buffer"]:
+            return PendingChanges(segments, ranges, NO_IDS, streamed)
+        removed = view.removed
+        gone = view.hidden, view.tids.positions_of(removed), start + streamed.positions_of(removed)
+        deleted = [
+            self.tids.row_ids(files, removed),
+            PENDING_ROWS + np.unique(np.concatenate(gone)),
+        ]
+        tids = TidRuns.joined([view.tids, streamed])
+        return PendingChanges(segments, ranges, np.concatenate(deleted), tids, view)
 
     def definition(self, table: TableRef, backend: Backend) -> Definition:
         if "attached" in table:

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pglake.errors import LakeError, SqlState
 from pglake.iceberg import evolution, snapshots, streaming_writers
-from pglake.iceberg.manifests import DATA, live_count
+from pglake.iceberg.manifests import live_count
 from pglake.iceberg.metadata import current_snapshot, empty
 from pglake.iceberg.properties import is_clone, is_gc_enabled
 from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
 from pglake.protocol import (
-    PENDING_ROWS,
     Changes,
     DataFile,
     Definition,
@@ -29,23 +27,9 @@ from pglake_sidecar.pending.write_settings import WriteSettings
 from pglake_sidecar.services import Services
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
+from pglake_sidecar.writing.row_identity import Identified, identify_rows
 from pglake_sidecar.writing.sealing import seal
 from pglake_sidecar.writing.snapshot_writer import SnapshotWriter
-
-
-def number_rows(added: list[DataFile], next_row: int) -> int:
-    """Give added rows ids that none has had before. Returns the next free one."""
-    for file in added:
-        if file["content"] == DATA:
-            file["first_row"] = next_row
-            next_row += file["rows"]
-    if next_row > PENDING_ROWS:
-        raise LakeError(
-            SqlState.PROGRAM_LIMIT_EXCEEDED,
-            "the table has used up its row ids",
-            hint="Copy its rows to a new table.",
-        )
-    return next_row
 
 
 class Step(NamedTuple):
@@ -63,8 +47,7 @@ class Step(NamedTuple):
 def outcome(
     step: Step,
     definition: Definition,
-    changes: Changes,
-    next_row: int,
+    identified: Identified,
     store: MetadataStore,
     check_cancelled: Callable[[], None],
 ) -> Published:
@@ -78,9 +61,11 @@ def outcome(
     new = snapshots.lacking(step.after, step.before)
     return Published(
         version=step.version,
-        added=changes["added"],
-        removed=changes["removed"],
-        next_row=next_row,
+        added=identified.changes["added"],
+        removed=identified.changes["removed"],
+        next_row=identified.next_row,
+        loses_rows=identified.loses_rows,
+        file_rows=identified.file_rows,
         rows=max(rows, 0),
         size=snapshots.total(snapshot, "files-size"),
         written=step.size + sum(store.own_size(s) + snapshots.added_size(s) for s in new),
@@ -90,7 +75,7 @@ def outcome(
 
 
 class NextVersion:
-    """For a request with "table", "next_row", "origin" and "settings"."""
+    """For a request with "origin", "settings", and what `identify_rows` needs."""
 
     def __init__(
         self,
@@ -106,7 +91,7 @@ class NextVersion:
         self._uploads, self._services, self._backend = uploads, services, backend
         self.definition = definition = services.tables.definition(self._table, backend)
         self._names = services.registry.names(request, definition)
-        self._next_row: int = request["next_row"]
+        self._request = request
         self._snapshot_id: int | None = request.get("snapshot_id")
         self._added: list[DataFile] = []
         self._removed: list[str] = []
@@ -148,7 +133,6 @@ class NextVersion:
 
     def record(self, added: list[DataFile], removed: list[str]) -> None:
         """What changes in the list of live files."""
-        self._next_row = number_rows(added, self._next_row)
         self._added += added
         self._removed += removed
 
@@ -202,8 +186,7 @@ class NextVersion:
         published = outcome(
             step,
             self.definition,
-            changes,
-            self._next_row,
+            identify_rows(changes, self._request, self._services, self._backend),
             self._services.metadata,
             self._backend.work.check_cancelled,
         )

@@ -1,6 +1,6 @@
 """Turns a transaction's pending rows and deletes into files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple, cast
 
@@ -9,21 +9,32 @@ import pyarrow as pa
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.schemas import schema_fields
-from pglake.protocol import PENDING_ROWS, Changes, DataFile, Request, Stream, TableRef
-from pglake_sidecar.metadata.file_sets import Ids, Mask
+from pglake.protocol import (
+    PENDING_ROWS,
+    Changes,
+    DataFile,
+    Definition,
+    Pending,
+    Request,
+    TableRef,
+    removes_rows,
+)
+from pglake_sidecar.metadata.file_sets import FileSet, Ids, Mask
+from pglake_sidecar.metadata.tid_runs import TidRuns
 from pglake_sidecar.metadata.uploads import Uploads
-from pglake_sidecar.pending.streams import Segment, Streams
+from pglake_sidecar.pending.row_streams import Segment
 from pglake_sidecar.services import Services
 from pglake_sidecar.table.deletes import Deletes
-from pglake_sidecar.table.tables import Tables
+from pglake_sidecar.table.state import PendingChanges
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
-from pglake_sidecar.writing.file_rows import is_kept, rows_of
+from pglake_sidecar.writing.file_rows import is_kept
 from pglake_sidecar.writing.parquet_reader import read_batches
-from pglake_sidecar.writing.table_writer import TableWriter
+from pglake_sidecar.writing.table_writer import TableWriter, with_tids
 
 #: Larger uploads would keep the pointer locked for longer than the metadata does.
 _SMALL_COMMIT = 256 << 10
+_FEW_ROWS = 16
 
 
 class _Deletion(NamedTuple):
@@ -41,38 +52,28 @@ def concurrent_change() -> LakeError:
     )
 
 
-def _deletions(
-    table: TableRef, ids: Ids, tables: Tables, deletes: Deletes, backend: Backend
-) -> list[_Deletion]:
-    """Of committed rows, which must all still be live."""
-    ids = ids[: np.searchsorted(ids, PENDING_ROWS)]
-    if not len(ids) or (table["pending"] and table["pending"]["replaced"]):
-        return []
-    files = tables.resolve(table | {"pending": None}, backend).files
+def _deletions(files: FileSet, ids: Ids, deletes: Deletes, backend: Backend) -> list[_Deletion]:
     starts, ends = np.searchsorted(ids, [files.first_rows, files.first_rows + files.rows])
-    if (ends - starts).sum() < len(ids):
-        raise concurrent_change()
     deletions = []
     for index in np.flatnonzero(ends - starts):
         file = files.data[index]
         positions = ids[starts[index] : ends[index]] - file["first_row"]
         if len(earlier := deletes.positions(files, file, backend.work.check_cancelled)):
-            positions = np.sort(np.concatenate([earlier, positions]))
-            if not np.diff(positions).all():
-                raise concurrent_change()
-        deletions.append(_Deletion(file, files.own_deletes(file), positions))
+            positions = np.sort(np.concatenate([earlier, positions]), kind="stable")
+            positions = positions[np.diff(positions, prepend=-1) != 0]
+        if len(positions) > len(earlier):
+            deletions.append(_Deletion(file, files.own_deletes(file), positions))
     return deletions
 
 
-@handler("check_deletes")
-def check_deletes(
-    request: Request, streams: Streams, tables: Tables, deletes: Deletes, backend: Backend
-) -> None:
-    table: TableRef = request["table"]
-    if table["pending"]:
-        _deletions(
-            table, streams.deleted_ids(table["pending"]["deletes"]), tables, deletes, backend
-        )
+def _keeps_tids(table: TableRef, pending: Pending, definition: Definition) -> bool:
+    """Sorting would scatter them. Where nothing can name them yet, the files get new ones."""
+    is_clustered = definition["partition"] or definition["sort"]
+    is_many = pending["rows"] and pending["rows"]["length"] > _FEW_ROWS
+    is_named = pending["keeps_tids"] or pending["buffer"]
+    return not ("attached" in table or "branch" in table) and bool(
+        is_named or not (is_clustered and is_many)
+    )
 
 
 @handler("seal")
@@ -80,24 +81,19 @@ def seal(request: Request, services: Services, backend: Backend) -> Changes:
     table: TableRef = request["table"]
     if not (pending := table["pending"]):
         return Changes(added=[], removed=[])
-    ids = services.streams.deleted_ids(pending["deletes"])
-    deletions = _deletions(table, ids, services.tables, services.deletes, backend)
+    tables, files = services.tables, FileSet()
+    if removes_rows(pending) and not pending["replaced"]:
+        files = tables.resolve(table | {"pending": None}, backend).files
+    changes = tables.changes(pending, files, is_last_read=True)
+    deletions = _deletions(files, changes.deleted, services.deletes, backend)
+    definition = tables.definition(table, backend)
+    keeps_tids = _keeps_tids(table, pending, definition)
     with Uploads() as uploads:
-        writer = TableWriter(
-            request, services.tables.definition(table, backend), uploads, services, backend.work
-        )
+        writer = TableWriter(request, definition, uploads, services, backend.work)
         removed, rewritten = _write_deletes(writer, deletions)
-        deleted_rows = ids[np.searchsorted(ids, PENDING_ROWS) :] - PENDING_ROWS
+        kept = chain.from_iterable(writer.rows_with_tids(file, gone) for file, _, gone in rewritten)
         writer.add_rows(
-            chain(
-                chain.from_iterable(
-                    rows_of(
-                        file, gone, services.storage, services.cache, backend.work.check_cancelled
-                    )
-                    for file, _, gone in rewritten
-                ),
-                _add_segments(writer, pending["rows"], deleted_rows, services.streams),
-            )
+            chain(kept, _add_segments(writer, changes, keeps_tids)), have_tids=keeps_tids
         )
         if sum(file["size"] for file in writer.added) < _SMALL_COMMIT:
             uploads.hand_over(services.streams.uploads(request["transaction"]))
@@ -125,13 +121,13 @@ def _write_deletes(
 
 
 def _add_segments(
-    writer: TableWriter, stream: Stream | None, deleted: Ids, streams: Streams
+    writer: TableWriter, changes: PendingChanges, keeps_tids: bool
 ) -> Iterator[pa.RecordBatch]:
     """Add the files that are fit to be data files as they are, and give the other live rows."""
-    if not stream or not stream["ranges"]:
-        return iter(())
-    definition, ranges, others = writer.definition, stream["ranges"], []
-    for segment in streams.get(stream["id"]).segments(stream["length"], True):
+    definition, ranges, others = writer.definition, changes.ranges, []
+    deleted = changes.deleted[np.searchsorted(changes.deleted, PENDING_ROWS) :] - PENDING_ROWS
+    tids = changes.tids if keeps_tids else None
+    for segment in changes.segments:
         first, end = segment.first, segment.first + segment.rows
         counted = sum(max(min(high, end) - max(low, first), 0) for low, high in ranges)
         if (
@@ -141,24 +137,28 @@ def _add_segments(
             and not (segment.is_draft or definition["partition"] or definition["sort"])
             and schema_fields(segment.fields) == schema_fields(definition["fields"])
         ):
-            writer.add_file([], segment.file)
+            writer.add_file([], segment.file, None if tids is None else tids.part(first, end))
         elif counted:
             others.append(segment)
-    return chain.from_iterable(_live_rows(segment, ranges, deleted) for segment in others)
+    return chain.from_iterable(_live_rows(segment, ranges, deleted, tids) for segment in others)
 
 
-def _in_ranges(numbers: Ids, ranges: list[list[int]]) -> Mask:
+def _in_ranges(numbers: Ids, ranges: Sequence[list[int]]) -> Mask:
     """Which of the numbers lie in one of these disjoint [start, end) ranges."""
     edges = np.sort(np.array(ranges, np.int64).ravel())
     return np.asarray(np.searchsorted(edges, numbers, "right") % 2 == 1)
 
 
-def _live_rows(segment: Segment, ranges: list[list[int]], deleted: Ids) -> Iterator[pa.RecordBatch]:
+def _live_rows(
+    segment: Segment, ranges: Sequence[list[int]], deleted: Ids, tids: TidRuns | None
+) -> Iterator[pa.RecordBatch]:
     start = segment.first
     for batch in (
         read_batches(segment.path) if segment.path else cast(pa.Table, segment.table).to_batches()
     ):
         rows = batch.num_rows
-        is_live = _in_ranges(np.arange(start, start + rows), ranges) & is_kept(start, rows, deleted)
+        numbers = np.arange(start, start + rows)
+        is_live = _in_ranges(numbers, ranges) & is_kept(start, rows, deleted)
+        batch = batch if tids is None else with_tids(batch, tids.at(numbers))
         yield batch if is_live.all() else batch.filter(is_live)
         start += rows

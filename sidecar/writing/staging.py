@@ -3,9 +3,11 @@
 from contextlib import suppress
 
 from pglake.errors import LakeError
-from pglake.protocol import Request
+from pglake.protocol import Frame, Request
 from pglake.storage import Storage
 from pglake_sidecar.access.reservations import Reservations
+from pglake_sidecar.metadata.tid_runs import TidRuns
+from pglake_sidecar.pending.buffers import BufferView
 from pglake_sidecar.pending.streams import Streams
 from pglake_sidecar.wire import batches
 from pglake_sidecar.wire.backends import Backend
@@ -65,3 +67,21 @@ def stage(request: Request, streams: Streams, backend: Backend) -> None:
     payload = backend.receive_batch()
     stream = streams.open(request)
     stream.append(request["start"], batches.decode(payload, stream.schema))
+
+
+@handler("show")
+def show(request: Request, streams: Streams, backend: Backend) -> None:
+    """Takes the TIDs of the buffered rows that a snapshot sees, and its tombstones."""
+    shown, removals = TidRuns.of_spans(backend.receive_batch()).all(), backend.receive_batch()
+    if not len(shown):
+        streams.keep_view(request, BufferView(removals))
+        return
+    buffer = streams.buffer(request, shown)
+    if len(lacking := buffer.lacking(shown)):
+        backend.send(Frame.BATCH, TidRuns.of(lacking).as_spans())
+        while payload := backend.receive_batch():
+            rows = batches.decode(payload, buffer.stream.schema)
+            buffer.add(rows, lacking[: len(rows)])
+            lacking = lacking[len(rows) :]
+        assert not len(lacking)
+    streams.keep_view(request, BufferView.of(buffer, shown, removals))

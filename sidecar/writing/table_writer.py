@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from functools import partial
+from io import SEEK_END, BytesIO
 from itertools import chain, groupby
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,9 +16,10 @@ from pglake.protocol import DataFile, Definition, PartitionValue, Request
 from pglake.storage.local import LocalStore
 from pglake.storage.urls import local_path
 from pglake_sidecar.metadata.file_sets import FileSet, Ids
+from pglake_sidecar.metadata.tid_runs import TidRuns
 from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.parquet import column_stats
-from pglake_sidecar.parquet.checksums import append_checksums
+from pglake_sidecar.parquet.checksums import append_checksums, embed
 from pglake_sidecar.pending.conforming import conform, initial_defaults
 from pglake_sidecar.pending.parquet_writer import (
     ROW_GROUP_ROWS,
@@ -37,6 +39,9 @@ from pglake_sidecar.writing.file_rows import rows_of
 _SMALL_FILE = 1 << 20
 #: So many are stored while the metadata is written. Further ones are encoded side by side.
 _FEW_FILES = 8
+_LISTED_RUNS = 16
+#: Its id is among those that the specification reserves.
+_TID = pa.field("tid", pa.int64(), False, {"PARQUET:field_id": "2147483448"})
 _Put = Callable[[str, bytes], None]
 _DELETES_SCHEMA = pa.schema(
     pa.field(name, type_, False, {"PARQUET:field_id": str(field_id)})
@@ -45,6 +50,31 @@ _DELETES_SCHEMA = pa.schema(
         ("pos", pa.int64(), POSITION_ID),
     )
 )
+
+
+def with_tids(rows: pa.RecordBatch, tids: Ids) -> pa.RecordBatch:
+    return rows.append_column(_TID, pa.array(tids))
+
+
+class _TidQueue:
+    """The TIDs of rows on their way into files, if the rows have any."""
+
+    def __init__(self, is_used: bool) -> None:
+        self._is_used = is_used
+        self._waiting: list[TidRuns] = []
+
+    def strip(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        if not self._is_used:
+            return rows
+        self._waiting.append(TidRuns.of(rows.columns[-1].to_numpy()))
+        return rows.remove_column(rows.num_columns - 1)
+
+    def take(self, count: int) -> TidRuns | None:
+        if not self._is_used:
+            return None
+        tids = TidRuns.joined(self._waiting)
+        self._waiting = [tids.part(count, len(tids))] if count < len(tids) else []
+        return tids.part(0, count).merged()
 
 
 class TableWriter:
@@ -65,14 +95,18 @@ class TableWriter:
         self._uploads, self._services = uploads, services
         self._work, self._cache = work, services.cache
 
-    def add_file(self, partition: list[PartitionValue], local: LocalFile) -> None:
+    def add_file(
+        self, partition: list[PartitionValue], local: LocalFile, tids: TidRuns | None = None
+    ) -> None:
         file = self._new_file(self._names.data(), DATA, partition, local.rows)
-        self._describe(file, local.size, local.columns)
+        with local.path.open("r+b") as content:
+            self._describe(file, content, local.columns, tids)
         self._uploads.start(self._upload, file["path"], local.path)
 
-    def add_rows(self, rows: Iterable[pa.RecordBatch]) -> None:
+    def add_rows(self, rows: Iterable[pa.RecordBatch], *, have_tids: bool = False) -> None:
         """Rows under any of the table's schemas: a file for each partition, where that fits."""
         schema = batches.arrow_schema(self.definition["fields"])
+        schema = schema.append(_TID) if have_tids else schema
         defaults = initial_defaults(self.definition["fields"])
         conformed = (conform(batch, schema, defaults) for batch in rows if batch.num_rows)
         clustering = Clustering(self.definition, schema, self._services.streams.memory)
@@ -84,36 +118,41 @@ class TableWriter:
             # By repr, which tells -0 from 0.
             for number, (_, same) in enumerate(groupby(runs, lambda run: repr(run[0]))):
                 partition, first = next(same)
-                table = self._write_if_large(partition, chain([first], (more for _, more in same)))
-                if table is None:
+                tids = _TidQueue(have_tids)
+                own = map(tids.strip, chain([first], (more for _, more in same)))
+                if (table := self._write_if_large(partition, own, tids)) is None:
                     continue
                 file = self._new_file(self._names.data(), DATA, partition, table.num_rows)
                 if number < _FEW_FILES:
-                    data = self._encode(file, table)
+                    data = self._encode(file, table, tids)
                     self._uploads.start(self._put, file["path"], data, self._services.storage.put)
                 else:
-                    others.start(self._encode_and_put, file, table, put_local)
+                    others.start(self._encode_and_put, file, table, tids, put_local)
 
     def add_live_rows(self, files: FileSet, chosen: list[DataFile]) -> None:
         """Those of some of a version's data files."""
-        positions = self._services.deletes.positions
-        self.add_rows(
-            batch
-            for file in chosen
-            for batch in rows_of(
-                file,
-                positions(files, file, self._work.check_cancelled),
-                self._services.storage,
-                self._services.cache,
-                self._work.check_cancelled,
-            )
-        )
+        positions, check_cancelled = self._services.deletes.positions, self._work.check_cancelled
+        each = (self.rows_with_tids(f, positions(files, f, check_cancelled)) for f in chosen)
+        self.add_rows(chain.from_iterable(each), have_tids=True)
+
+    def rows_with_tids(self, file: DataFile, deleted: Ids) -> Iterator[pa.RecordBatch]:
+        """Without those at the sorted positions given."""
+        services = self._services
+        tids = services.tables.tids.except_at(file, deleted)
+        for batch in rows_of(
+            file, deleted, services.storage, services.cache, self._work.check_cancelled
+        ):
+            yield with_tids(batch, tids[: len(batch)])
+            tids = tids[len(batch) :]
 
     def _write_if_large(
-        self, partition: list[PartitionValue], rows: Iterator[pa.RecordBatch]
+        self, partition: list[PartitionValue], rows: Iterator[pa.RecordBatch], tids: _TidQueue
     ) -> pa.Table | None:
         """Writes a partition's files, or returns its rows if they make one small file."""
-        on_file = partial(self.add_file, partition)
+
+        def on_file(local: LocalFile) -> None:
+            self.add_file(partition, local, tids.take(local.rows))
+
         writer = RollingWriter(
             self.definition["fields"], self.settings, self._cache.temp_path, on_file
         )
@@ -139,7 +178,9 @@ class TableWriter:
         is_vector = self.settings.format_version >= 3
         url = self._names.vector() if is_vector else self._names.deletes()
         file = self._new_file(url, DELETES, target["partition"], len(positions))
-        file["target"], file["spec_id"] = target["path"], target["spec_id"]
+        file["target"] = target["path"]
+        if "spec_id" in target:  # else both are new, and get the table's
+            file["spec_id"] = target["spec_id"]
         (self._write_vector if is_vector else self._write_positions)(file, positions)
 
     def _write_vector(self, file: DataFile, positions: Ids) -> None:
@@ -184,17 +225,27 @@ class TableWriter:
         self.added.append(file)
         return file
 
-    def _describe(self, file: DataFile, size: int, columns: column_stats.Columns) -> None:
+    def _describe(
+        self, file: DataFile, content: BinaryIO, columns: column_stats.Columns, tids: TidRuns | None
+    ) -> None:
+        """TIDs that would swell the catalog go into the file, where other engines do not look."""
+        if tids is not None and len(tids.firsts) <= _LISTED_RUNS:
+            file["tids"] = tids.as_list()
+        elif tids is not None:
+            file["stored_tids"] = [*tids.bounds, *embed(content, tids.encoded())]
         fields, mode = self.definition["fields"], self.settings.stats_mode
-        file["size"], file["columns"] = size, column_stats.in_mode(columns, fields, mode)
+        file["size"] = content.seek(0, SEEK_END)
+        file["columns"] = column_stats.in_mode(columns, fields, mode)
 
-    def _encode(self, file: DataFile, rows: pa.Table) -> bytes:
+    def _encode(self, file: DataFile, rows: pa.Table, tids: _TidQueue) -> bytes:
         data, columns = in_memory(rows, self.definition["fields"], self.settings)
-        self._describe(file, len(data), columns)
-        return data
+        self._describe(file, content := BytesIO(data), columns, tids.take(len(rows)))
+        return content.getvalue()
 
-    def _encode_and_put(self, file: DataFile, rows: pa.Table, put_local: _Put) -> None:
-        self._put(file["path"], self._encode(file, rows), put_local)
+    def _encode_and_put(
+        self, file: DataFile, rows: pa.Table, tids: _TidQueue, put_local: _Put
+    ) -> None:
+        self._put(file["path"], self._encode(file, rows, tids), put_local)
 
     def _put(self, url: str, data: bytes, put_local: _Put) -> None:
         if local_path(url) is not None:

@@ -13,6 +13,7 @@
 #include "sync/sync.h"
 
 #include "miscadmin.h"
+#include "optimizer/plancat.h"
 #include "parser/analyze.h"
 #include "storage/ipc.h"
 #include "utils/builtins.h"
@@ -22,6 +23,7 @@ static shmem_request_hook_type next_memory_request;
 static shmem_startup_hook_type next_memory_startup;
 static post_parse_analyze_hook_type next_analysis;
 static planner_hook_type next_planner;
+static get_relation_info_hook_type next_relation_info;
 static set_rel_pathlist_hook_type next_scan_paths;
 static set_join_pathlist_hook_type next_join_paths;
 static ExecutorStart_hook_type next_start;
@@ -56,6 +58,14 @@ plan_query(Query *query, const char *text, int options, ParamListInfo parameters
 }
 
 static void
+get_table_info(PlannerInfo *root, Oid relid, bool is_parent, RelOptInfo *rel)
+{
+	if (next_relation_info)
+		next_relation_info(root, relid, is_parent, rel);
+	hide_unfit_indexes(root, relid, rel);
+}
+
+static void
 set_scan_paths(PlannerInfo *root, RelOptInfo *rel, Index index, RangeTblEntry *entry)
 {
 	if (next_scan_paths)
@@ -80,6 +90,7 @@ start_executor(QueryDesc *statement, int flags)
 	lock_at_start(statement, flags);
 	note_statement_snapshot(statement->snapshot);
 	next_start(statement, flags);
+	stop_prefetching(statement);
 	consider_direct_write(statement);
 }
 
@@ -90,6 +101,8 @@ run_executor(QueryDesc *statement, ScanDirection direction, uint64 count)
 run_executor(QueryDesc *statement, ScanDirection direction, uint64 count, bool once)
 #endif
 {
+	write_claims();
+
 	int			settings = begin_parallel_run(statement, count);
 
 #if PG_VERSION_NUM >= 180000
@@ -98,13 +111,14 @@ run_executor(QueryDesc *statement, ScanDirection direction, uint64 count, bool o
 	next_run(statement, direction, count, once);
 #endif
 	end_parallel_run(settings);
+	write_claims();
 }
 
 static void
 finish_executor(QueryDesc *statement)
 {
 	next_finish(statement);
-	check_removals(statement);
+	write_claims();
 }
 
 static void
@@ -226,6 +240,7 @@ install_hooks(void)
 	INSTALL(shmem_startup_hook, attach_memory, next_memory_startup, NULL);
 	INSTALL(post_parse_analyze_hook, after_analysis, next_analysis, NULL);
 	INSTALL(planner_hook, plan_query, next_planner, standard_planner);
+	INSTALL(get_relation_info_hook, get_table_info, next_relation_info, NULL);
 	INSTALL(set_rel_pathlist_hook, set_scan_paths, next_scan_paths, NULL);
 	INSTALL(set_join_pathlist_hook, set_join_paths, next_join_paths, NULL);
 	INSTALL(ExecutorStart_hook, start_executor, next_start, standard_ExecutorStart);

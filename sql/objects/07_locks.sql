@@ -12,13 +12,20 @@ RETURN pglake.take_lock('pg_class', relid, 0,
 CREATE FUNCTION pglake.lock_for_maintenance(relid oid, wait boolean) RETURNS boolean
 RETURN pglake.take_lock('pg_class', relid, 0, 'ShareUpdateExclusiveLock', wait);
 
--- For whatever removes rows or files. Statements take it in sql/hooks/execution/statement_locks.c.
+-- For rows that come or go as whole files. Whoever claims rows, or adds some to an index, shares it.
+CREATE FUNCTION pglake.lock_out_writers(relid oid) RETURNS boolean
+RETURN pglake.take_lock('pg_class', relid, 3, 'ExclusiveLock');
+
+-- For whatever publishes deletes or removes files. A transaction's own commit takes it only as it begins.
 CREATE FUNCTION pglake.lock_for_removal(relid oid, wait boolean = true) RETURNS boolean
 RETURN pglake.take_lock('pg_class', relid, 1, 'ExclusiveLock', wait);
 
 -- For whatever publishes a version.
 CREATE FUNCTION pglake.lock_pointer(relid oid) RETURNS boolean
 RETURN pglake.take_lock('pg_class', relid, 2, 'ExclusiveLock');
+
+-- Part 4 is sql/hooks/rows/claim_batches.c's, and is held only while claims are made.
+-- Part 5 makes the merges of lake.ingest take turns.
 
 -- A table starts to store an enum or a composite type: a change to it waits, and then finds the table.
 CREATE FUNCTION pglake.lock_type(type oid) RETURNS boolean

@@ -17,7 +17,7 @@ CREATE TABLE pglake.pointers (
     row_count bigint NOT NULL DEFAULT 0,
     size bigint NOT NULL DEFAULT 0,
     snapshots integer NOT NULL DEFAULT 0,
-    -- Counts the commits that removed rows or files.
+    -- Counts the commits that removed rows without leaving tombstones, as TRUNCATE and other engines do.
     removals bigint NOT NULL DEFAULT 0,
     -- Others have written jsonb or numeric values, whose text need not be what Postgres would print.
     raw_text boolean NOT NULL DEFAULT false,

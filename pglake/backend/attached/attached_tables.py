@@ -165,7 +165,7 @@ class AttachedTable(IcebergTable):
             raise unsupported(message)
         if not pending:
             return only_altered
-        if not (pending["rows"] or pending["deletes"]) and dumps.is_pg_restore():
+        if not (pending["rows"] or pending["buffer"]) and dumps.is_pg_restore():
             name = pg_class.name_of(self.relid)
             plpy.warning(f'attached table "{name}" was not truncated: its catalog keeps its rows')
             return only_altered

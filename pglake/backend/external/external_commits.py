@@ -66,8 +66,7 @@ def _lock(relid: int, found: dict[str, Any]) -> dict[str, Any]:
     postgres.rows("SELECT pglake.lock_table($1::oid, $2::bool)", relid, found["reshapes"])
     catalog.forget(relid)
     catalog.table(relid)
-    if found["removes"]:
-        postgres.rows("SELECT pglake.lock_for_removal($1::oid)", relid)
+    pointers.lock_out_writers(relid, removes=found["removes"])
     return pointers.locked_pointer(relid)
 
 
@@ -79,7 +78,7 @@ def _require_settled(relid: int, pointer: dict[str, Any]) -> None:
 
 
 def _sync_schema(relid: int, outline: Outline) -> None:
-    """Buffered rows are taken over as they are, and follow the commit when the transaction ends."""
+    """Buffered rows follow the commit when the transaction ends."""
     epoch = catalog.table(relid).epoch
     postgres.rows("SELECT lake_iceberg.flush($1::oid)", relid)
     schema_sync.sync(relid, outline)

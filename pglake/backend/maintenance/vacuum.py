@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
 from itertools import chain, count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import plpy
 
@@ -14,6 +14,7 @@ from pglake.backend.access import privileges
 from pglake.backend.maintenance import database_copies, deletion, retained_bytes
 from pglake.backend.runtime import pg_class, postgres, sidecar
 from pglake.backend.tables import catalog, pointers
+from pglake.protocol import Changes, TableRef
 
 Steps = Iterator[None]
 
@@ -25,12 +26,6 @@ _NOTE_VACUUM = """
 INSERT INTO pglake.vacuums VALUES ($1::oid, clock_timestamp(), $2::int8)
 ON CONFLICT (relid) DO UPDATE SET ended_at = excluded.ended_at, kept = excluded.kept
 """
-#: Autovacuum queues behind a table's writers for this many milliseconds.
-_PATIENCE = """
-SELECT least(setting::int8, 60) * 1000 FROM pg_settings
-WHERE name = 'pg_lake_iceberg.autovacuum_naptime'
-"""
-_LOCK_FOR_REMOVAL = "SELECT pglake.lock_for_removal($1::oid, $2::bool)"
 
 _steps: Steps = iter(())
 
@@ -174,54 +169,36 @@ class _TableVacuum:
         catalog.forget(self._relid)
         return catalog.find(self._relid) is not None
 
-    def _lock_for_compaction(self) -> Generator[None, None, bool]:
-        """It never waits for one lock while it holds the other, which that writer may want next."""
-        while self._lock():
-            if postgres.value(_LOCK_FOR_REMOVAL, self._relid, False):
-                return True
-            if self._manner.skip_locked and not self._manner.automatic:
-                break
-            yield
-            if not self._wait_for_writers():
-                break
-            if self._lock(wait=False):
-                return True
-            yield
-        return False
-
-    def _wait_for_writers(self) -> bool:
-        """Under steady updates the lock is never free, so autovacuum too must take its turn."""
-        if not self._manner.automatic:
-            return bool(postgres.value(_LOCK_FOR_REMOVAL, self._relid, True))
-        set_timeout = "SELECT set_config('lock_timeout', $1, true)"
-        before = postgres.setting("lock_timeout")
-        postgres.rows(set_timeout, postgres.value(_PATIENCE))
-        try:
-            return bool(postgres.value(_LOCK_FOR_REMOVAL, self._relid, True))
-        except plpy.spiexceptions.LockNotAvailable:
-            return False
-        finally:
-            postgres.rows(set_timeout, before)
-
     def compact(self) -> Steps:
         sql = "SELECT next_row FROM pglake.pointers WHERE relid = $1::oid"
         members = {"full": self._manner.full, "before_row": postgres.value(sql, self._relid)}
         members["purging"] = self._manner.purging
         rounds = int(postgres.setting("pg_lake_table.max_compactions_per_vacuum"))
         for _ in count() if self._manner.purging else range(rounds):
-            if not (yield from self._lock_for_compaction()):
-                break
-            changes = postgres.read_latest(
-                lambda: sidecar.request(
-                    "compact", writes=True, table=catalog.reference(self._relid), **members
-                )
-            )
-            if not changes["removed"]:
+            if not self._lock() or not (changes := self._compacted(members)):
                 break
             pointers.publish(self._relid, changes, same_rows=True)
             self.done.update(compacted=len(changes["removed"]), written=len(changes["added"]))
             yield
         yield
+
+    def _compacted(self, members: dict[str, object]) -> Changes | None:
+        """One round. Writers go on meanwhile, and wait only while it is published."""
+
+        def request(op: str, **more: Any) -> tuple[TableRef, Any]:
+            table = catalog.reference(self._relid)
+            return table, sidecar.request(op, writes=True, table=table, **more)
+
+        read, done = postgres.read_latest(lambda: request("compact", is_locked=False, **members))
+        if done and not done["changes"]["removed"]:
+            return None
+        postgres.rows("SELECT pglake.lock_for_removal($1::oid)", self._relid)
+        if done is None:
+            read, done = postgres.read_latest(lambda: request("compact", is_locked=True, **members))
+        changes: Changes = done["changes"]
+        if done["sources"] and read != postgres.read_latest(lambda: catalog.reference(self._relid)):
+            _, changes = postgres.read_latest(lambda: request("carry_deletes", round=done))
+        return changes
 
     def _expire(self) -> None:
         pointer = pointers.locked_pointer(self._relid)

@@ -53,13 +53,17 @@ def _row(kind: str, name: str, content: object) -> str:
 
 
 def _buffered_rows(source: IcebergSource) -> str:
-    """They have the highest row ids."""
-    sql = "SELECT sum(row_count) FROM pglake.buffers WHERE relid = $1::oid"
-    if not (count := postgres.value(sql, source.relid)):
+    """Those that are still there."""
+    sql = """SELECT array_agg(format('(%s,%s)', key >> 8, (key & 255) + 1))::text
+             FROM pglake.buffers WHERE relid = $1::oid AND kind = 'a'"""
+    if not (tids := postgres.value(sql, source.relid)):
         return source.new_rows({}, {})
-    last = f"SELECT ctid FROM {source.name} ORDER BY ctid DESC LIMIT {count}"
-    first = plpy.execute(f"SELECT min(ctid) FROM ({last}) ids")[0]["min"]
-    return f"SELECT * FROM {source.name} WHERE ctid >= '{first}'"
+    return f"SELECT * FROM {source.name} WHERE ctid = ANY ('{tids}'::tid[])"
+
+
+def _has_buffered_removals(source: IcebergSource) -> bool:
+    sql = "SELECT EXISTS (SELECT FROM pglake.buffers WHERE relid = $1::oid AND kind = 'r')"
+    return bool(postgres.value(sql, source.relid))
 
 
 def _listed(array: str | None) -> str:
@@ -84,6 +88,10 @@ def _backlog(source: IcebergSource, old: Position) -> dict[str, str]:
         return {"old rows": as_texts(source.new_rows({}, old))}
     came = as_texts(f"{source.new_rows(since, latest)} UNION ALL {_buffered_rows(source)}")
     went = as_texts(source.old_rows(since, latest) or source.new_rows({}, {}))
+    if _has_buffered_removals(source):
+        # No snapshot has them yet, so all that the pipeline has read is compared with the table.
+        read, now = as_texts(source.new_rows({}, since)), as_texts(f"TABLE {source.name}")
+        came, went = without(now, read), without(read, now)
     if is_restored:
         came += f" UNION ALL {_still_waiting(source, is_new=True)}"
         went += f" UNION ALL {_still_waiting(source, is_new=False)}"

@@ -6,7 +6,7 @@ from pglake.backend.tables import catalog
 from pglake.small_tables import MOST_FILES, is_small
 
 _SIZE = f"""
-SELECT row_count, size, EXISTS (SELECT FROM pglake.buffers WHERE relid = $1::oid) AS has_buffered,
+SELECT row_count, size,
        (SELECT count(*) FROM (
             SELECT FROM pglake.files
             WHERE relid = $1::oid AND row_count <= $2::int LIMIT {MOST_FILES + 1}) few) AS files
@@ -14,12 +14,11 @@ FROM pglake.pointers WHERE relid = $1::oid
 """
 
 
-def are_small(most_rows: str, *relids: str) -> list[str]:
-    """Nothing unless their files are, all together. Else whether more rows wait in a buffer."""
+def are_small(most_rows: str, *relids: str) -> list[bool]:
+    """Nothing unless their files are, all together."""
     if call.uses_branches:
         return []
     rows = files = size = 0
-    has_buffered = False
     for relid in relids:
         table = catalog.find(int(relid))
         if table is None or table.is_attached:
@@ -28,7 +27,6 @@ def are_small(most_rows: str, *relids: str) -> list[str]:
             rows += found["row_count"]
             files += found["files"]
             size += found["size"]
-            has_buffered |= found["has_buffered"]
         if not is_small(rows=rows, files=files, size=size, most_rows=int(most_rows)):
             return []
-    return ["buffered" if has_buffered else ""]
+    return [True]

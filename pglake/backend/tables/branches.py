@@ -12,7 +12,7 @@ from pglake.backend.runtime import pg_class, postgres, sidecar
 from pglake.backend.tables import catalog, pointers
 from pglake.backend.tables.kinds import IcebergTable, Sealed
 from pglake.errors import LakeError, SqlState
-from pglake.protocol import Changes, Definition, Pending, TableRef
+from pglake.protocol import Changes, Definition, Pending, TableRef, removes_rows
 
 _LEAVES = """
 SELECT oid::int8 FROM pg_class
@@ -162,8 +162,9 @@ class _Sealed(NamedTuple):
 
     def publish(self) -> None:
         pointer = pointers.locked_pointer(self.relid)
-        members = {"name": self.name, "changes": self.changes, "read_at": self.read_at}
-        published = pointers.request_version("commit_to_branch", pointer, **members)
+        published = pointers.request_version(
+            "commit_to_branch", pointer, name=self.name, changes=self.changes, read_at=self.read_at
+        )
         pointers.move_pointer(self.relid, published)
 
 
@@ -174,7 +175,7 @@ class Branch(IcebergTable):
 
     def reference(self, pending: Pending | None) -> TableRef:
         table = catalog.reference(self.relid, pending)
-        if not (pending and pending["deletes"]):
+        if not removes_rows(pending):
             _read_at[self.relid] = table["version"]
         return table | {"branch": self._name}
 
@@ -183,5 +184,5 @@ class Branch(IcebergTable):
 
     def seal(self, pending: Pending | None) -> Sealed:
         changes = sidecar.request("seal", writes=True, table=self.reference(pending))
-        read_at = _read_at[self.relid] if pending and pending["deletes"] else None
+        read_at = _read_at[self.relid] if removes_rows(pending) else None
         return _Sealed(self.relid, self._name, changes, read_at)

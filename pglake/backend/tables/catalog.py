@@ -5,6 +5,8 @@ the statement's snapshot sees them, as Postgres reads a heap.
 """
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from pglake import __version__
@@ -12,7 +14,7 @@ from pglake.backend.access import replicated_credentials
 from pglake.backend.runtime import pg_class, postgres
 from pglake.backend.runtime.calls import Json, call
 from pglake.errors import LakeError, SqlState, unsupported
-from pglake.protocol import Definition, Pending, TableRef
+from pglake.protocol import PENDING_ROWS, DataFile, Definition, Pending, TableRef
 
 OBJECT_STORE = "object_store"
 
@@ -67,6 +69,18 @@ def table(relid: int) -> Table:
             SqlState.WRONG_OBJECT_TYPE, f'"{pg_class.name_of(relid)}" is not an Iceberg table'
         )
     return found
+
+
+@contextmanager
+def only_rows_of(relid: int, added: list[DataFile]) -> Iterator[None]:
+    """Meanwhile the table's scans read only these files, which are its newest."""
+    rows_from[relid] = min(
+        (file.get("first_row", PENDING_ROWS) for file in added), default=PENDING_ROWS
+    )
+    try:
+        yield
+    finally:
+        del rows_from[relid]
 
 
 def require_managed(relid: int) -> None:

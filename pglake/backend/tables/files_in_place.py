@@ -2,7 +2,7 @@
 
 from pglake.backend.access import privileges
 from pglake.backend.runtime import postgres, sidecar
-from pglake.backend.tables import catalog, constraints, foreign_keys, history
+from pglake.backend.tables import catalog, constraints, foreign_keys, history, pointers
 from pglake.errors import invalid
 
 _MANAGED = """
@@ -25,6 +25,7 @@ def add_files(relid_text: str, pattern: str) -> list[int]:
         )
     if files:
         foreign_keys.lock_other_ends(relid, adds=True, removes=False)
+        pointers.lock_out_writers(relid, removes=False)
         published = history.change("add_files", relid, files=files)
         constraints.check_new_files(relid, published["added"])
     return [len(files)]

@@ -44,7 +44,7 @@ def change(op: str, relid: int, *, removes: bool = False, **members: Any) -> Pub
     catalog.table(relid)
     catalog.require_no_pending(relid)
     if removes:
-        postgres.rows("SELECT pglake.lock_for_removal($1::oid)", relid)
+        pointers.lock_out_writers(relid, removes=True)
     pointer = pointers.locked_pointer(relid)
     catalog.require_latest(relid)
     published: Published = pointers.request_version(op, pointer, **members)

@@ -7,7 +7,7 @@ from pglake.backend.columns.batch_layout import table_writer
 from pglake.backend.runtime import postgres, sidecar
 from pglake.backend.tables import catalog, pointers
 from pglake.backend.tables.kinds import IcebergTable, Sealed
-from pglake.protocol import Changes, Pending, TableRef
+from pglake.protocol import Changes, Pending, TableRef, removes_rows
 
 #: Each may need a file of its own, in a partitioned table.
 _FEW_ROWS = 10
@@ -62,10 +62,9 @@ class _SmallAppend(NamedTuple):
 
 
 def _is_small_append(pending: Pending) -> bool:
-    rows = pending["rows"]
-    return bool(
-        rows and rows["length"] <= _FEW_ROWS and not (rows["is_large"] or pending["deletes"])
-    )
+    rows, buffer = pending["rows"], pending["buffer"]
+    count = (rows["length"] if rows else 0) + (buffer["rows"] if buffer else 0)
+    return 0 < count <= _FEW_ROWS and not ((rows and rows["is_large"]) or removes_rows(pending))
 
 
 class ManagedTable(IcebergTable):
@@ -73,14 +72,7 @@ class ManagedTable(IcebergTable):
         return catalog.reference(self.relid, pending)
 
     def writer(self) -> list[str]:
-        return table_writer(self.definition, is_buffered=self._is_buffering())
-
-    def _is_buffering(self) -> bool:
-        """Not during a restore, whose last row must end a snapshot: see pipelines/backlogs.py."""
-        sql = """SELECT true FROM lake_engine.pipeline_definitions
-                 WHERE source = $1::oid AND dumped_state IS NOT NULL"""
-        is_buffered = "flush_interval" in self.definition["options"]
-        return is_buffered and not postgres.value(sql, self.relid)
+        return table_writer(self.definition)
 
     def seal(self, pending: Pending | None) -> Sealed:
         if pending and _is_small_append(pending):
@@ -88,14 +80,14 @@ class ManagedTable(IcebergTable):
         return _Sealed(self.relid, self._write(pending), bool(pending and pending["replaced"]))
 
     def _write(self, pending: Pending | None) -> Changes:
-        if pending is None or not (pending["rows"] or pending["deletes"]):
+        if pending is None or not (pending["rows"] or pending["buffer"]):
             return {"added": [], "removed": []}
 
         def request(table: TableRef) -> Changes:
             changes: Changes = sidecar.request("seal", writes=True, table=table)
             return changes
 
-        if pending["deletes"]:
+        if removes_rows(pending):
             return postgres.read_latest(lambda: request(self.reference(pending)))
         # An append needs no version, and SERIALIZABLE would count reading one as reading the table.
         token = self.definition["token"]

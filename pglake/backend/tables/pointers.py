@@ -5,7 +5,6 @@ from typing import Any
 
 from pglake.backend.runtime import postgres, sidecar
 from pglake.backend.tables import catalog
-from pglake.errors import LakeError, SqlState
 from pglake.protocol import Changes, Published
 
 #: With the first snapshot that pipelines have yet to read.
@@ -35,6 +34,22 @@ SET version = $2, previous_version = version, definition = $3, next_row = $6::in
     snapshots = $13::int, written = written + $14::int8
 WHERE relid = $1::oid AND version IS DISTINCT FROM $2
 """
+_FORGET_FILES = f"DELETE FROM pglake.files WHERE relid = $1::oid AND {postgres.path_is_among('$2')}"
+_NOTE_FILE_ROWS = "SELECT pglake.note_file_rows($1::oid, $2::int8[], $3::int8[])"
+_IS_INDEXED = "SELECT EXISTS (SELECT FROM pg_index WHERE indrelid = $1::oid)"
+_NAMES_ROWS = (
+    f"{_IS_INDEXED} OR EXISTS (SELECT FROM pglake.buffers WHERE relid = $1::oid AND kind = 'r')"
+)
+#: The rows of these requests have their TIDs, and the tombstones of all that they remove.
+_OWN_CHANGES = {"publish", "seal_and_publish", "expire", "fork"}
+
+
+def lock_out_writers(relid: int, *, removes: bool) -> None:
+    """Before the pointer is locked, for rows that come or go as whole files."""
+    if removes or postgres.execute_latest(_IS_INDEXED, relid) == "t":
+        postgres.rows("SELECT pglake.lock_out_writers($1::oid)", relid)
+    if removes:
+        postgres.rows("SELECT pglake.lock_for_removal($1::oid)", relid)
 
 
 def locked_pointer(relid: int) -> dict[str, Any]:
@@ -71,22 +86,27 @@ def request_version(
     table = {"relid": relid, "definition": token, "version": pointer["version"], "pending": None}
     members |= {"table": table, "next_row": pointer["next_row"]}
     members["needed_sequence"] = pointer["needed_sequence"]
+    members["from_outside"] = is_outside = op not in _OWN_CHANGES
+    members["lists_rows"] = is_outside and postgres.execute_latest(_NAMES_ROWS, relid) == "t"
     return sidecar.request(op, writes=True, on_latest=True, is_loggable=is_loggable, **members)
 
 
 def move_pointer(relid: int, published: Published) -> None:
-    definition = catalog.table(relid).definition
+    definition, removed = catalog.table(relid).definition, published["removed"]
+    if not {file["path"] for file in published["added"]}.isdisjoint(removed):
+        postgres.execute_latest(_FORGET_FILES, relid, removed, locked=True)
+        removed = []
     postgres.execute_latest(
         _MOVE_POINTER,
         relid,
         published["version"],
         definition["token"],
-        published["removed"],
+        removed,
         [json.dumps(file) for file in published["added"]],
         published["next_row"],
         published["rows"],
         published["size"],
-        bool(published["removed"]) or any(file["content"] for file in published["added"]),
+        published["loses_rows"],
         [file["path"] for file in published["added"]],
         definition["uuid"],
         published["unreferenced"],
@@ -94,24 +114,10 @@ def move_pointer(relid: int, published: Published) -> None:
         published["written"],
         locked=True,
     )
+    if rows := published.get("file_rows"):
+        with catalog.only_rows_of(relid, published["added"]):
+            postgres.rows(_NOTE_FILE_ROWS, relid, rows["added"], rows["removed"])
 
 
-def _had_removals(relid: int) -> bool:
-    """Whether a commit that this snapshot does not see has removed rows or files."""
-    sql = "SELECT removals FROM pglake.pointers WHERE relid = $1::oid"
-    seen = postgres.value(sql, relid)
-    return seen is not None and seen != postgres.read_latest(lambda: postgres.value(sql, relid))
-
-
-def check_deletes(*tables: str) -> None:
-    ((relid, pending),) = catalog.pending_by_table(tables)
-    if _had_removals(relid):
-        postgres.read_latest(
-            lambda: sidecar.request("check_deletes", table=catalog.reference(relid, pending))
-        )
-
-
-def check_no_removals(relid: str) -> None:
-    if _had_removals(int(relid)):
-        message = "could not serialize access due to concurrent update"
-        raise LakeError(SqlState.SERIALIZATION_FAILURE, message)
+def reserve_tids(relid: int, count: int) -> int:
+    return int(postgres.value("SELECT pglake.reserve_tids($1::oid, $2::int8)", relid, count))

@@ -38,6 +38,9 @@ def _fingerprints(batch: str) -> tuple[str, str | None]:
 def ingest_staging(target: str | None, batch: str) -> list[str]:
     """Nothing, if the batch has been loaded. A rival with the same id is waited for."""
     load, fingerprints = _load(target, batch), _fingerprints(batch)
+    if load.mode == "merge":
+        # In turn, or two would each add a row for the same key.
+        postgres.rows("SELECT pglake.take_lock('pg_class', $1::oid, 5, 'ExclusiveLock')", target)
     if not load.has_receipt:
         return load.staging()
     postgres.rows("SELECT pg_advisory_xact_lock($1::oid::int4, hashtext($2))", target, load.id)

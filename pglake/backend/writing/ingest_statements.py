@@ -179,9 +179,6 @@ class BatchLoad(NamedTuple):
                 WHERE s.ctid = ranked.tid AND ranked.row_number > 1""",
             f"ANALYZE {root.stage} ({_listed(key)})",
         ]
-        if has_children:
-            # Takes the target's lock, so that the rows read from here on are those merged with.
-            statements.append(f"SELECT FROM {root.table} LIMIT 0 FOR UPDATE")
         if has_children and self.order_by:
             statements.append(
                 f"""DELETE FROM {root.stage} WHERE ({_listed(key)}) IN (

@@ -119,7 +119,7 @@ load_chunk(void)
 	sscanf(reply->data, "[%d,%d,%d]", &bytes, &lines, &rows);
 	if (rows > 0)
 	{
-		stream_reserve(stream, channel, rows, GetCurrentCommandId(true));
+		accept_sidecar_rows(load->target.table, channel, rows, GetCurrentCommandId(true));
 		channel_reply(channel);
 		pgstat_count_heap_insert(load->target.table, rows);
 		elog(DEBUG1, "the sidecar parsed %d rows", rows);

@@ -1,6 +1,6 @@
 /*
  * COPY with files and into Iceberg tables, and tables that are made from files.
- * May use: bridge, arrow, table, query, execution.
+ * May use: bridge, arrow, rows, table, query, execution.
  */
 #ifndef PGLAKE_COPY_H
 #define PGLAKE_COPY_H

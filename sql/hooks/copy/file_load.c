@@ -146,7 +146,7 @@ static bool
 load_directly(Load *own, uint64 *rows)
 {
 	DirectWrite work = {.is_copy = true, .table = own->target.table, .command = GetCurrentCommandId(true),
-	.rows = open_rows(own->target.table)};
+	.adds = true};
 	ListCell   *cell;
 
 	start_request(&work.request, "load", NIL, GetActiveSnapshot());

@@ -105,7 +105,7 @@ take_buffers(AlterTableStmt *alter)
 		if (!is_iceberg_oid(lfirst_oid(cell)))
 			continue;
 		LockRelationOid(lfirst_oid(cell), lock);
-		take_buffer(lfirst_oid(cell), GetLatestSnapshot());
+		take_buffer(lfirst_oid(cell));
 	}
 }
 
@@ -227,8 +227,11 @@ prepare(Node *statement)
 	else if (new_table_of(statement).name)
 		prepare_creation(statement, new_table_of(statement));
 	else if (IsA(statement, RefreshMatViewStmt))
+	{
 		running_statement->fills_table =
 			is_iceberg_oid(RangeVarGetRelid(((RefreshMatViewStmt *) statement)->relation, NoLock, true));
+		running_statement->refreshes_concurrently = ((RefreshMatViewStmt *) statement)->concurrent;
+	}
 	else if (IsA(statement, AlterTableStmt))
 		prepare_alteration((AlterTableStmt *) statement);
 	else if (IsA(statement, RenameStmt) || IsA(statement, AlterObjectSchemaStmt))
@@ -241,9 +244,10 @@ prepare(Node *statement)
 	{
 		/* Before CONCURRENTLY commits an invalid index. */
 		RangeVar   *table = ((IndexStmt *) statement)->relation;
+		Oid			relid = table ? RangeVarGetRelid(table, NoLock, true) : InvalidOid;
 
-		if (table && is_iceberg_oid(RangeVarGetRelid(table, NoLock, true)))
-			refuse_index(table->relname);
+		if (is_iceberg_oid(relid))
+			require_tids(relid);
 	}
 }
 

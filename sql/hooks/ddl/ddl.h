@@ -1,6 +1,6 @@
 /*
  * Utility statements other than COPY: those on tables and databases, and VACUUM.
- * May use: bridge, arrow, table, workers.
+ * May use: bridge, arrow, rows, table, workers.
  */
 #ifndef PGLAKE_DDL_H
 #define PGLAKE_DDL_H

@@ -74,18 +74,6 @@ dropped_table(Oid relid)
 	return table;
 }
 
-/* Buffered rows have been acknowledged, so a restore must find them in the table's files. */
-static void
-publish_buffer(Oid relid)
-{
-	take_buffer(relid, GetLatestSnapshot());
-
-	Pending    *pending = current_pending(relid);
-
-	if (pending && pending->is_buffered && pending->rows.run_count && !pending->replaced)
-		publish_early(relid);
-}
-
 void
 note_drop(Oid class, Oid object)
 {
@@ -96,10 +84,10 @@ note_drop(Oid class, Oid object)
 
 	if (!is_table)
 		return;
-	/* One that has lost a column to CASCADE no longer fits its buffer, and cannot be restored. */
+	/* A restore must find the buffered changes. A table that has lost a column to CASCADE cannot be restored. */
 	if (table && !table_is_changing(relid))
-		publish_buffer(relid);
-	discard_buffer(relid);
+		publish_early(relid);
+	forget_rows(relid);
 	python_write("drop", list_make2(oid_text(relid), table ? table->dependents : ""));
 	if (table)
 		table->is_gone = true;

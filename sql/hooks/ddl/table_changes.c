@@ -9,6 +9,7 @@
 #include "access/relation.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "catalog/index.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
@@ -47,20 +48,31 @@ rewrite(Oid relid)
 
 	RelationSetNewRelfilenumber(relation, relation->rd_rel->relpersistence);
 	for (; more; more = next_table_row(scan, ForwardScanDirection, slot))
-		stage_row(relation, slot, GetCurrentCommandId(true));
+		stream_append(open_rows(relation), slot->tts_values, slot->tts_isnull, take_own_tid(relation), GetCurrentCommandId(true));
 	end_table_scan(scan);
 	ExecDropSingleTupleTableSlot(slot);
 	table_close(relation, NoLock);
 }
 
+/* The rows have new TIDs. */
+static void
+reindex(Oid relid)
+{
+#if PG_VERSION_NUM >= 170000
+	reindex_relation(NULL, relid, REINDEX_REL_CHECK_CONSTRAINTS, &(ReindexParams) {0});
+#else
+	reindex_relation(relid, REINDEX_REL_CHECK_CONSTRAINTS, &(ReindexParams) {0});
+#endif
+}
+
 /* Those that a heap table brings along. */
 static void
-refuse_foreign_keys(Oid relid)
+check_foreign_keys_fit(Oid relid)
 {
 	Relation	relation = table_open(relid, NoLock);
 
 	if (RelationGetFKeyList(relation))
-		refuse_index(RelationGetRelationName(relation));
+		require_tids(relid);
 	table_close(relation, NoLock);
 }
 
@@ -76,18 +88,6 @@ touch_users_of_type(Oid type)
 	}
 }
 
-/* One of "same", "changed" and "outdated". The last comes with the definition to rewrite for. */
-static char *
-settle_definition(Change *change)
-{
-	bool		rewritten = change->contents != contents_of(change->relid);
-	List	   *reply = python_write("settle", list_make3(oid_text(change->relid), rewritten ? "rewritten" : "",
-														  change->derived));
-
-	change->derived = lsecond(reply);
-	return linitial(reply);
-}
-
 static void
 settle(Change *change)
 {
@@ -98,25 +98,20 @@ settle(Change *change)
 	else if (is_iceberg_oid(change->relid))
 	{
 		if (!change->contents)
-			refuse_foreign_keys(change->relid);
+			check_foreign_keys_fit(change->relid);
 		store_options(change);
-
-		char	   *outcome = settle_definition(change);
-
-		if (strcmp(outcome, "outdated") == 0)
+		if (strcmp(settle_definition(change), "outdated") == 0)
 		{
 			rewrite(change->relid);
-			outcome = settle_definition(change);
-		}
-		if (strcmp(outcome, "changed") == 0)
-		{
-			contents_of(change->relid)->must_publish = true;
-			CacheInvalidateRelcacheByRelid(change->relid);
+			settle_definition(change);
+			CommandCounterIncrement();
+			reindex(change->relid);
 		}
 	}
 	else if (kind && change->contents)
 	{
 		store_options(change);
+		forget_rows(change->relid);
 		python_write("became_heap", list_make1(oid_text(change->relid)));
 	}
 }
@@ -137,6 +132,35 @@ settle_changes(void)
 		CommandCounterIncrement();
 }
 
+/* Nobody has kept the live rows true since the table last had an index. */
+static void
+forget_stale_live_rows(Oid relid)
+{
+	Relation	table = RelationIdGetRelation(relid);
+
+	if (is_iceberg(table) && !is_indexed(table))
+		forget_live_rows(relid, MOST_TIDS);
+	RelationClose(table);
+}
+
+/* Its row in pg_index is not yet visible to the caches. */
+static Oid
+indexed_table(Oid index)
+{
+	Relation	catalog = table_open(IndexRelationId, AccessShareLock);
+	ScanKeyData key;
+
+	ScanKeyInit(&key, Anum_pg_index_indexrelid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(index));
+
+	SysScanDesc scan = systable_beginscan(catalog, IndexRelidIndexId, true, SnapshotSelf, 1, &key);
+	HeapTuple	tuple = systable_getnext(scan);
+	Oid			relid = ((Form_pg_index) GETSTRUCT(tuple))->indrelid;
+
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return relid;
+}
+
 static void
 note_new_relation(Oid relid)
 {
@@ -149,30 +173,14 @@ note_new_relation(Oid relid)
 		touch_table(relid, running_statement->new_table_options);
 		running_statement->new_table_options = NIL;
 	}
+	else if (relation->rd_rel->relkind == RELKIND_INDEX)
+		forget_stale_live_rows(indexed_table(relid));
 	RelationClose(relation);
-}
-
-static void
-refuse_key(Oid constraint)
-{
-	Relation	catalog = table_open(ConstraintRelationId, AccessShareLock);
-	ScanKeyData key;
-
-	ScanKeyInit(&key, Anum_pg_constraint_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(constraint));
-
-	SysScanDesc scan = systable_beginscan(catalog, ConstraintOidIndexId, true, SnapshotSelf, 1, &key);
-	HeapTuple	tuple = systable_getnext(scan);
-	Form_pg_constraint row = (Form_pg_constraint) GETSTRUCT(tuple);
-
-	if (OidIsValid(row->conindid) && is_iceberg_oid(row->conrelid))
-		refuse_index(get_rel_name(row->conrelid));
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 }
 
 /* A partition gets and loses its primary key by statements that name only its parent. */
 static void
-note_primary_key(Oid constraint)
+note_key(Oid constraint, bool is_new)
 {
 	Relation	catalog = table_open(ConstraintRelationId, AccessShareLock);
 	ScanKeyData key;
@@ -182,11 +190,16 @@ note_primary_key(Oid constraint)
 	SysScanDesc scan = systable_beginscan(catalog, ConstraintOidIndexId, true, SnapshotSelf, 1, &key);
 	HeapTuple	tuple = systable_getnext(scan);
 	Form_pg_constraint row = tuple ? (Form_pg_constraint) GETSTRUCT(tuple) : NULL;
-	Oid			relid = row && row->contype == CONSTRAINT_PRIMARY ? row->conrelid : InvalidOid;
+	Oid			relid = row ? row->conrelid : InvalidOid;
+	char		kind = row ? row->contype : '\0';
 
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
-	if (is_iceberg_oid(relid))
+	if (!is_iceberg_oid(relid))
+		return;
+	if (is_new && kind == CONSTRAINT_FOREIGN)
+		require_tids(relid);
+	if (kind == CONSTRAINT_PRIMARY)
 	{
 		LockRelationOid(relid, AccessExclusiveLock);
 		touch_table(relid, NIL);
@@ -196,11 +209,9 @@ note_primary_key(Oid constraint)
 void
 note_table_access(ObjectAccessType access, Oid class, Oid object, int column)
 {
-	if (class == ConstraintRelationId && access == OAT_POST_CREATE)
-		refuse_key(object);
 	if (class == ConstraintRelationId && running_statement && !running_statement->drops &&
 		(access == OAT_POST_CREATE || access == OAT_DROP))
-		note_primary_key(object);
+		note_key(object, access == OAT_POST_CREATE);
 	if (access == OAT_DROP && column == 0)
 		note_drop(class, object);
 	if (class != RelationRelationId || access == OAT_TRUNCATE || (access == OAT_DROP && column == 0))
@@ -209,5 +220,5 @@ note_table_access(ObjectAccessType access, Oid class, Oid object, int column)
 		note_new_relation(object);
 	else if (running_statement && (column != 0 || running_statement->renames) &&
 			 (is_iceberg_oid(object) || get_rel_relkind(object) == RELKIND_COMPOSITE_TYPE))
-		touch_table(object, NIL);
+		touch_table(object, NIL)->alters_columns |= column != 0;
 }

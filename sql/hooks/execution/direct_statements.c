@@ -45,18 +45,13 @@ new_row(Relation table, List *computed, List *updated)
 	return row;
 }
 
-/*
- * Postgres will not know which rows have gone, nor check each. So no other statement may be at
- * work on the table, none may have deleted since this one began, and no row may be a buffer's.
- */
+/* New rows in the stream would be published at commit. */
 static bool
-may_delete_unseen(Relation table, CommandId command)
+is_for_buffer(Relation table, Plan *scan)
 {
-	Pending    *pending = pending_of(table);
-	Stream	   *deletes = &pending->deletes;
+	Traits		traits = writable_pending(table)->traits;
 
-	return table->rd_refcnt == 1 && !pending->shown &&
-		(deletes->run_count == 0 || deletes->runs[deletes->run_count - 1].command < command);
+	return traits.is_buffered && scan->plan_rows < traits.most_rows;
 }
 
 /* Whether the statement's rows have been written, so that `scan` must return none. */
@@ -68,10 +63,11 @@ run_as_direct_write(PlanState *scan, QueryDesc *statement)
 	bool		adds = statement->operation != CMD_DELETE;
 	bool		deletes = statement->operation == CMD_DELETE || statement->operation == CMD_UPDATE;
 
-	if (!may_bypass_executor(table, adds))
+	if (!may_bypass_executor(table, adds) || (adds && deletes && is_for_buffer(table, scan->plan)))
 		return false;
 
-	DirectWrite work = {.table = table, .command = change ? scan->state->es_output_cid : GetCurrentCommandId(true)};
+	DirectWrite work = {.table = table, .command = change ? scan->state->es_output_cid : GetCurrentCommandId(true),
+	.adds = adds, .deletes = deletes};
 	Query	   *query = copyObject((Query *) scan_field(scan->plan, SCAN_QUERY));
 	List	   *updated = adds && deletes ? linitial(((ModifyTable *) change->ps.plan)->updateColnosLists) : NIL;
 	List	   *columns = adds ? new_row(table, scan->plan->targetlist, updated) : NIL;
@@ -81,12 +77,6 @@ run_as_direct_write(PlanState *scan, QueryDesc *statement)
 	query->targetList = (List *) use_first_entry((Node *) target_list(columns), NULL);
 	query->jointree->quals = use_first_entry((Node *) scan->plan->qual, NULL);
 	describe_direct_query(&work, "write", scan, query);
-
-	/* Only now, since the query's parameters may have called functions. */
-	if (deletes && !may_delete_unseen(table, work.command))
-		return false;
-	work.rows = adds ? open_rows(table) : NULL;
-	work.deletes = deletes ? open_deletes(pending_of(table)) : NULL;
 	if (!try_direct_write(&work))
 		return false;
 	if (!change || change->canSetTag)

@@ -12,6 +12,8 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
+#define LEAST_BATCHED_CLAIMS 8
+
 /*
  * Whether Postgres would do nothing to the table's rows but store or delete them. NOT NULL is for
  * the sidecar to check, and defaults are for the caller to put in.
@@ -20,7 +22,7 @@ bool
 may_bypass_executor(Relation table, bool adds_rows)
 {
 	TupleConstr *constraints = table->rd_att->constr;
-	bool		handles_new_rows = table->rd_rel->relispartition ||
+	bool		handles_new_rows = table->rd_rel->relispartition || is_indexed(table) ||
 		(constraints && (constraints->num_check || constraints->has_generated_stored));
 
 	return is_iceberg(table) && !table->trigdesc && !(adds_rows && handles_new_rows);
@@ -44,13 +46,13 @@ describe_direct_query(DirectWrite *work, const char *op, PlanState *scan, Query 
 }
 
 static void
-describe_streams(DirectWrite *work)
+describe_changes(DirectWrite *work)
 {
 	if (work->deletes)
-		appendStringInfo(&work->request, ",\"deletes\":{%s}", stream_destination(work->deletes));
-	if (!work->rows)
+		appendStringInfoString(&work->request, ",\"deletes\":true");
+	if (!work->adds)
 		return;
-	appendStringInfo(&work->request, ",\"into\":{%s},\"not_null\":[0", stream_destination(work->rows));
+	appendStringInfo(&work->request, ",\"into\":{%s},\"not_null\":[0", stream_destination(open_rows(work->table)));
 	for (int i = 0; i < work->table->rd_att->natts; i++)
 		if (TupleDescAttr(work->table->rd_att, i)->attnotnull)
 			appendStringInfo(&work->request, ",%d", i + 1);
@@ -63,15 +65,31 @@ count_rows(DirectWrite *work, Channel *channel, int64 rows)
 	work->row_count += rows;
 	if (work->is_copy)
 		pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, work->row_count);
-	if (work->rows)
-		stream_reserve(work->rows, channel, rows, work->command);
+	if (work->adds)
+		accept_sidecar_rows(work->table, channel, rows, work->command);
 }
 
+/* The batch has the TIDs alone. If the rows are updated, their successors are the next to be counted. */
 static void
-count_deletes(DirectWrite *work, Channel *channel, int64 rows)
+remove_rows(DirectWrite *work, StringInfo batch)
 {
-	work->delete_count += rows;
-	stream_reserve(work->deletes, channel, rows, work->command);
+	const int64 *rows = (int64 *) batch->data;
+	int			count = batch->len / sizeof(int64);
+	int64		successor = work->adds ? next_own_tids(work->table, count) : NO_SUCCESSOR;
+	TM_FailureData failure;
+
+	for (int i = 0; i < count; i++)
+	{
+		Claim		claim = {work->table, rows[i], work->command, work->adds ? LockTupleNoKeyExclusive : LockTupleExclusive,
+		LockWaitSkip, true, work->adds ? successor + i : NO_SUCCESSOR};
+
+		if (i == 0 && count > LEAST_BATCHED_CLAIMS)
+			expect_many_claims(work->command);
+		if (claim_for_transaction(&claim, &failure) != TM_Ok)
+			elog(ERROR, "a row has been changed or locked meanwhile");
+	}
+	write_claims();
+	work->delete_count += count;
 }
 
 /* Only for work that is done, since the rest is counted when Postgres does it. */
@@ -80,10 +98,10 @@ report_statistics(DirectWrite *work)
 {
 	if (work->query)
 		count_scans(work->query);
-	if (work->rows && !work->deletes)
+	if (work->adds && !work->deletes)
 		pgstat_count_heap_insert(work->table, work->row_count);
 	for (uint64 i = 0; i < work->delete_count; i++)
-		if (work->rows)
+		if (work->adds)
 			count_update(work->table);
 		else
 			pgstat_count_heap_delete(work->table);
@@ -104,14 +122,17 @@ converse(void *argument)
 	{
 		if (kind == FRAME_DECLINE)
 			elog(ERROR, "the sidecar declines because of %s", payload->data);
+		if (kind == FRAME_BATCH)
+		{
+			remove_rows(work, payload);
+			continue;
+		}
 
 		Jsonb	   *message = parse_reply(payload->data);
 		char	   *value;
 
 		if ((value = reply_string(message, "rows")))
 			count_rows(work, channel, pg_strtoint64(value));
-		else if ((value = reply_string(message, "deletes")))
-			count_deletes(work, channel, pg_strtoint64(value));
 		else if ((value = reply_string(message, "notice")))
 			ereport(NOTICE, errmsg_internal("%s", value));
 		else if (!send_input(channel, message, work->query, work->estate, GetUserId()))
@@ -125,7 +146,8 @@ converse(void *argument)
 bool
 try_direct_write(DirectWrite *work)
 {
-	describe_streams(work);
+	write_claims();
+	describe_changes(work);
 	appendStringInfoChar(&work->request, '}');
 	if (!attempt(converse, work))
 		return false;

@@ -1,6 +1,6 @@
 /*
  * What happens while a statement runs: its locks, scans, fallbacks and direct writes.
- * May use: bridge, arrow, table, query.
+ * May use: bridge, arrow, rows, table, query.
  */
 #ifndef PGLAKE_EXECUTION_H
 #define PGLAKE_EXECUTION_H
@@ -41,10 +41,10 @@ typedef struct DirectWrite
 	bool		is_copy;		/* which shows its progress */
 	EState	   *estate;			/* these two if there is a query */
 	Query	   *query;
-	Relation	table;			/* these two, and either stream or both, if a table changes */
+	Relation	table;			/* these four if a table changes */
 	CommandId	command;
-	Stream	   *rows;
-	Stream	   *deletes;
+	bool		adds;
+	bool		deletes;
 	uint64		row_count;
 	uint64		delete_count;
 } DirectWrite;
@@ -85,7 +85,6 @@ extern bool attempt(void (*work) (void *), void *argument);
 
 /* statement_locks.c */
 extern void lock_at_start(QueryDesc *query, int flags);
-extern void check_removals(QueryDesc *query);
 
 /* parallel.c */
 extern bool is_defining_tables(void);
@@ -103,7 +102,15 @@ typedef struct SharedScan
 extern char *name_shared_scan(SharedScan *shared, PlanState *scan);
 extern Channel *draw_from(SharedScan *shared, Snapshot snapshot);
 
-/* pruned_partitions.c */
-extern Bitmapset *pruned_partitions(QueryDesc *query);
+/* scrolling.c: keeps the rows of a scan under a cursor that may move backward. */
+typedef struct Scroll Scroll;
+
+extern Scroll *begin_scroll(ScanState *scan, TupleTableSlot *(*next_row) (ScanState *));
+extern TupleTableSlot *scroll_row(Scroll *scroll);
+extern void rewind_scroll(Scroll *scroll, bool forgets);
+extern void end_scroll(Scroll *scroll);
+
+/* bitmap_nodes.c */
+extern void stop_prefetching(QueryDesc *statement);
 
 #endif

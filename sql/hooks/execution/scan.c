@@ -31,6 +31,7 @@ typedef struct LakeScan
 	List	   *open_tables;
 	QueryDesc  *direct_write;	/* a statement whose rows the sidecar may write by itself */
 	bool		wrote;
+	Scroll	   *scroll;
 
 	/* A scan that is bound under a ticket is drawn from, by this process alone or by all of a Gather's. */
 	SharedScan	shared;
@@ -341,6 +342,12 @@ next_row(ScanState *node)
 	return scan->declined ? next_fallback_row(scan, slot) : slot;
 }
 
+static TupleTableSlot *
+next_scrolled_row(ScanState *node)
+{
+	return scroll_row(((LakeScan *) node)->scroll);
+}
+
 /* All the filters are in the plan's qual, which EvalPlanQual runs by itself. */
 static bool
 recheck_row(ScanState *node, TupleTableSlot *slot)
@@ -357,7 +364,7 @@ execute_scan(CustomScanState *node)
 		scan->wrote = run_as_direct_write(&node->ss.ps, scan->direct_write);
 	scan->direct_write = NULL;
 
-	TupleTableSlot *row = scan->wrote ? NULL : ExecScan(&node->ss, next_row, recheck_row);
+	TupleTableSlot *row = scan->wrote ? NULL : ExecScan(&node->ss, scan->scroll ? next_scrolled_row : next_row, recheck_row);
 
 	if (!TupIsNull(row) && boolVal(scan_field(node->ss.ps.plan, SCAN_KEEPS_ROWS)) &&
 		node->ss.ps.state->es_epq_active == NULL)
@@ -379,7 +386,8 @@ begin_scan(CustomScanState *node, EState *estate, int flags)
 	scan->reader = reader_create(node->ss.ss_ScanTupleSlot->tts_tupleDescriptor, field(scan, SCAN_COLUMNS));
 	scan->fixed_values = palloc0(list_length(field(scan, SCAN_PARAMETERS)) * sizeof(char *));
 	scan->run_context = AllocSetContextCreate(estate->es_query_cxt, "pglake scan", ALLOCSET_DEFAULT_SIZES);
-	scan->repeats = flags & EXEC_FLAG_REWIND;
+	scan->scroll = flags & EXEC_FLAG_BACKWARD ? begin_scroll(&node->ss, next_row) : NULL;
+	scan->repeats = !scan->scroll && (flags & EXEC_FLAG_REWIND);
 	scan->sample = (Sample) {1, pg_prng_uint64(&pg_global_prng_state)};
 	scan->open_tables = open_tables_of(fragment_of(scan), flags);
 }
@@ -389,11 +397,16 @@ rescan(CustomScanState *node)
 {
 	LakeScan   *scan = (LakeScan *) node;
 
+	ExecScanReScan(&node->ss);
+	if (scan->scroll)
+		rewind_scroll(scan->scroll, node->ss.ps.chgParam != NULL);
+	if (scan->scroll && !node->ss.ps.chgParam)
+		return;
+
 	/* The sidecar gets one more try, since the parameters that made it decline may change. */
 	scan->declined &= scan->repeats;
 	scan->repeats |= scan->values != NULL;
 	scan->started = scan->has_batch = false;
-	ExecScanReScan(&node->ss);
 }
 
 static void
@@ -402,6 +415,8 @@ end_scan(CustomScanState *node)
 	ListCell   *cell;
 
 	end_run((LakeScan *) node);
+	if (((LakeScan *) node)->scroll)
+		end_scroll(((LakeScan *) node)->scroll);
 	foreach(cell, ((LakeScan *) node)->open_tables)
 		table_close(lfirst(cell), NoLock);
 }

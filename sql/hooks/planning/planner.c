@@ -4,8 +4,10 @@
 #include "catalog/pg_inherits.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "parser/parsetree.h"
 
 List	   *planning_reasons;
+bool		is_planning_cursor;
 
 /* Functions and parents may turn out to stand for such tables. */
 static bool
@@ -41,13 +43,38 @@ is_where_false(Query *query)
 	return condition && IsA(condition, Const) && !DatumGetBool(((Const *) condition)->constvalue);
 }
 
+/* A cursor over one table's rows, whose scan WHERE CURRENT OF may ask for its row. */
+static bool
+is_updatable_cursor(Query *query, int options)
+{
+	List	   *sources = query->jointree ? query->jointree->fromlist : NIL;
+
+	return (options & CURSOR_OPT_FAST_PLAN) && list_length(sources) == 1 && IsA(linitial(sources), RangeTblRef) &&
+		rt_fetch(((RangeTblRef *) linitial(sources))->rtindex, query->rtable)->relkind != RELKIND_FOREIGN_TABLE &&
+		rt_fetch(((RangeTblRef *) linitial(sources))->rtindex, query->rtable)->rtekind == RTE_RELATION &&
+		!(query->hasAggs || query->groupClause || query->distinctClause || query->hasWindowFuncs || query->sortClause);
+}
+
+static bool
+has_table_being_altered(List *tables)
+{
+	ListCell   *cell;
+
+	foreach(cell, tables)
+		if (has_altered_columns(lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
 static PlannedStmt *
 plan_with(planner_hook_type next, List *reasons, Query *query, const char *text, int options, ParamListInfo parameters)
 {
 	List	   *outer = planning_reasons;
+	bool		outer_is_cursor = is_planning_cursor;
 	PlannedStmt *volatile statement = NULL;
 
 	planning_reasons = reasons;
+	is_planning_cursor = (options & CURSOR_OPT_FAST_PLAN) && !query->hasAggs;
 	PG_TRY();
 	{
 		statement = next(query, text, options, parameters);
@@ -55,9 +82,27 @@ plan_with(planner_hook_type next, List *reasons, Query *query, const char *text,
 	PG_FINALLY();
 	{
 		planning_reasons = outer;
+		is_planning_cursor = outer_is_cursor;
 	}
 	PG_END_TRY();
 	return statement;
+}
+
+/* NULL unless indexes make the statement quicker than splitting it would. Other extensions' hooks get it once. */
+static PlannedStmt *
+plan_as_lookup(planner_hook_type next, Query *query, const char *text, int options, ParamListInfo parameters)
+{
+	uint64		scans_before = planned_scans;
+	bool		is_last = next == standard_planner;
+
+	options &= ~CURSOR_OPT_PARALLEL_OK;
+
+	PlannedStmt *trial = is_last ? plan_with(next, NIL, copyObject(query), text, options, parameters) :
+		plan_in_postgres(query, parameters, false);
+
+	if (!is_quick_lookup(trial, scans_before))
+		return NULL;
+	return is_last ? trial : plan_with(next, NIL, query, text, options, parameters);
 }
 
 PlannedStmt *
@@ -76,7 +121,14 @@ plan_statement(planner_hook_type next, Query *query, const char *text, int optio
 	Query	   *expanded = inline_table_functions(query, inlined);
 	List	   *families = iceberg_families(expanded);
 	List	   *tables = iceberg_tables_read(list_make2(expanded, families));
-	bool		may_split = tables && !is_where_false(query) && is_enabled("pg_lake_table.enable_full_query_pushdown");
+	bool		may_split = tables && !is_where_false(query) && is_enabled("pg_lake_table.enable_full_query_pushdown") &&
+		!is_updatable_cursor(query, options) && !has_table_being_altered(tables);
+	PlannedStmt *lookup = may_split && !travels && may_be_lookup(expanded, tables) ?
+		plan_as_lookup(next, query, text, options, parameters) : NULL;
+
+	if (lookup)
+		return lookup;
+
 	TableSizes	sizes = may_split ? weigh_tables(expanded, tables) : NOT_SMALL;
 	List	   *reasons = sizes == SMALL ? list_make1(makeString("small tables")) : NIL;
 	Query	   *split = NULL;

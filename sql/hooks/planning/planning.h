@@ -1,6 +1,6 @@
 /*
  * Splits a query into fragments, and gives the planner its paths for them and for tables.
- * May use: bridge, arrow, table, query, execution.
+ * May use: bridge, arrow, rows, table, query, execution.
  */
 #ifndef PGLAKE_PLANNING_H
 #define PGLAKE_PLANNING_H
@@ -13,6 +13,7 @@
 
 /* planner.c. The reasons are SCAN_REASONS for the statement that is being planned. */
 extern List *planning_reasons;
+extern bool is_planning_cursor;
 extern void init_planner(void);
 extern PlannedStmt *plan_statement(planner_hook_type next, Query *query, const char *text, int options,
 								   ParamListInfo parameters);
@@ -39,12 +40,19 @@ extern Query *inline_scalar_functions(Query *query, PlannerGlobal *dependencies)
 extern void depend_on_inlined(PlannedStmt *statement, PlannerGlobal *dependencies);
 
 /* scan_path.c */
+extern uint64 planned_scans;
 extern void replace_scan_paths(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *entry);
 extern CustomPath *make_scan_path(PlannerInfo *root, RelOptInfo *rel, List *hints);
 extern Query *fragment_in(RangeTblEntry *entry);
 extern bool is_scan_path(Path *path);
 extern double rows_from_sidecar(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *entry);
 extern Cost cost_in_postgres(RelOptInfo *rel, double rows);
+
+/* index_paths.c */
+extern void hide_unfit_indexes(PlannerInfo *root, Oid relid, RelOptInfo *rel);
+extern void add_lookup_paths(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *entry);
+extern bool may_be_lookup(Query *query, List *tables);
+extern bool is_quick_lookup(PlannedStmt *statement, uint64 scans_before);
 
 /* parallel_paths.c */
 extern bool may_plan_for_workers(Query *query, Query *split);

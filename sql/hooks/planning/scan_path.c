@@ -1,5 +1,5 @@
 /*
- * The one way to read an Iceberg table or a placeholder. The sidecar is offered the scan's
+ * The scan of an Iceberg table or a placeholder. The sidecar is offered the scan's
  * filters and applies those that it can; Postgres applies them all again.
  */
 #include "planning/planning.h"
@@ -23,6 +23,8 @@
 #define ROWS_PER_REQUEST 20000
 /* Well within what Python can recurse into. */
 #define DEEPEST_FILTER 60
+
+uint64		planned_scans = 0;
 
 /* NULL unless it is a placeholder. */
 Query *
@@ -187,7 +189,8 @@ plan_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, L
 		if (keeps_rows || is_sorted || has_attribute(used, 0) ||
 			has_attribute(used, ((Var *) lfirst(cell))->varattno))
 			columns = lappend(columns, lfirst(cell));
-	if (keeps_rows || samples || has_attribute(used, SelfItemPointerAttributeNumber))
+	if (keeps_rows || samples || (table && is_iceberg(table) && is_planning_cursor) ||
+		has_attribute(used, SelfItemPointerAttributeNumber))
 		columns = lappend(columns, makeVar(1, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0));
 	foreach(cell, columns)
 		attnums = lappend_int(attnums, ((Var *) lfirst(cell))->varattno);
@@ -205,6 +208,7 @@ plan_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, L
 					list_make4(query, planning_reasons, makeBoolean(keeps_rows),
 							   makeBoolean(fragment || rel->tuples < ROWS_PER_REQUEST)));
 	scan->flags = path->flags;
+	planned_scans++;
 	if (samples)
 		scan->custom_exprs = list_make2(linitial(entry->tablesample->args), entry->tablesample->repeatable);
 	if (fragment)
@@ -243,42 +247,67 @@ make_scan_path(PlannerInfo *root, RelOptInfo *rel, List *hints)
 	path->rows = path->param_info ? path->param_info->ppi_rows : rel->rows;
 	path->startup_cost = ROWS_PER_REQUEST * cpu_operator_cost + rel->baserestrictcost.startup;
 	path->total_cost = path->startup_cost + rel->tuples * cpu_operator_cost / 10 + cost_in_postgres(rel, path->rows);
-	scan->flags = CUSTOMPATH_SUPPORT_PROJECTION;
+	scan->flags = CUSTOMPATH_SUPPORT_PROJECTION | CUSTOMPATH_SUPPORT_BACKWARD_SCAN;
 	scan->custom_private = list_make2(rel->reltarget->exprs, hints);
 	scan->methods = &scan_path_methods;
 	return scan;
 }
 
 static void
-refuse_unsupported(RelOptInfo *rel, RangeTblEntry *entry)
+refuse_other_sampling(RangeTblEntry *entry)
 {
-	ListCell   *cell;
-
 	if (entry->tablesample && entry->tablesample->tsmhandler != F_BERNOULLI &&
 		entry->tablesample->tsmhandler != F_SYSTEM)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("Iceberg tables do not support this sampling method"),
 				errhint("Use BERNOULLI or SYSTEM."));
-	foreach(cell, rel->baserestrictinfo)
-		if (IsA(((RestrictInfo *) lfirst(cell))->clause, CurrentOfExpr))
-			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("Iceberg tables do not support WHERE CURRENT OF"),
-					errhint("Choose the rows by their values, best all in one statement."));
+}
+
+/* Such a path is for the cursor's row alone, or costs less than a request to the sidecar does. */
+static bool
+makes_scan_needless(Path *path, CustomPath *scan)
+{
+	return IsA(path, TidPath) || (!path->param_info && path->total_cost < scan->path.startup_cost);
+}
+
+static void
+discourage(Path *path)
+{
+#if PG_VERSION_NUM >= 180000
+	path->disabled_nodes = 1;
+#else
+	path->startup_cost += disable_cost;
+	path->total_cost += disable_cost;
+#endif
 }
 
 void
 replace_scan_paths(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *entry)
 {
+	ListCell   *cell;
+
 	if (!fragment_in(entry) &&
 		(entry->rtekind != RTE_RELATION || entry->inh || !is_read_by_sidecar(entry->relid)))
 		return;
 	if (IS_DUMMY_REL(rel))
 		return;
-	refuse_unsupported(rel, entry);
+	refuse_other_sampling(entry);
 	rel->pathlist = rel->partial_pathlist = NIL;
+	if (!fragment_in(entry) && !entry->tablesample && has_altered_columns(entry->relid))
+	{
+		rel->consider_parallel = false;
+		add_path(rel, create_seqscan_path(root, rel, rel->lateral_relids, 0));
+		return;
+	}
 
 	CustomPath *scan = make_scan_path(root, rel, NIL);
 
+	add_lookup_paths(root, rel, entry);
+	foreach(cell, rel->pathlist)
+		if (makes_scan_needless(lfirst(cell), scan))
+			return;
+	if (rel->pathlist && !enable_seqscan)
+		discourage(&scan->path);
 	add_parallel_paths(root, rel, entry, scan);
 	add_path(rel, (Path *) scan);
 }

@@ -51,17 +51,13 @@ weigh_tables(Query *query, List *tables)
 			return NOT_SMALL;
 	foreach(cell, tables)
 	{
-		Pending    *pending = current_pending(lfirst_oid(cell));
-
-		is_changed |= pending && (pending->replaced || pending->rows.run_count || pending->deletes.run_count);
+		is_changed = is_changed || has_changes(current_pending(lfirst_oid(cell))) ||
+			has_buffered_changes(lfirst_oid(cell), SnapshotSelf);
 		arguments = lappend(arguments, oid_text(lfirst_oid(cell)));
 	}
-
-	List	   *reply = python_read("are_small", arguments, NULL);
-
-	if (!reply)
+	if (!python_read("are_small", arguments, NULL))
 		return NOT_SMALL;
-	return is_changed || *(char *) linitial(reply) || is_explain_without_analyze() ? SMALL_LATER : SMALL;
+	return is_changed || is_explain_without_analyze() ? SMALL_LATER : SMALL;
 }
 
 void

@@ -1,6 +1,6 @@
 /*
  * Analysed queries and their shapes: what planning and execution share.
- * May use: bridge, arrow, table.
+ * May use: bridge, arrow, rows, table.
  */
 #ifndef PGLAKE_QUERY_H
 #define PGLAKE_QUERY_H

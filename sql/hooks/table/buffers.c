@@ -1,174 +1,159 @@
 /*
- * Buffered tables. A transaction that only inserted a few rows commits them to pglake.buffers
- * instead of publishing them. Readers show the sidecar the buffered rows that they see as if they
- * were their own; whatever changes rows or columns first takes them over, and so publishes them.
+ * A table's buffer is its new rows and tombstones in pglake.row_changes. A reader shows the sidecar
+ * those that its snapshot sees. The sidecar keeps rows by their TIDs, and so asks only for new ones.
  */
 #include "table/table.h"
 
-#include "access/genam.h"
-#include "access/heapam.h"
-#include "access/xact.h"
-#include "catalog/indexing.h"
-#include "catalog/namespace.h"
-#include "executor/executor.h"
+#include "access/htup_details.h"
 #include "miscadmin.h"
-#include "utils/acl.h"
-#include "utils/builtins.h"
-#include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
-#include "utils/snapmgr.h"
-#include "utils/timestamp.h"
+#include "storage/predicate.h"
+#include "storage/procarray.h"
+#include "utils/memutils.h"
 
-enum
-{
-	RELID = 1, FILE_NUMBER_COLUMN, ROW_COUNT, WRITTEN_AT, TUPLES
-};
-
-typedef struct Entry
-{
-	int64		row;
-	uint32		length;
-} Entry;
-
-/* The rows that a reader was last given, which serve again for the same snapshot. */
+/* What the sidecar was last shown, which serves again for the same snapshot. */
 typedef struct Shown
 {
-	Run			rows;
+	char	   *view;
+	int64		own_changes;	/* a function's queries share a snapshot while its caller's command goes on */
 	CommandId	command;
 	TransactionId xmax;
 	Size		running_bytes;
 	TransactionId running[FLEXIBLE_ARRAY_MEMBER];
 } Shown;
 
-typedef void (*BufferAction) (Relation table, Relation buffers, HeapTuple buffered);
-
-static Oid
-catalog_relation(const char *name)
+static void
+view_change(BufferView *view, Relation table, ChangeScan *scan)
 {
-	return get_relname_relid(name, get_namespace_oid("pglake", false));
+	if (scan->tuple && scan->file_number != FILE_NUMBER(table))
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("could not serialize access due to a concurrent rewrite of \"%s\"", RelationGetRelationName(table)));
+	if (scan->tuple)
+		add_span(&view->rows, scan->spans[0]);
+	for (int i = 0; scan->kind == ROW_REMOVED && i < scan->span_count; i++)
+		add_span(&view->removals, scan->spans[i]);
+	if (view->entries.data && (scan->kind != ROW_LOCKED || !TransactionIdIsInProgress(scan->xid)))
+		appendBinaryStringInfoNT(&view->entries, (char *) &scan->entries.entry->t_self, sizeof(ItemPointerData));
+}
+
+/* A view with `entries` is for deleting them, and so no reading as SERIALIZABLE means it. */
+void
+view_buffer(BufferView *view, Relation table, Snapshot snapshot, bool only_own)
+{
+	ChangeScan	scan;
+
+	begin_changes(&scan, RelationGetRelid(table), 0, LAST_TID, false);
+	while (next_change(&scan))
+	{
+		if (only_own && !scan.is_mine)
+			continue;
+		if (entry_is_visible(&scan.entries, snapshot))
+			view_change(view, table, &scan);
+		else if (!view->entries.data && !scan.is_mine && scan.kind != ROW_LOCKED && XidInMVCCSnapshot(scan.xid, snapshot))
+			note_unseen_writer(table, scan.xid, snapshot);
+	}
+	end_changes(&scan);
+	add_batched_removals(RelationGetRelid(table), snapshot->curcid, &view->removals);
 }
 
 void
-collect_for_buffer(Pending *pending, int64 row, TupleTableSlot *slot)
+delete_viewed(BufferView *view)
 {
-	MemoryContext outer = MemoryContextSwitchTo(pending_memory());
-
-	if (!pending->collected)
-		pending->collected = makeStringInfo();
-	MemoryContextSwitchTo(outer);
-	if (pending->collected_rows >= pending->most_rows || open_work.collected_bytes > pending->most_bytes)
-		return;
-
-	HeapTuple	tuple = self_contained_tuple(slot);
-	Entry		entry = {row, tuple->t_len};
-
-	if (entry.length <= pending->most_bytes)
-	{
-		appendBinaryStringInfoNT(pending->collected, (char *) &entry, sizeof(entry));
-		appendBinaryStringInfoNT(pending->collected, (char *) tuple->t_data, entry.length);
-		pending->collected_rows++;
-		open_work.collected_bytes += sizeof(entry) + entry.length;
-	}
-	heap_freetuple(tuple);
+	for (int at = 0; at < view->entries.len; at += sizeof(ItemPointerData))
+		delete_entry(ROW_CHANGES, (ItemPointer) (view->entries.data + at), false);
 }
 
-/* False if the transaction has done more to the table than the collected rows tell. */
-bool
-commit_to_buffer(Oid relid, Oid file_number, Pending *pending)
-{
-	if (!pending->collected || pending->replaced || pending->must_publish || pending->deletes.run_count)
-		return false;
+typedef void (*RowAction) (void *target, Datum *values, bool *nulls, int64 row);
 
-	StringInfoData tuples;
-	Entry		entry;
-	int			count = 0;
-
-	initStringInfo(&tuples);
-	appendStringInfoSpaces(&tuples, VARHDRSZ);
-	for (int at = 0; at < pending->collected->len; at += sizeof(entry) + entry.length)
-	{
-		memcpy(&entry, pending->collected->data + at, sizeof(entry));
-		if (!stream_has_row(&pending->rows, entry.row))
-			continue;
-		appendBinaryStringInfoNT(&tuples, (char *) &entry.length, sizeof(entry.length));
-		appendBinaryStringInfoNT(&tuples, pending->collected->data + at + sizeof(entry), entry.length);
-		count++;
-	}
-	if (count == 0 || count != stream_live_rows(&pending->rows))
-		return false;
-	SET_VARSIZE(tuples.data, tuples.len);
-
-	Relation	buffers = table_open(catalog_relation("buffers"), RowExclusiveLock);
-	Datum		values[] = {ObjectIdGetDatum(relid), ObjectIdGetDatum(file_number), Int32GetDatum(count),
-	TimestampTzGetDatum(GetCurrentTimestamp()), PointerGetDatum(tuples.data)};
-
-	/* TOAST wants one. */
-	PushActiveSnapshot(GetTransactionSnapshot());
-	CatalogTupleInsert(buffers, heap_form_tuple(RelationGetDescr(buffers), values, (bool[TUPLES]) {0}));
-	PopActiveSnapshot();
-	table_close(buffers, NoLock);
-	return true;
-}
-
+/* In the order of their TIDs, which `rows` are in too. */
 static void
-for_each_buffered(Oid relid, Snapshot snapshot, LOCKMODE lock, BufferAction act)
-{
-	Relation	buffers = table_open(catalog_relation("buffers"), lock);
-	ScanKeyData key;
-	HeapTuple	buffered;
-
-	ScanKeyInit(&key, RELID, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(relid));
-	PushActiveSnapshot(snapshot);
-
-	SysScanDesc scan = systable_beginscan(buffers, catalog_relation("buffers_relid"), true, GetActiveSnapshot(), 1, &key);
-
-	while ((buffered = systable_getnext(scan)))
-	{
-		Relation	table = RelationIdGetRelation(relid);
-
-		CHECK_FOR_INTERRUPTS();
-		act(table, buffers, buffered);
-		RelationClose(table);
-	}
-	systable_endscan(scan);
-	PopActiveSnapshot();
-	table_close(buffers, lock);
-}
-
-static void
-stage_tuples(Relation table, Relation buffers, HeapTuple buffered, CommandId command)
+for_each_row(Relation table, Spans *rows, Snapshot snapshot, RowAction act, void *target)
 {
 	TupleDesc	descriptor = RelationGetDescr(table);
-	Datum		columns[TUPLES];
-	bool		no_nulls[TUPLES];
-
-	heap_deform_tuple(buffered, RelationGetDescr(buffers), columns, no_nulls);
-	if (DatumGetObjectId(columns[FILE_NUMBER_COLUMN - 1]) != FILE_NUMBER(table))
-		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-				errmsg("could not serialize access due to a concurrent rewrite of \"%s\"", RelationGetRelationName(table)));
-
-	bytea	   *tuples = DatumGetByteaPCopy(columns[TUPLES - 1]);
 	Datum	   *values = palloc(descriptor->natts * (sizeof(Datum) + sizeof(bool)));
 	bool	   *nulls = (bool *) (values + descriptor->natts);
-	HeapTupleData tuple;
+	Span	   *last = &rows->items[rows->count - 1];
+	ChangeScan	scan;
 
-	for (char *at = VARDATA(tuples); at < (char *) tuples + VARSIZE(tuples); at += tuple.t_len)
-	{
-		memcpy(&tuple.t_len, at, sizeof(tuple.t_len));
-		at += sizeof(tuple.t_len);
-		tuple.t_data = memcpy(palloc(tuple.t_len), at, tuple.t_len);	/* to align it */
-		heap_deform_tuple(&tuple, descriptor, values, nulls);
-		stream_append(open_rows(table), values, nulls, command);
-		pfree(tuple.t_data);
-	}
+	PushActiveSnapshot(snapshot);	/* for TOAST */
+	begin_changes(&scan, RelationGetRelid(table), rows->items->first, last->first + last->count - 1, false);
+	while (next_change(&scan))
+		if (scan.tuple && sorted_spans_have(rows, scan.spans->first) && entry_is_visible(&scan.entries, snapshot))
+		{
+			HeapTuple	tuple = buffered_tuple(&scan);
+
+			heap_deform_tuple(tuple, descriptor, values, nulls);
+			act(target, values, nulls, scan.spans->first);
+			pfree(tuple);
+		}
+	end_changes(&scan);
+	PopActiveSnapshot();
 	pfree(values);
-	pfree(tuples);
 }
 
-static void
-show(Relation table, Relation buffers, HeapTuple buffered)
+typedef struct Sending
 {
-	stage_tuples(table, buffers, buffered, InvalidCommandId);
+	BatchWriter *writer;
+	Channel    *channel;
+} Sending;
+
+static void
+send_row(void *target, Datum *values, bool *nulls, int64 row)
+{
+	Sending    *sending = target;
+
+	if (writer_is_full(sending->writer))
+	{
+		writer_send(sending->writer, sending->channel);
+		writer_clear(sending->writer);
+	}
+	writer_append(sending->writer, values, nulls);
+}
+
+static int64
+rows_in(Spans *spans)
+{
+	int64		rows = 0;
+
+	for (int i = 0; i < spans->count; i++)
+		rows += spans->items[i].count;
+	return rows;
+}
+
+/* The protocol's BufferView, or NULL if it is empty. */
+char *
+show_view(BufferView *view, Relation table, Snapshot snapshot)
+{
+	static uint64 views = 0;
+
+	if (!view->rows.count && !view->removals.count)
+		return NULL;
+
+	char	   *id = psprintf("%s." UINT64_FORMAT, sidecar_transaction(), ++views);
+	MemoryContext scratch = AllocSetContextCreate(CurTransactionContext, "pglake buffer", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(scratch);
+	List	   *writer = view->rows.count ? describe_writer(RelationGetRelid(table)) : list_make2("", "null");
+	Channel    *channel = channel_open(
+		psprintf("{\"op\":\"show\",%s,\"transaction\":\"%s\",\"view\":\"%s\",\"contents\":\"%u-%u\",\"definition\":%s}",
+				 request_context(false), sidecar_transaction(), id, MyDatabaseId, FILE_NUMBER(table), (char *) lsecond(writer)),
+		snapshot);
+	StringInfo	lacking;
+
+	channel_send(channel, FRAME_BATCH, (char *) view->rows.items, view->rows.count * sizeof(Span));
+	channel_send(channel, FRAME_BATCH, (char *) view->removals.items, view->removals.count * sizeof(Span));
+	if (channel_receive(channel, &lacking) == FRAME_BATCH)
+	{
+		Sending		sending = {writer_create(RelationGetDescr(table), linitial(writer)), channel};
+		Spans		wanted = {.items = (Span *) lacking->data, .count = lacking->len / sizeof(Span)};
+
+		for_each_row(table, &wanted, snapshot, send_row, &sending);
+		writer_send(sending.writer, channel);
+		channel_send(channel, FRAME_BATCH, "", 0);
+		channel_reply(channel);
+	}
+	MemoryContextSwitchTo(outer);
+	MemoryContextDelete(scratch);
+	return psprintf("{\"id\":\"%s\",\"rows\":" INT64_FORMAT ",\"removals\":" INT64_FORMAT "}",
+					id, rows_in(&view->rows), rows_in(&view->removals));
 }
 
 /*
@@ -176,12 +161,12 @@ show(Relation table, Relation buffers, HeapTuple buffered)
  * of its parent, but a standby does not tell them apart, and lists both as subtransactions.
  */
 static Shown *
-describe_snapshot(Snapshot snapshot)
+describe_snapshot(Snapshot snapshot, Pending *pending)
 {
 	Size		bytes = (snapshot->takenDuringRecovery ? snapshot->subxcnt : snapshot->xcnt) * sizeof(TransactionId);
 	Shown	   *shown = palloc(sizeof(Shown) + bytes);
 
-	*shown = (Shown) {.command = snapshot->curcid, .xmax = snapshot->xmax, .running_bytes = bytes};
+	*shown = (Shown) {NULL, pending ? pending->buffered_rows + pending->removed_rows : 0, snapshot->curcid, snapshot->xmax, bytes};
 	if (bytes > 0)
 		memcpy(shown->running, snapshot->takenDuringRecovery ? snapshot->subxip : snapshot->xip, bytes);
 	return shown;
@@ -190,93 +175,113 @@ describe_snapshot(Snapshot snapshot)
 static bool
 is_same_snapshot(Shown *one, Shown *other)
 {
-	return one->command == other->command && one->xmax == other->xmax && one->running_bytes == other->running_bytes &&
-		memcmp(one->running, other->running, one->running_bytes) == 0;
+	return one->own_changes == other->own_changes && one->command == other->command && one->xmax == other->xmax &&
+		one->running_bytes == other->running_bytes && memcmp(one->running, other->running, one->running_bytes) == 0;
 }
 
-/* The part of the table's stream that now holds the buffered rows which `snapshot` sees. */
-Run
+static void
+remember(Pending *pending, Shown *shown)
+{
+	Size		size = sizeof(Shown) + shown->running_bytes;
+	Shown	   *kept = MemoryContextAlloc(pending_memory(), size + strlen(shown->view) + 1);
+
+	memcpy(kept, shown, size);
+	kept->view = strcpy((char *) kept + size, shown->view);
+	if (pending->shown)
+		pfree(pending->shown);
+	pending->shown = kept;
+}
+
+/* As show_view, for a reader. */
+char *
 show_buffer(Oid relid, Snapshot snapshot)
 {
 	Pending    *pending = current_pending(relid);
-	Shown	   *wanted = describe_snapshot(snapshot);
+	Shown	   *wanted = describe_snapshot(snapshot, pending);
+	BufferView	view = {0};
 
 	if (pending && pending->shown && is_same_snapshot(pending->shown, wanted))
-		return pending->shown->rows;
-	if (pending && pending->replaced)
-		return wanted->rows;
+		return pstrdup(pending->shown->view);
 
-	wanted->rows.start = pending ? pending->rows.length : 0;
-	for_each_buffered(relid, snapshot, AccessShareLock, show);
-	pending = current_pending(relid);
-	wanted->rows.end = pending ? pending->rows.length : 0;
-	if (wanted->rows.end > wanted->rows.start)
+	Relation	table = RelationIdGetRelation(relid);
+
+	if (is_iceberg(table))
 	{
-		Size		size = sizeof(Shown) + wanted->running_bytes;
-
-		pending->shown = pending->shown ? repalloc(pending->shown, size) : MemoryContextAlloc(pending_memory(), size);
-		memcpy(pending->shown, wanted, size);
+		PredicateLockRelation(table, snapshot);
+		view_buffer(&view, table, snapshot, pending && pending->replaced);
 	}
-	return wanted->rows;
+	if ((wanted->view = show_view(&view, table, snapshot)))
+		remember(pending_of(table), wanted);
+	RelationClose(table);
+	return wanted->view;
 }
 
-/* False if another transaction has, since an old snapshot was taken. */
-static bool
-remove_buffered(Relation buffers, HeapTuple buffered)
+bool
+has_buffered_changes(Oid relid, Snapshot snapshot)
 {
-	TM_FailureData failure;
+	ChangeScan	scan;
+	bool		found = false;
 
-	return heap_delete(buffers, &buffered->t_self, GetCurrentCommandId(true), InvalidSnapshot, true,
-					   &failure, false) == TM_Ok;
+	begin_changes(&scan, relid, 0, LAST_TID, false);
+	while (!found && next_change(&scan))
+		found = scan.kind != ROW_LOCKED && entry_is_visible(&scan.entries, snapshot);
+	end_changes(&scan);
+	return found;
 }
 
 static void
-take(Relation table, Relation buffers, HeapTuple buffered)
+stream_taken_row(void *table, Datum *values, bool *nulls, int64 row)
 {
-	if (remove_buffered(buffers, buffered))
-		stage_tuples(table, buffers, buffered, GetCurrentCommandId(true));
+	stream_append(open_rows(table), values, nulls, row, GetCurrentCommandId(true));
 }
 
-/* Makes buffered rows this transaction's own, from the next command on. Returns how many. */
-int64
-take_buffer(Oid relid, Snapshot snapshot)
-{
-	Pending    *pending = current_pending(relid);
-	int64		before = pending ? pending->rows.length : 0;
-
-	for_each_buffered(relid, snapshot, RowExclusiveLock, take);
-	pending = current_pending(relid);
-	if (!pending || pending->rows.length == before)
-		return 0;
-	CommandCounterIncrement();
-	return pending->rows.length - before;
-}
-
-static void
-discard(Relation table, Relation buffers, HeapTuple buffered)
-{
-	remove_buffered(buffers, buffered);
-}
-
+/* Makes the buffer's changes the transaction's own, with the rows in its stream. No other may be at work on the table. */
 void
-discard_buffer(Oid relid)
+take_buffer(Oid relid)
 {
-	if (!IsBinaryUpgrade)
-		for_each_buffered(relid, GetLatestSnapshot(), RowExclusiveLock, discard);
+	Relation	table = RelationIdGetRelation(relid);
+	Snapshot	latest = RegisterSnapshot(GetLatestSnapshot());
+	BufferView	view = {0};
+
+	initStringInfo(&view.entries);
+	view_buffer(&view, table, latest, false);
+	if (view.rows.count || view.removals.count)
+	{
+		Pending    *pending = pending_of(table);
+		HTAB	   *streamed = new_row_set();
+
+		/* An older snapshot would see both the rows that were published since and their successors. */
+		if (IsolationUsesXactSnapshot())
+			python_read("require_latest", list_make1(oid_text(relid)), GetTransactionSnapshot());
+		if (view.rows.count)
+			for_each_row(table, &view.rows, latest, stream_taken_row, table);
+		delete_viewed(&view);
+		note_change(pending);
+		record_changes(relid, ROW_REMOVED, &view.removals, GetCurrentCommandId(true), true);
+		pending->must_publish = true;
+		next_command();
+		if (is_indexed(table))
+		{
+			add_stream_rows(&pending->rows, streamed);
+			change_live_rows(relid, streamed, new_row_set());
+		}
+	}
+	UnregisterSnapshot(latest);
+	RelationClose(table);
 }
 
-PG_FUNCTION_INFO_V1(flush_buffer);
-Datum
-flush_buffer(PG_FUNCTION_ARGS)
+/* The table is emptied, or goes. */
+void
+forget_rows(Oid relid)
 {
-	Oid			relid = PG_GETARG_OID(0);
+	ChangeScan	scan;
 
-	PreventCommandIfReadOnly("lake_iceberg.flush()");
-	if (pg_class_aclcheck(relid, GetUserId(), ACL_INSERT) != ACLCHECK_OK)
-		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(relid));
-	table_close(table_open(relid, RowExclusiveLock), NoLock);
-	lock_for_removal(relid);
-	if (current_pending(relid))
-		current_pending(relid)->must_publish = true;
-	PG_RETURN_INT64(take_buffer(relid, GetLatestSnapshot()));
+	if (IsBinaryUpgrade)
+		return;
+	begin_changes(&scan, relid, 0, LAST_TID, false);
+	while (next_change(&scan))
+		if (entry_is_visible(&scan.entries, SnapshotSelf))
+			delete_entry(ROW_CHANGES, &scan.entries.entry->t_self, false);
+	end_changes(&scan);
+	forget_live_rows(relid, MOST_TIDS);
 }

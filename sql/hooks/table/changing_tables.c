@@ -4,6 +4,10 @@
  */
 #include "table/table.h"
 
+#include "access/table.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+
 DdlStatement *running_statement = NULL;
 
 static Change *
@@ -37,7 +41,7 @@ contents_of(Oid relid)
 	return pending;
 }
 
-void
+Change *
 touch_table(Oid relid, List *options)
 {
 	MemoryContext outer = MemoryContextSwitchTo(running_statement->memory);
@@ -53,6 +57,7 @@ touch_table(Oid relid, List *options)
 	}
 	change->options = list_concat(change->options, options);
 	MemoryContextSwitchTo(outer);
+	return change;
 }
 
 void
@@ -82,16 +87,46 @@ derived_definition(Oid relid)
 	return find_any_change(relid)->derived;
 }
 
-/* For a query that reaches a new table before its CREATE has ended, as an event trigger's can. */
+/* Only the access method's own scan then makes the stored columns fit. */
+bool
+has_altered_columns(Oid relid)
+{
+	Change	   *change = find_any_change(relid);
+
+	return change && change->alters_columns;
+}
+
+/* One of "same", "changed" and "outdated". The last comes with the definition to rewrite for. */
+char *
+settle_definition(Change *change)
+{
+	Pending    *contents = contents_of(change->relid);
+	List	   *reply = python_write("settle", list_make3(oid_text(change->relid),
+														  change->contents != contents ? "rewritten" : "", change->derived));
+
+	change->derived = lsecond(reply) ? MemoryContextStrdup(GetMemoryChunkContext(change), lsecond(reply)) : NULL;
+	change->contents = contents;
+	if (strcmp(linitial(reply), "changed") == 0)
+	{
+		contents->must_publish = true;
+		CacheInvalidateRelcacheByRelid(change->relid);
+	}
+	return linitial(reply);
+}
+
+/* For a scan of rows that the running statement has written: by an event trigger, say, or for an index. */
 void
 define_if_new(Oid relid)
 {
 	Change	   *change = find_any_change(relid);
 
-	if (!change || change->defined)
+	if (!change)
 		return;
 	store_options(change);
-	python_write("define", list_make1(oid_text(relid)));
+	if (!change->defined)
+		python_write("define", list_make1(oid_text(relid)));
+	else if (change->contents && change->contents != contents_of(relid))
+		settle_definition(change);
 	change->defined = true;
 }
 
@@ -100,11 +135,16 @@ bool
 skip_rewrite(Relation relation)
 {
 	Oid			relid = RelationGetRelid(relation);
-	Oid			transient = transient_file_number(relid);
+	Oid			transient = transient_table(relation);
 
-	if (!running_statement || !running_statement->retyped || !OidIsValid(transient) ||
+	if (!running_statement || !running_statement->retyped || !is_iceberg_oid(transient) ||
 		!python_read("only_widened", lcons(oid_text(relid), list_copy(running_statement->retyped)), NULL))
 		return false;
-	start_contents(relation, transient, pending_of(relation));
+
+	Relation	successor = table_open(transient, NoLock);
+
+	inherit_tids(relation, successor);
+	start_contents(relation, FILE_NUMBER(successor), pending_of(relation));
+	table_close(successor, NoLock);
 	return true;
 }

@@ -175,6 +175,9 @@ keep_row(Relation relation, TupleTableSlot *slot)
 bool
 fetch_kept_row(Relation relation, int64 row, TupleTableSlot *slot)
 {
+	if (!open_work.log)
+		return false;
+
 	KeptRows   *kept = kept_rows(relation);
 	BlockNumber number = row >> ROW_OFFSET_BITS;
 	uint64	   *entry = find_entry(hash_search(kept->blocks, &number, HASH_FIND, NULL), row & OFFSET_MASK);

@@ -1,7 +1,6 @@
 /* Buffers rows, sends them to the sidecar, and remembers which command wrote each. */
 #include "table/table.h"
 
-#include "access/xact.h"
 #include "utils/memutils.h"
 
 /* A load into thousands of tables at once must not hold a full batch for each. */
@@ -80,16 +79,14 @@ stream_flush(Stream *stream)
 	MemoryContextDelete(scratch);
 }
 
-/* Rows of no command are only for a reader to look at. */
 static void
-stream_add_run(Stream *stream, int64 rows, CommandId command)
+stream_add_run(Stream *stream, Span rows, CommandId command)
 {
-	Run			run = {stream->length, stream->length + rows, command, GetCurrentSubTransactionId()};
+	Run			run = {stream->length, stream->length + rows.count, command, GetCurrentSubTransactionId()};
 	Run		   *last = stream->run_count ? &stream->runs[stream->run_count - 1] : NULL;
 
 	stream->length = run.end;
-	if (command == InvalidCommandId)
-		return;
+	add_span(&stream->tids, rows);
 	require_open_transaction();
 	if (last && last->end == run.start && last->command == command &&
 		last->subtransaction == run.subtransaction)
@@ -107,14 +104,13 @@ stream_add_run(Stream *stream, int64 rows, CommandId command)
 	stream->runs[stream->run_count++] = run;
 }
 
-int64
-stream_append(Stream *stream, const Datum *values, const bool *nulls, CommandId command)
+void
+stream_append(Stream *stream, const Datum *values, const bool *nulls, int64 row, CommandId command)
 {
 	if (writer_is_full(stream->writer))
 		stream_flush(stream);
 	writer_append(stream->writer, values, nulls);
-	stream_add_run(stream, 1, command);
-	return stream->length - 1;
+	stream_add_run(stream, span_of(row, 1), command);
 }
 
 /* The JSON members with which the sidecar adds rows of its own making to the stream. */
@@ -127,7 +123,7 @@ stream_destination(Stream *stream)
 
 /* The sidecar waits for this, so that it never has rows that the stream's length leaves out. */
 void
-stream_reserve(Stream *stream, Channel *channel, int64 rows, CommandId command)
+stream_reserve(Stream *stream, Channel *channel, Span rows, CommandId command)
 {
 	stream_add_run(stream, rows, command);
 	stream->sent = stream->length;
@@ -135,69 +131,50 @@ stream_reserve(Stream *stream, Channel *channel, int64 rows, CommandId command)
 	channel_send(channel, FRAME_BATCH, "", 0);
 }
 
-bool
-stream_has_row(Stream *stream, int64 row)
+/* The TIDs of the rows that were not rolled back. */
+void
+add_stream_rows(Stream *stream, HTAB *set)
 {
-	int			low = 0,
-				high = stream->run_count;
-
-	while (low < high)
-	{
-		int			middle = low + (high - low) / 2;
-
-		if (stream->runs[middle].end <= row)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low < stream->run_count && stream->runs[low].start <= row;
-}
-
-int64
-stream_live_rows(Stream *stream)
-{
-	int64		rows = 0;
+	Span	   *tids = stream->tids.items;
+	int64		start = 0;		/* of `tids` in the stream */
 
 	for (Run *run = stream->runs; run < stream->runs + stream->run_count; run++)
-		rows += run->end - run->start;
-	return rows;
+		for (int64 next = run->start; next < run->end;)
+		{
+			while (start + tids->count <= next)
+				start += tids++->count;
+
+			Span		part = span_of(tids->first + next - start, Min(run->end, start + tids->count) - next);
+
+			add_to_set(set, &part, 1);
+			next += part.count;
+		}
 }
 
-/* `ranges` lacks the end of its last range, which is kept in `end`. */
-static void
-add_range(StringInfo ranges, int64 *end, Run run)
-{
-	if (run.start == run.end)
-		return;
-	if (*end >= 0 && run.start != *end)
-		appendStringInfo(ranges, INT64_FORMAT "],", *end);
-	if (run.start != *end)
-		appendStringInfo(ranges, "[" INT64_FORMAT ",", run.start);
-	*end = run.end;
-}
-
-/* The protocol's Stream, with the rows of the commands before `before`, and `also`. */
+/* The protocol's Stream, with the rows of the commands before `before`. */
 char *
-stream_json(Stream *stream, CommandId before, Run also)
+stream_json(Stream *stream, CommandId before)
 {
-	StringInfoData ranges;
+	StringInfoData json;
 	int64		end = -1;
 
-	initStringInfo(&ranges);
+	initStringInfo(&json);
 	for (Run *run = stream->runs; run < stream->runs + stream->run_count; run++)
 	{
-		if (run->start >= also.end)
-		{
-			add_range(&ranges, &end, also);
-			also.start = also.end;
-		}
-		if (run->command < before)
-			add_range(&ranges, &end, *run);
+		if (run->command >= before || run->start == run->end)
+			continue;
+		if (end >= 0 && run->start != end)
+			appendStringInfo(&json, INT64_FORMAT "],", end);
+		if (run->start != end)
+			appendStringInfo(&json, "[" INT64_FORMAT ",", run->start);
+		end = run->end;
 	}
-	add_range(&ranges, &end, also);
 	if (end < 0)
 		return "null";
+	appendStringInfo(&json, INT64_FORMAT "]],\"tids\":[", end);
+	for (int i = 0; i < stream->tids.count; i++)
+		appendStringInfo(&json, "%s" INT64_FORMAT ",%d", i ? "," : "", stream->tids.items[i].first, stream->tids.items[i].count);
 	stream_flush(stream);
-	return psprintf("{\"id\":\"%s.%d\",\"length\":" INT64_FORMAT ",\"is_large\":%d,\"ranges\":[%s" INT64_FORMAT "]]}",
-					sidecar_transaction(), stream->id, stream->length, stream->is_large, ranges.data, end);
+	return psprintf("{\"id\":\"%s.%d\",\"length\":" INT64_FORMAT ",\"is_large\":%d,\"ranges\":[%s]}",
+					sidecar_transaction(), stream->id, stream->length, stream->is_large, json.data);
 }

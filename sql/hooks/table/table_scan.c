@@ -1,7 +1,8 @@
-/* The access method's own scan, for COPY TO, ANALYZE, validation and rewrites. Queries have another. */
+/* The access method's own scan, for COPY TO, ANALYZE, index builds, validation and rewrites. Queries have another. */
 #include "table/table.h"
 
 #include "access/htup_details.h"
+#include "access/sysattr.h"
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "utils/memutils.h"
@@ -15,7 +16,10 @@ typedef struct TableScan
 	Channel    *channel;
 	BatchReader *reader;
 	List	   *attnums;
+	Bitmapset  *wanted;			/* as pull_varattnos gives them; NULL for all */
+	bool		is_lookup;
 	bool		lacks_columns;
+	int			last_stored;
 	bool		finished;
 } TableScan;
 
@@ -45,6 +49,13 @@ narrow_table_scan(TableScanDesc base, const char *narrowing)
 	scan->finished = false;
 }
 
+/* The others are null. */
+void
+limit_scan_columns(TableScanDesc scan, Bitmapset *attributes)
+{
+	((TableScan *) scan)->wanted = attributes;
+}
+
 void
 end_table_scan(TableScanDesc scan)
 {
@@ -60,19 +71,22 @@ request_rows(TableScan *scan, TupleDesc descriptor)
 {
 	MemoryContext outer = MemoryContextSwitchTo(scan->memory);
 	Oid			relid = RelationGetRelid(scan->base.rs_rd);
-	char	   *tables = table_references(list_make1_oid(relid), scan->base.rs_snapshot);
+	char	   *tables = scan->is_lookup ? stored_reference(relid, scan->base.rs_snapshot) :
+		table_references(list_make1_oid(relid), scan->base.rs_snapshot);
 	StringInfoData request;
 	ListCell   *cell;
 
 	initStringInfo(&request);
-	appendStringInfo(&request, "{\"op\":\"rows\",%s,\"table\":%.*s,\"attnums\":[-1",
+	appendStringInfo(&request, "{\"op\":\"%s\",%s,\"table\":%.*s,\"attnums\":[-1", scan->is_lookup ? "row" : "rows",
 					 request_context(false), (int) strlen(tables) - 2, tables + 1);
 	scan->attnums = list_make1_int(-1);
 	foreach(cell, python_read("stored_columns", list_make1(oid_text(relid)), scan->base.rs_snapshot))
 	{
 		int			attnum = atoi(lfirst(cell));
 
-		if (attnum > descriptor->natts || TupleDescAttr(descriptor, attnum - 1)->attisdropped)
+		scan->last_stored = Max(scan->last_stored, attnum);
+		if (attnum > descriptor->natts || TupleDescAttr(descriptor, attnum - 1)->attisdropped ||
+			(scan->wanted && !bms_is_member(attnum - FirstLowInvalidHeapAttributeNumber, scan->wanted)))
 			continue;
 		scan->attnums = lappend_int(scan->attnums, attnum);
 		appendStringInfo(&request, ",%d", attnum);
@@ -91,7 +105,7 @@ fill_added_columns(TableScan *scan, TupleTableSlot *slot)
 {
 	TupleDesc	descriptor = slot->tts_tupleDescriptor;
 
-	for (int i = descriptor->natts; i > 0 && i > llast_int(scan->attnums); i--)
+	for (int i = descriptor->natts; i > scan->last_stored; i--)
 		slot->tts_values[i - 1] = getmissingattr(descriptor, i, &slot->tts_isnull[i - 1]);
 }
 
@@ -123,4 +137,26 @@ next_table_row(TableScanDesc base, ScanDirection direction, TupleTableSlot *slot
 		pgstat_count_heap_getnext(base->rs_rd);
 	slot->tts_tableOid = RelationGetRelid(base->rs_rd);
 	return true;
+}
+
+/* The sidecar also writes the row's block, if it is worth that, and ends by naming the folder. */
+bool
+request_row(Relation relation, int64 row, Snapshot snapshot, TupleTableSlot *slot)
+{
+	TableScan  *scan = (TableScan *) begin_table_scan(relation, snapshot, "");
+	MemoryContext outer = MemoryContextSwitchTo(scan->memory);
+
+	scan->narrowing = psprintf("\"row\":" INT64_FORMAT ",\"blocks\":\"%s\"", row, block_prefix(relation));
+	scan->is_lookup = true;
+
+	bool		found = next_table_row(&scan->base, ForwardScanDirection, slot);
+
+	if (found)
+	{
+		ExecMaterializeSlot(slot);
+		set_block_folder(reply_string(parse_reply(channel_reply(scan->channel)), "folder"));
+	}
+	MemoryContextSwitchTo(outer);
+	end_table_scan(&scan->base);
+	return found;
 }

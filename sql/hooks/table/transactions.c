@@ -55,6 +55,7 @@ publish_before_commit(XactEvent event, void *unused)
 		return;
 	open_work.is_committing = true;
 	open_work.is_preparing = event == XACT_EVENT_PRE_PREPARE;
+	write_claims();
 	if (open_work.contents)
 		resume_statement_timeout();
 	publish_pending();
@@ -92,6 +93,7 @@ settle_open_work(XactEvent event)
 			end_resumed_timeout();
 			schema_generation += open_work.is_watched;
 			open_work = (OpenWork) {0};
+			forget_claims(InvalidSubTransactionId);
 			end_sidecar_transaction(event == XACT_EVENT_ABORT);
 	}
 }

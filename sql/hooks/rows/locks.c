@@ -1,14 +1,19 @@
 /* Locks on tables, for C and for SQL. sql/objects/07_locks.sql describes them all. */
-#include "table/table.h"
+#include "rows/rows.h"
 
 #include "catalog/pg_class.h"
-#include "storage/lmgr.h"
 #include "utils/builtins.h"
 
 void
-lock_for_removal(Oid relid)
+lock_part(Oid relid, TableLock part, LOCKMODE mode)
 {
-	LockDatabaseObject(RelationRelationId, relid, REMOVAL_LOCK, ExclusiveLock);
+	LockDatabaseObject(RelationRelationId, relid, part, mode);
+}
+
+void
+unlock_part(Oid relid, TableLock part, LOCKMODE mode)
+{
+	UnlockDatabaseObject(RelationRelationId, relid, part, mode);
 }
 
 PG_FUNCTION_INFO_V1(take_lock);
