@@ -17,6 +17,7 @@ from bench.queries import first_pass
 from bench.small import COLUMNS, insert_into, mean_time
 
 DELAY = 0.03
+RUNS = 2
 COMMITS = 100
 SMALL_FILES = 200
 PIECE = 1 << 16
@@ -67,10 +68,11 @@ def relayed_database(bench):
 
 
 def near_and_far(relay, measure):
-    times = []
-    for relay.delay in (0, DELAY):
-        times.append(measure())
-    return times
+    """The best time of each, taken in turns."""
+    times = {0: [], DELAY: []}
+    for relay.delay in [*times] * RUNS:
+        times[relay.delay].append(measure())
+    return [*map(min, times.values())]
 
 
 def in_a_row(near, far):

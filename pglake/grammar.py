@@ -73,6 +73,10 @@ def sure_grouped_integer(marks: str) -> str:
     return rf"-?({long}|{_grouped(marks or SPACES[1:], '{1,2}')}|[1-9]\d? \d{{3}})"
 
 
+def sure_short_fraction(decimal: str) -> str:
+    return rf"-?(0|[1-9]\d{{0,7}})[{decimal}]\d{{1,7}}"
+
+
 def sure_fraction(decimal: str) -> str:
     whole = f"(0|{_POSITIVE}|{_grouped(group_mark(decimal) + SPACES)})"
     return rf"-?({whole}?[{decimal}]\d+{EXPONENT}|\d[eE][-+]\d+)|{_NOT_FINITE}"

@@ -151,17 +151,29 @@ def _type_of(forms: int, currency: str = "", signs: int = 0) -> str | None:
     return found if is_number else "text"
 
 
+def _if_unlike(value: str, forms: int, spelled: Spelling) -> str:
+    """Null for most values that have one of these forms, which a single pattern tells quickly."""
+    moments = grammar.sure_moments(with_short_years=spelled.order_is_stated)
+    patterns = {
+        _Form.INTEGER: grammar.SURE_SHORT_INTEGER,
+        _Form.DOUBLE: grammar.sure_short_fraction(spelled.decimal or "."),
+        **dict(zip((_Form.DATE, _Form.TIMESTAMP, _Form.ZONED), moments, strict=True)),
+    }
+    known = "|".join(pattern for form, pattern in patterns.items() if forms & form)
+    is_usual = known and forms & accounting.HAS_UNMARKED
+    return f"if({matches(value, known)}, NULL, {value})" if is_usual else value
+
+
 def _types_of_text(
     source: str, values: Sequence[str], spelled: Spelling, space: Workspace
 ) -> list[str | None]:
     """All rows count. The first few only tell which columns are text in any case."""
     forms = _forms(f"(FROM {source} LIMIT {spelling.SAMPLED_ROWS})", values, spelled, space)
-    unsure = [at for at, found in enumerate(forms) if _covering(found) != "text"]
-    unsure = [at for at in unsure if not forms[at] & spelling.IS_SHORT]
-    for at, found in zip(
-        unsure, _forms(source, [values[at] for at in unsure], spelled, space), strict=True
-    ):
-        forms[at] = found
+    has_more = not any(found & spelling.IS_SHORT for found in forms)
+    unsure = [at for at, found in enumerate(forms) if has_more and _covering(found) != "text"]
+    others = [_if_unlike(values[at], forms[at], spelled) for at in unsure]
+    for at, found in zip(unsure, _forms(source, others, spelled, space), strict=True):
+        forms[at] |= found
     currencies = dict(spelled.currencies)
     return [
         _type_of(f, currencies.get(v, ""), spelled.signs)

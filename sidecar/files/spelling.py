@@ -16,7 +16,7 @@ from pglake_sidecar.files.workspace import Workspace
 Fail = Callable[[str], str]
 
 SAMPLED_ROWS = 2048
-#: Among the bits of a column: it has fewer rows than a sample.
+#: Among the bits of the first column: the source has fewer rows than a sample.
 IS_SHORT = 1 << 30
 
 
@@ -83,13 +83,14 @@ def fold_texts(
     stacked = (
         f"SELECT unnest([{', '.join(values)}]) AS value, unnest(range({len(values)})) AS place"
     )
-    texts = f"SELECT place, {trimmed('value')} AS text FROM ({stacked} FROM {source})"
+    filled = f"({stacked} FROM {source}) WHERE value IS NOT NULL OR place = 0"
+    texts = f"SELECT place, {trimmed('value')} AS text FROM {filled}"
     bare = accounting.with_minus(accounting.without_symbol("text"))
     numbers = f"""SELECT *, if(is_marked, {bare}, text) AS bare
         FROM (SELECT *, {matches("text", accounting.MARKED)} AS is_marked FROM ({texts}))"""
     marks = f"if(is_marked, {accounting.marks('text')}, {accounting.HAS_UNMARKED})"
     bits = f"CASE WHEN text <> '' THEN {marks} | ({code('bare')}) ELSE 0 END"
-    folded = f"bit_or({bits}) | if(count(*) < {SAMPLED_ROWS}, {IS_SHORT}, 0)"
+    folded = f"bit_or({bits}) | if(place = 0 AND count(*) < {SAMPLED_ROWS}, {IS_SHORT}, 0)"
     rows = space.fetch(f"SELECT place, {folded} AS bits FROM ({numbers}) GROUP BY place")
     found = {row["place"]: row["bits"] for row in rows}
     return [found.get(place, 0) for place in range(len(values))]

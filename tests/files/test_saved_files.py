@@ -141,6 +141,24 @@ def test_only_what_is_surely_a_number_is_inferred_as_one(db, folder):
         read(db, "iceberg", url, "id int, price numeric")
 
 
+def test_the_last_row_of_a_long_file_counts_for_inference(db, folder):
+    columns = {
+        ("", "7"): "bigint",
+        ("1", "2.5"): "double precision",
+        ("1", "007"): "text",
+        ("1.5", "0.12345678901234567891"): "numeric",
+        ("1.5", "(2.5)"): "double precision",
+        ("(1.5)", "2.5"): "double precision",
+        ("2024-01-31", "2024-01-31 13:30"): "timestamp without time zone",
+        ("2024-01-31 13:30", "2024-01-31 13:30Z"): "timestamp with time zone",
+        ("2024-01-31", "soon"): "text",
+    }
+    usual, last = (",".join(row) + "\n" for row in zip(*columns, strict=True))
+    url = folder.write("t.csv", ",".join("abcdefghi") + "\n" + usual * 3000 + last)
+    found = db.execute(f"SELECT * FROM lake_file.preview('{url}')").fetchall()
+    assert [type_ for _, type_ in found] == [*columns.values()]
+
+
 @pytest.mark.parametrize("above", [0, 300])
 def test_a_last_column_needs_no_name(db, folder, above):
     url = folder.write("t.csv", "name,score,,\n" + "Bob,2,,\n" * above + "Ann,1,x,\n")
