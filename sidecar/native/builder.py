@@ -207,8 +207,9 @@ class Builder:
         is_built = False
         with self._changed:
             derived = demand.derived_for(replaced)
-            filters = demand.filters if demand.may_sort else Counter()
-            period = period_sql(state.definition, files, filters)
+            period = (
+                period_sql(state.definition, files, demand.filters) if demand.may_sort else None
+            )
             for copy in replaced:
                 copy.deriving_reads = 0
         try:

@@ -5,6 +5,7 @@ keep their order, and so most of what makes joins, grouping and lookups by a ser
 """
 
 from collections import Counter
+from itertools import chain
 
 from pglake.predicates import And, Compare, Or, Predicate
 from pglake.protocol import DataFile, Definition, Field
@@ -18,6 +19,8 @@ _AS_NUMBER = {
     "timestamp": "epoch_us({})",
     "timestamptz": "epoch_us({})",
 }
+#: As star schemas number the days from 1900 to 2100: as Julian days, or as 20240131.
+_DATE_KEYS = (range(2_415_021, 2_488_071), range(19_000_101, 21_000_102))
 
 
 def compared_columns(predicate: Predicate) -> set[int]:
@@ -31,17 +34,29 @@ def compared_columns(predicate: Predicate) -> set[int]:
 def period_sql(definition: Definition, files: list[DataFile], filters: Counter[int]) -> str | None:
     """What to order the rows by. `filters` counts the scans that have compared each attnum."""
     periods = min(sum(file["rows"] for file in files) // _LEAST_PERIOD_ROWS, _MOST_PERIODS)
-    if periods < 2 or not filters or definition["sort"]:
+    if periods < 2 or definition["sort"] or not (field := _date(definition, files, filters)):
         return None
-    [(attnum, _)] = filters.most_common(1)
-    field = next((field for field in definition["fields"] if field["attnum"] == attnum), None)
-    if field is None or field["type"] not in _AS_NUMBER or not (spans := _spans(field, files)):
+    if not (spans := _spans(field, files)):
         return None
     start, end = min(low for low, _ in spans), max(high for _, high in spans)
     length = (end - start) // periods + 1
     if all(high - low <= length for low, high in spans):
         return None  # The files are such periods already.
-    return f"({_AS_NUMBER[field['type']].format(f'c{attnum}')}::HUGEINT - {start:d}) // {length:d}"
+    number = _AS_NUMBER.get(field["type"], "{}").format(f"c{field['attnum']}")
+    return f"({number}::HUGEINT - {start:d}) // {length:d}"
+
+
+def _date(definition: Definition, files: list[DataFile], filters: Counter[int]) -> Field | None:
+    """The date that is compared most, or else a date key, which joins filter."""
+    fields = sorted(definition["fields"], key=lambda field: -filters[field["attnum"]])
+    if fields and filters[fields[0]["attnum"]] and fields[0]["type"] in _AS_NUMBER:
+        return fields[0]
+    return next((field for field in fields if _is_date_key(field, files)), None)
+
+
+def _is_date_key(field: Field, files: list[DataFile]) -> bool:
+    bounds = list(chain(*_spans(field, files))) if field["type"] in ("int", "long") else []
+    return bool(bounds) and any(all(b in keys for b in bounds) for keys in _DATE_KEYS)
 
 
 def _spans(field: Field, files: list[DataFile]) -> list[tuple[int, int]]:

@@ -182,6 +182,14 @@ def test_a_new_table_gets_what_is_computed_above_a_lookup(shop):
     shop.same_as_heap(f"CREATE TABLE most AS {rows}; TABLE most")
 
 
+def test_structs_of_a_heap_table_beside_those_of_an_iceberg_table(shop):
+    shop.same_as_heap("""CREATE TABLE spans (items interval[]); CREATE TABLE more_spans (LIKE spans)
+        USING heap; INSERT INTO spans SELECT ARRAY[span] FROM events;
+        INSERT INTO more_spans VALUES ('{1 day}')""")
+    shop.same_as_heap("""SELECT shown(items), count(*)
+        FROM (TABLE spans UNION ALL TABLE more_spans) s GROUP BY 1""")
+
+
 def test_postgres_only_sorts_the_rows_of_common_tables(shop):
     query = """WITH sums AS (SELECT token, person, sum(id) FROM events GROUP BY 1, 2)
         SELECT a.token, b.token FROM sums a JOIN sums b ON a.sum = 100 * b.sum ORDER BY 1, 2"""

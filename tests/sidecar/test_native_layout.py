@@ -22,3 +22,13 @@ def test_rows_are_ordered_by_the_filtered_date_and_still_change_rightly(twins):
         twins.same_as_heap(change)
         twins.same_as_heap(LATE)
     twins.same_as_heap("SELECT day, count(*), sum(n) FROM t GROUP BY 1")
+
+
+def test_rows_are_ordered_by_a_date_key(db):
+    db.execute(f"""CREATE TABLE t USING iceberg AS SELECT n, to_char({DAYS}, 'J')::int AS day_key
+                   FROM generate_series(1, 250000) n""")
+    for _ in range(4):
+        db.execute("SELECT sum(day_key) FROM t")
+    db.execute("SELECT lake_engine.cache_status(true)")
+    keys = [key for (key,) in db.execute("SELECT day_key FROM t LIMIT 1000")]
+    assert max(keys) - min(keys) < 210

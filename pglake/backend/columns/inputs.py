@@ -21,4 +21,14 @@ def input_columns(types: list[list[int]]) -> tuple[list[Field], str] | None:
         ]
     except LakeError:
         return None
-    return layout(list(map(native, fields)))
+    fields, spec = layout(list(map(native, fields)))
+    _name_members_by_id(fields)
+    return fields, spec
+
+
+def _name_members_by_id(fields: list[Field]) -> None:
+    """As a scan of a table does. DuckDB matches the members of two structs by their names."""
+    for field in fields:
+        for member in field["children"]:
+            member["name"] = f"f{member['id']}"
+        _name_members_by_id(field["children"])
