@@ -12,7 +12,7 @@ BUFFERED = "USING iceberg WITH (flush_interval = '10s')"
 STATE = """
 SELECT coalesce(sum(row_count), 0),
        coalesce(extract(epoch FROM clock_timestamp() - min(oldest)), 0),
-       pg_total_relation_size('pglake.buffers') >> 20, (SELECT count(*) FROM lake_table.files)
+       pg_total_relation_size('pglake.row_changes') >> 20, (SELECT count(*) FROM lake_table.files)
 FROM lake_table.buffers
 """
 

@@ -252,11 +252,23 @@ def test_namesakes_of_the_extension_s_functions_are_left_alone(cluster):
         assert db.execute(query).fetchall() == [(True, 1)]
 
 
-def test_where_current_of_is_refused_even_without_rows(db):
-    db.execute("CREATE TABLE t (id int) USING iceberg")
-    for change in ("UPDATE t SET id = 1", "DELETE FROM t"):
-        with pytest.raises(psycopg.errors.FeatureNotSupported, match="not support WHERE CURRENT"):
-            db.execute(f"DECLARE c CURSOR FOR TABLE t FOR UPDATE; {change} WHERE CURRENT OF c")
+@pytest.mark.parametrize("locking", ["", "FOR UPDATE"])
+def test_where_current_of(twins, locking):
+    twins.same_as_heap("CREATE TABLE t AS SELECT generate_series(1, 9) AS id")
+    twins.same_as_heap(f"BEGIN; DECLARE c CURSOR FOR SELECT id * 2 FROM t WHERE id > 2 {locking}")
+    update = "UPDATE t SET id = id + 10 WHERE CURRENT OF c RETURNING id"
+    for step in (
+        "FETCH 2 c",
+        update,
+        update,
+        "FETCH c",
+        "DELETE FROM t WHERE CURRENT OF c",
+        update,
+    ):
+        twins.same_as_heap(step)
+    twins.same_outcome("FETCH BACKWARD 2 c")
+    twins.same_outcome(update)
+    twins.same_as_heap("COMMIT; TABLE t")
 
 
 def test_a_subquery_that_is_not_needed_is_not_run(twins):

@@ -82,6 +82,7 @@ def member(value, null):
 def assert_pyiceberg_reads_every_table(db):
     if db.execute("SELECT to_regclass('iceberg_tables')").fetchone()[0] is None:
         return  # the test has dropped the extension
+    db.execute("SELECT lake_iceberg.flush(table_name) FROM lake_table.buffers")
     tables = db.execute("SELECT table_namespace, table_name FROM iceberg_tables").fetchall()
     for schema, name in tables:
         table = sql.Identifier(schema, name).as_string()

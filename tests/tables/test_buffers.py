@@ -130,8 +130,9 @@ def test_an_old_snapshot_sees_each_row_once_across_a_flush(db, connect):
     db.execute("SELECT lake_iceberg.flush('t')")
     assert old.execute("SELECT id FROM t").fetchall() == [(1,)]
     assert old.execute("DELETE FROM t WHERE id = 2").rowcount == 0
-    with pytest.raises(psycopg.errors.SerializationFailure):
-        old.execute("DELETE FROM t WHERE id = 1")
+    assert old.execute("DELETE FROM t WHERE id = 1").rowcount == 1
+    old.execute("COMMIT")
+    assert db.execute("SELECT id FROM t").fetchall() == [(2,)]
 
 
 def test_a_rollback_puts_rows_back_in_the_buffer(db, connect):

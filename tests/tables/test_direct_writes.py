@@ -75,10 +75,9 @@ def test_a_not_null_that_only_new_rows_must_meet(twins):
     twins.same_error("INSERT INTO t TABLE t")
 
 
-def test_a_date_that_iceberg_cannot_hold_is_still_refused(twins):
+def test_a_date_far_in_the_future(twins):
     twins.same_as_heap(SOURCE)
-    with pytest.raises(Exception, match='column "day"'):
-        twins.lake.execute("INSERT INTO t (day) SELECT day + 4000000 FROM source")
+    twins.same_as_heap("INSERT INTO t (day) SELECT day + 4000000 FROM source; SELECT day FROM t")
 
 
 def test_they_roll_back_and_mix_with_other_writes(twins):

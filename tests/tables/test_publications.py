@@ -19,6 +19,7 @@ def test_a_publication_for_all_tables(db):
     db.execute("SELECT lake.ingest('t', 'batch', 'SELECT 3 AS a')")
     db.execute("ALTER TABLE t REPLICA IDENTITY FULL")
     db.execute("UPDATE t SET a = 5 WHERE a = 2; DELETE FROM t WHERE a = 1")
+    db.execute("SELECT lake_iceberg.flush('t')")
     db.execute("VACUUM FULL t")
     db.execute("SELECT lake.refresh_rollup('r'), lake.run_pipeline('p')")
     assert_rollup_equals(db, "r", query)
@@ -27,7 +28,7 @@ def test_a_publication_for_all_tables(db):
     db.execute("VACUUM (ICEBERG)")
 
 
-def test_a_subscription_only_adds_rows():
+def test_a_subscription_into_a_table_without_a_key():
     with running_cluster({"wal_level": "logical"}) as cluster:
         cluster.execute("CREATE DATABASE source")
         with cluster.connect("source") as source, cluster.connect() as lake:
@@ -44,9 +45,9 @@ def test_a_subscription_only_adds_rows():
             query = "SELECT t::text FROM t ORDER BY a"
             for change in (
                 "INSERT INTO t VALUES (4, 'new')",
-                "TRUNCATE t; INSERT INTO t VALUES (5)",
+                "TRUNCATE t; INSERT INTO t VALUES (5), (5), (6)",
+                "UPDATE t SET b = 'changed' WHERE a = 5",
+                "DELETE FROM t WHERE a = 6",
             ):
                 source.execute(change)
                 wait_until(lambda: column(lake, query) == column(source, query))
-            source.execute("DELETE FROM t")
-            wait_until(lambda: "a subscription cannot update or delete" in cluster.log())

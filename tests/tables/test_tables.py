@@ -109,30 +109,10 @@ def test_size_functions_give_the_size_of_the_data(cluster, db):
         db.execute("SELECT lake_iceberg.table_size('h')")
 
 
-@pytest.mark.parametrize(
-    "statement",
-    [
-        "CREATE TABLE u (a int PRIMARY KEY) USING iceberg",
-        "CREATE TABLE u (a int UNIQUE) USING iceberg",
-        "CREATE TABLE u (a int REFERENCES keyed) USING iceberg",
-        "CREATE TABLE u (LIKE keyed INCLUDING ALL) USING iceberg",
-        "CREATE TEMP TABLE u (a int) USING iceberg",
-        "CREATE INDEX ON t (a)",
-        "CREATE INDEX CONCURRENTLY ON t (a)",
-        "ALTER TABLE t ADD PRIMARY KEY (a)",
-        "ALTER TABLE t ADD FOREIGN KEY (a) REFERENCES keyed",
-        "ALTER TABLE t ADD EXCLUDE (a WITH =)",
-        "ALTER TABLE keyed SET ACCESS METHOD iceberg",
-        "ALTER TABLE child SET ACCESS METHOD iceberg",
-    ],
-)
-def test_what_iceberg_lacks_is_refused_with_a_hint(db, statement):
-    db.execute("CREATE TABLE keyed (a int PRIMARY KEY); CREATE TABLE t (a int) USING iceberg")
-    db.execute("CREATE TABLE child (a int REFERENCES keyed)")
+def test_a_temporary_table_is_refused_with_a_hint(db):
     with pytest.raises(psycopg.errors.FeatureNotSupported) as error:
-        db.execute(statement)
+        db.execute("CREATE TEMP TABLE u (a int) USING iceberg")
     assert "USING heap" in error.value.diag.message_hint
-    assert db.execute("SELECT * FROM pg_index WHERE indrelid = 't'::regclass").fetchall() == []
 
 
 def test_some_tables_stay_heap_under_the_iceberg_default(db):

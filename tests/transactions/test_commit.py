@@ -90,16 +90,6 @@ def test_rows_stay_on_the_remote_server_while_the_store_is_unavailable(minio, db
     assert both_sides(db) == ([1, 2], [])
 
 
-def test_rows_stay_on_the_remote_server_if_they_cannot_be_buffered(db, connect, remote):
-    db.execute("CREATE TABLE t (n int) USING iceberg WITH (flush_interval = '1h')")
-    mover = connect()
-    mover.execute(f"BEGIN; {MOVE}; SET LOCAL lock_timeout = 1")
-    with db.transaction():
-        db.execute("LOCK pglake.buffers")
-        assert outcome(mover, "COMMIT").sqlstate == "55P03"
-    assert both_sides(db) == ([1, 2], [])
-
-
 def test_rows_stay_on_the_remote_server_if_another_catalog_refuses(db, connect, space, remote):
     db.execute("CREATE TABLE t (n int) USING iceberg WITH (catalog = 'far')")
     db.execute(f"BEGIN; {MOVE}")

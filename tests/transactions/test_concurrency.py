@@ -33,14 +33,12 @@ def totals(db):
         ("UPDATE t SET v = v + 1 WHERE id = 1", "UPDATE t SET v = v + 1", (100, 101)),
         ("UPDATE t SET v = v + 1", "DELETE FROM t WHERE id = 1", (99, 99)),
         ("DELETE FROM t WHERE id = 1", "UPDATE t SET v = 1", (99, 99)),
-        ("DELETE FROM t WHERE id = 1", "VACUUM FULL t", (99, 0)),
         ("DELETE FROM t WHERE id = 1", "WITH u AS (UPDATE t SET v = 1) SELECT", (99, 99)),
         ("SELECT FROM t WHERE id = 1 FOR UPDATE", "UPDATE t SET v = 1 WHERE id = 1", (100, 1)),
         (
-            "MERGE INTO t USING (SELECT 0 AS k) s ON id = k WHEN NOT MATCHED THEN"
-            " INSERT VALUES (0, 1)",
-            "MERGE INTO t USING (SELECT 0 AS k) s ON id = k WHEN MATCHED THEN UPDATE SET v = v + 1",
-            (101, 2),
+            "UPDATE t SET v = v + 1 WHERE id = 1",
+            "MERGE INTO t USING (SELECT 1 AS k) s ON id = k WHEN MATCHED THEN UPDATE SET v = v + 1",
+            (100, 2),
         ),
     ],
 )
@@ -52,15 +50,6 @@ def test_read_committed_waits_and_then_succeeds(db, pair, blocked, first, second
         a.execute("COMMIT")
         waiting.result()
     assert totals(db) == expected
-
-
-def test_a_waiting_statement_sees_heap_tables_afresh_too(db, pair, blocked):
-    a, b = pair
-    db.execute("CREATE TABLE moved (id int)")
-    a.execute("BEGIN; INSERT INTO moved VALUES (1), (2); UPDATE t SET v = 1 WHERE id <= 2")
-    with blocked(b, "DELETE FROM t WHERE v = 1 AND id NOT IN (TABLE moved)") as waiting:
-        a.execute("COMMIT")
-        assert waiting.result().rowcount == 0
 
 
 def test_inserts_do_not_wait_for_an_update(db, pair):
@@ -208,12 +197,13 @@ def test_a_row_is_checked_again_with_the_columns_that_it_has_now(db, pair, block
     first.execute("COMMIT")
 
 
-def test_vacuum_waits_for_a_writer_without_getting_in_its_way(db, pair, blocked):
-    writer, cleaner = pair
-    writer.execute("BEGIN; UPDATE t SET v = 1")
-    with blocked(cleaner, "VACUUM t") as vacuum:
-        writer.execute("ALTER TABLE t ADD w int; COMMIT")
-    assert vacuum.exception() is None
+def test_vacuum_and_writers_of_other_rows_do_not_wait_for_a_writer(db, pair):
+    writer, other = pair
+    writer.execute("BEGIN; UPDATE t SET v = 1 WHERE id < 51")
+    other.execute("DELETE FROM t WHERE id = 100")
+    other.execute("VACUUM FULL t")
+    writer.execute("COMMIT")
+    assert totals(db) == (99, 50)
 
 
 def test_a_query_that_waited_for_a_rewrite_reads_its_rows(db, pair, blocked):

@@ -5,6 +5,7 @@ import random
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,6 @@ from pglake_sidecar.duck.statements import Statements
 from pglake_sidecar.metadata.file_sets import NO_IDS
 from pglake_sidecar.native import native_build
 from pglake_sidecar.pending.appending import append_announced
-from pglake_sidecar.pending.streams import IdStream
 from pglake_sidecar.table import deletes
 from pglake_sidecar.writing import file_rows
 
@@ -150,8 +150,9 @@ def test_a_delete_file_that_is_damaged_as_it_is_read_is_not_remembered(lake, mon
 
 
 def test_rows_that_a_cancelled_statement_has_counted_arrive_before_its_successors():
-    stream = IdStream()
-    rows = pa.record_batch([[1, 2]], schema=stream.schema)
+    starts = []
+    stream = SimpleNamespace(lock=threading.RLock(), append=lambda start, _: starts.append(start))
+    rows = pa.record_batch({"id": [1, 2]})
     announced, resumed = threading.Event(), threading.Event()
 
     class SlowBackend:
@@ -169,7 +170,7 @@ def test_rows_that_a_cancelled_statement_has_counted_arrive_before_its_successor
         resumed.set()
         cancelled.result()
         successor.result()
-    assert stream.ids(4).tolist() == [1, 2, 1, 2]
+    assert starts == [0, 2]
 
 
 @pytest.mark.parametrize("fault", FAULTS)

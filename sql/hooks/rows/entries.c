@@ -43,10 +43,9 @@ open_store(Store store, LOCKMODE lock)
 
 		stores[store].relid = get_relname_relid(stores[store].name, schema);
 		stores[store].index = get_relname_relid(stores[store].index_name, schema);
+		/* The extension is at another version. Any call of Python says so, and names the way out. */
 		if (!OidIsValid(stores[store].relid))
-			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-					errmsg("this database has an older version of the extension pglake than the server's " PGLAKE_VERSION),
-					errhint("Run ALTER EXTENSION pglake UPDATE."));
+			python_read("size", list_make1("0"), NULL);
 		stores[store].generation = generation;
 	}
 	return table_open(stores[store].relid, lock);

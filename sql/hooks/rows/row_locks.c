@@ -1,6 +1,7 @@
 /* Row locks. To claim a row is to look at its changes and to add one, with nobody in between. */
 #include "rows/rows.h"
 
+#include "access/subtrans.h"
 #include "access/transam.h"
 #include "storage/predicate.h"
 #include "storage/procarray.h"
@@ -128,6 +129,28 @@ try_claim(Claim *claim, int64 row)
 	return verdict;
 }
 
+/*
+ * A direct write has a subtransaction of its own. Once that is over, Postgres would wait for the whole
+ * transaction, and miss a rollback to the user's savepoint.
+ */
+static TransactionId
+open_ancestor(TransactionId xid)
+{
+	for (;;)
+	{
+		TransactionId parent = SubTransGetParent(xid);
+		LOCKTAG		tag;
+
+		SET_LOCKTAG_TRANSACTION(tag, xid);
+		if (!TransactionIdIsValid(parent) || LockAcquire(&tag, ShareLock, false, true) == LOCKACQUIRE_NOT_AVAIL)
+			return xid;
+		LockRelease(&tag, ShareLock, false);
+		if (!TransactionIdIsInProgress(xid))
+			return xid;
+		xid = parent;
+	}
+}
+
 /* As on heap, waiters queue on the row's heavyweight lock, unless they have a lock on the row already. */
 static Verdict
 claim_version(Claim *claim, int64 row)
@@ -152,7 +175,7 @@ claim_version(Claim *claim, int64 row)
 			LockTuple(claim->table, &tid, queue_modes[claim->mode]);
 			is_queued = true;
 		}
-		XactLockTableWait(verdict.xid, claim->table, &tid, purpose);
+		XactLockTableWait(open_ancestor(verdict.xid), claim->table, &tid, purpose);
 	}
 	if (is_queued)
 		UnlockTuple(claim->table, &tid, queue_modes[claim->mode]);
