@@ -209,6 +209,7 @@ emit_log(ErrorData *error)
 static void
 on_transaction(XactEvent event, void *unused)
 {
+	batch_apply_stream();
 	settle_wake_up(event);
 	settle_open_work(event);
 }

@@ -1,12 +1,22 @@
 /*
- * What keeping tables in step takes of C: a connection to a source, the errors of Postgres's
- * replication workers, and the trigger of a twin.
- * May use: bridge.
+ * What keeping tables in step takes of C: a connection to a source, batches of its changes, the errors
+ * of Postgres's replication workers, and the trigger of a twin.
+ * May use: bridge, arrow, rows.
  */
 #ifndef PGLAKE_SYNC_H
 #define PGLAKE_SYNC_H
 
 #include "bridge/bridge.h"
+
+#include "access/xlogdefs.h"
+
+/* apply_stream.c */
+extern bool is_worker_of_sync(void);
+extern void batch_apply_stream(void);
+
+/* change_batches.c */
+extern bool batch_change(char action, StringInfo message, XLogRecPtr lsn);
+extern void apply_batch(void);
 
 /* worker_failures.c */
 extern void note_worker_failure(ErrorData *error);

@@ -6,7 +6,6 @@
 
 #include <unistd.h>
 
-#include "replication/logicalworker.h"
 #include "replication/worker_internal.h"
 
 static const char *
@@ -18,8 +17,7 @@ member(const char *text)
 void
 note_worker_failure(ErrorData *error)
 {
-	if (error->elevel != ERROR || !IsLogicalWorker() || !MySubscription ||
-		strncmp(MySubscription->name, "pglake_", strlen("pglake_")) != 0)
+	if (error->elevel != ERROR || !is_worker_of_sync())
 		return;
 
 	char	   *path = psprintf(WORK_DIRECTORY "/failure_%u_%u", MyLogicalRepWorker->subid, MyLogicalRepWorker->relid);

@@ -1,0 +1,207 @@
+/*
+ * Stands between a sync's apply worker and its connection. It takes the changes that can be batched
+ * out of the stream, and drops commits that follow closely on another, so that several source
+ * transactions commit here as one.
+ *
+ * The worker tells the source that it has all WAL up to the last position that it has seen, and hands
+ * that position to the workers that copy tables. So from a dropped commit until the next real one, it
+ * is shown no position. A keepalive then brings it up to date.
+ */
+#include "sync/sync.h"
+
+#include "access/xact.h"
+#include "libpq/pqformat.h"
+#include "miscadmin.h"
+#include "replication/logicalproto.h"
+#include "replication/logicalworker.h"
+#include "replication/walreceiver.h"
+#include "replication/worker_internal.h"
+#include "storage/latch.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
+
+#define MS_BETWEEN_COMMITS 100
+
+/* A message is its kind, two positions or one, and the time. */
+#define DATA 'w'
+#define KEEPALIVE 'k'
+#define DATA_HEADER_BYTES 25
+
+#if PG_VERSION_NUM < 160000
+#define LOGICALREP_STREAM_OFF false
+#endif
+
+static WalReceiverFunctionsType functions;
+static walrcv_receive_fn next_receive;
+
+static bool is_batching;		/* in the open transaction */
+static bool is_subscription_stale;
+static XLogRecPtr final_lsn;	/* of the current source transaction */
+static StringInfoData held_commit;
+static StringInfoData own_message;
+static XLogRecPtr hidden_lsn;
+static TimestampTz next_commit;
+static bool has_committed;
+
+bool
+is_worker_of_sync(void)
+{
+	return IsLogicalWorker() && MySubscription && strncmp(MySubscription->name, "pglake_", strlen("pglake_")) == 0;
+}
+
+static bool
+has_usual_options(void)
+{
+	return !MySubscription->binary && MySubscription->stream == LOGICALREP_STREAM_OFF &&
+		MySubscription->twophasestate == LOGICALREP_TWOPHASE_STATE_DISABLED && XLogRecPtrIsInvalid(MySubscription->skiplsn);
+}
+
+/* The worker ignores a message of an unknown kind. */
+static int
+nothing(char **message)
+{
+	*message = "";
+	return 1;
+}
+
+static void
+hide_position(char *message, int length)
+{
+	StringInfoData header = {message, length, .cursor = 1};
+	XLogRecPtr	lsn = pq_getmsgint64(&header);
+
+	hidden_lsn = Max(hidden_lsn, lsn);
+	memset(message + 1, 0, sizeof(XLogRecPtr) * (*message == DATA ? 2 : 1));
+}
+
+static int
+commit(char **message)
+{
+	int			length = held_commit.len;
+
+	apply_batch();
+	*message = held_commit.data;
+	held_commit.len = 0;
+	has_committed = true;
+	return length;
+}
+
+static int
+show_position(char **message)
+{
+	resetStringInfo(&own_message);
+	pq_sendbyte(&own_message, KEEPALIVE);
+	pq_sendint64(&own_message, hidden_lsn);
+	pq_sendint64(&own_message, GetCurrentTimestamp());
+	pq_sendbyte(&own_message, false);
+	hidden_lsn = InvalidXLogRecPtr;
+	has_committed = false;
+	next_commit = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), MS_BETWEEN_COMMITS);
+	*message = own_message.data;
+	return own_message.len;
+}
+
+/* Postgres reads a changed subscription only if it starts the transaction itself. */
+static bool
+take_change(char action, StringInfo body)
+{
+	if (!has_usual_options())
+		return false;
+	if (!IsTransactionState())
+	{
+		MemoryContext outer = CurrentMemoryContext;
+
+		if (is_subscription_stale)
+			return is_subscription_stale = false;
+		SetCurrentStatementStartTimestamp();
+		StartTransactionCommand();
+		MemoryContextSwitchTo(outer);
+	}
+	is_batching = superuser_arg(MySubscription->owner);
+	return is_batching && batch_change(action, body, final_lsn);
+}
+
+/* False if the worker is to get it. */
+static bool
+take_message(char *message, int length)
+{
+	StringInfoData body = {message, length, .cursor = DATA_HEADER_BYTES};
+	char		action = pq_getmsgbyte(&body);
+
+	if (action == LOGICAL_REP_MSG_BEGIN)
+	{
+		final_lsn = pq_getmsgint64(&body);
+		held_commit.len = 0;
+		return false;
+	}
+	if (action == LOGICAL_REP_MSG_COMMIT && is_batching)
+	{
+		hide_position(message, length);
+		appendBinaryStringInfo(&held_commit, message, length);
+		return true;
+	}
+
+	/* The worker makes no use of it, but would refuse it in an open transaction. */
+	if (action == LOGICAL_REP_MSG_ORIGIN)
+		return is_batching;
+	if ((action == LOGICAL_REP_MSG_INSERT || action == LOGICAL_REP_MSG_UPDATE || action == LOGICAL_REP_MSG_DELETE) &&
+		take_change(action, &body))
+		return true;
+	apply_batch();
+	return false;
+}
+
+static int
+receive(WalReceiverConn *connection, char **message, pgsocket *socket)
+{
+	long		pause = held_commit.len ? TimestampDifferenceMilliseconds(GetCurrentTimestamp(), next_commit) : 0;
+
+	if (has_committed)
+		return show_position(message);
+	if (held_commit.len && pause == 0)
+		return commit(message);
+
+	int			length = next_receive(connection, message, socket);
+
+	if (length == 0 && held_commit.len)
+	{
+		(void) WaitLatchOrSocket(NULL, WL_SOCKET_READABLE | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, *socket, pause, PG_WAIT_EXTENSION);
+		return nothing(message);
+	}
+	if (length <= 0 || (**message != DATA && **message != KEEPALIVE))
+		return length;
+	if (**message == DATA && take_message(*message, length))
+		return nothing(message);
+	if (!XLogRecPtrIsInvalid(hidden_lsn))
+		hide_position(*message, length);
+	return length;
+}
+
+static void
+note_subscription_change(Datum unused, int cache, uint32 hash)
+{
+	is_subscription_stale = true;
+}
+
+/* At the end of each transaction. A worker's first one comes before it connects. */
+void
+batch_apply_stream(void)
+{
+	is_batching = false;
+	if (next_receive || !is_worker_of_sync() || OidIsValid(MyLogicalRepWorker->relid) || !WalReceiverFunctions)
+		return;
+
+	MemoryContext outer = MemoryContextSwitchTo(TopMemoryContext);
+
+	initStringInfo(&held_commit);
+	initStringInfo(&own_message);
+	MemoryContextSwitchTo(outer);
+	CacheRegisterSyscacheCallback(SUBSCRIPTIONOID, note_subscription_change, 0);
+	functions = *WalReceiverFunctions;
+	next_receive = functions.walrcv_receive;
+	functions.walrcv_receive = receive;
+	WalReceiverFunctions = &functions;
+}
