@@ -34,6 +34,11 @@ def option_of(names: list[str]) -> str:
     return str(postgres.value(sql, names))
 
 
+def declared_columns(relid: int) -> set[str]:
+    rows = postgres.read_latest(lambda: postgres.rows(_DECLARED_DIMENSIONS, relid))
+    return {row["name"] for row in rows}
+
+
 def _field(name: str, attnum: int, kind: str, oid: int, *children: Field) -> Field:
     return {
         "id": 0,
@@ -82,7 +87,6 @@ def chosen_columns(
     arrays = list(filter(_has_arrays, columns))
     known = {(column["attnum"], column["pg_type"]) for column in before}
     if new := [c for c in arrays if (c["attnum"], c["pg_type"]) not in known]:
-        rows = postgres.read_latest(lambda: postgres.rows(_DECLARED_DIMENSIONS, relid))
-        declared = {row["name"] for row in rows}
+        declared = declared_columns(relid)
         attnums |= {column["attnum"] for column in new if column["name"] in declared}
     return [column["name"] for column in arrays if column["attnum"] in attnums]
