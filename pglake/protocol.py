@@ -34,6 +34,14 @@ class Frame(IntEnum):
 PENDING_ROWS = 1 << 39
 
 
+class Counterpart(TypedDict):
+    """A second column in files, which other engines see in place of the text."""
+
+    id: int
+    #: A decimal, or "variant".
+    type: str
+
+
 class Field(TypedDict):
     """A column, a member of a composite or interval, or the element of an array."""
 
@@ -56,6 +64,11 @@ class Field(TypedDict):
     #: Others' tables: in files that lack this struct, it is not null but has its members' defaults.
     has_default: NotRequired[bool]
     write_default: NotRequired["Bound"]
+    counterpart: NotRequired[Counterpart]
+    #: Of a geometry: that of all its values, or else 0.
+    srid: NotRequired[int]
+    #: With 0, the field id of a column in files that has each value's own.
+    srid_id: NotRequired[int]
 
 
 class PartitionField(TypedDict):
@@ -149,6 +162,10 @@ class ColumnStats(TypedDict, total=False):
     #: Numeric stored as text, unless one is NaN or infinite: the most digits before the point,
     #: and the least and the most after it.
     digits: list[int]
+    #: Of a column with a counterpart: that may lack some of its values.
+    is_text_only: bool
+    #: Of a geometry: the least x and y, and the greatest.
+    box: list[float]
 
 
 class PartitionValue(PartitionField):
@@ -191,6 +208,8 @@ class DataFile(TypedDict):
     constants: NotRequired[dict[str, tuple[str, Bound]]]
     #: In a clone: a commit that removed nothing added it, so it has no row of the source.
     is_appended: NotRequired[bool]
+    #: The ids of the timestamps that it has in nanoseconds.
+    nanoseconds: NotRequired[list[str]]
     #: These three are given when the file is published.
     spec_id: NotRequired[int]
     sequence: NotRequired[int]

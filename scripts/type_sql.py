@@ -8,7 +8,7 @@ CREATE FUNCTION pglake.ducklake_type(type text) RETURNS text
 LANGUAGE sql IMMUTABLE
 RETURN CASE type
 {names}
-    ELSE replace(type, ' ', '') END;
+    ELSE regexp_replace(replace(type, ' ', ''), '^geo.*', 'geometry') END;
 
 -- Null, which prunes nothing, where DuckDB might read the text as another value.
 CREATE FUNCTION pglake.ducklake_bound(bound text, type text) RETURNS text

@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 
-from pglake_sidecar.parquet import parquet_footer, thrift
+from pglake_sidecar.parquet import parquet_footer, thrift, variants
 from pglake_sidecar.parquet.parquet_footer import (
     FIELD_ID,
     MALFORMED,
@@ -51,23 +51,24 @@ class _Span(NamedTuple):
     crc: int | None = None
 
 
-def append_checksums(path: Path) -> None:
-    """To a file that has just been written."""
+def append_checksums(path: Path, variant_ids: Collection[int] = ()) -> None:
+    """To a file that has just been written, whose footer is also told of its variants."""
     with path.open("r+b") as file:
-        end, rest = _ending(partial(_pread, file.fileno()), path.stat().st_size)
+        end, rest = _ending(partial(_pread, file.fileno()), path.stat().st_size, variant_ids)
         file.seek(end)
         file.write(rest)
 
 
-def with_checksums(data: bytes) -> bytes:
-    end, rest = _ending(lambda start, end: data[start:end], len(data))
+def with_checksums(data: bytes, variant_ids: Collection[int] = ()) -> bytes:
+    end, rest = _ending(lambda start, end: data[start:end], len(data), variant_ids)
     return data[:end] + rest
 
 
-def _ending(read: ReadRange, size: int) -> tuple[int, bytes]:
+def _ending(read: ReadRange, size: int, variant_ids: Collection[int]) -> tuple[int, bytes]:
     """Where a new file's footer starts, and what is to stand from there on."""
     footer = parquet_footer.read_footer(read, size)
     end = size - len(footer) - TRAILER_SIZE
+    footer = variants.annotated(footer, variant_ids)
     spans = list(_chunks(footer)) if size > _SMALL_FILE else [_Span(_ANY, 0, end)]
     return end, _table([s._replace(crc=_crc(read, s.start, s.end)) for s in spans], end, footer)
 

@@ -96,7 +96,7 @@ def _stored(
         except pa.ArrowInvalid:
             raise Decline("a number that does not fit its column") from None
     if field["children"] and values.type.id == wanted.id:
-        members = [values.flatten()] if kind == "array" else values.flatten()
+        members = [values.flatten()] if field["type"] == "list" else values.flatten()
         for member, child in zip(members, field["children"], strict=True):
             _stored(member, child, in_range, may_convert=False)
     elif _storage(values.type) != _storage(wanted):

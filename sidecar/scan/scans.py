@@ -24,6 +24,7 @@ from pglake_sidecar.native.native_build import SelfCopyingState
 from pglake_sidecar.native.native_copies import Coverage, NativeCopy
 from pglake_sidecar.native.tier import NativeTier
 from pglake_sidecar.pending.conforming import as_stored
+from pglake_sidecar.pending.file_forms import for_reading
 from pglake_sidecar.pending.parquet_writer import placeholder
 from pglake_sidecar.pending.row_streams import Segment
 from pglake_sidecar.scan.derived_columns import DerivedColumns
@@ -144,6 +145,7 @@ class ScanSources:
         assert segment.table is not None
         if columns:
             table = as_stored(segment.table, segment.fields).select(columns)
+            table = for_reading(table, [segment.fields[index] for index in columns])
         else:
             table = placeholder(segment.rows)
         pq.write_table(table, path, compression="none", use_dictionary=False)

@@ -92,6 +92,7 @@ def commit_to_branch(request: Request, services: Services, backend: Backend) -> 
             read = branches.head(services.metadata.metadata(request["read_at"]), name)
             if read != head and not _only_appends(files_of(read), files_of(head)):
                 raise concurrent_change()
+        version.apply(version.texts.updates_before(request["changes"], False, version.metadata))
         writer = snapshot_after(version, head)
         writer.change(request["changes"], replace=False)
         addition, _ = writer.finish(same_rows=False)

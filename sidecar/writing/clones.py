@@ -63,6 +63,7 @@ def clone(request: Request, services: Services, backend: Backend) -> Published:
         if snapshot:
             found = _files_of(source, snapshot, not point, services, backend)
             files = records_of(found)
+            version.texts.check_earlier_files(files if point else [], version.metadata)
             borrowed = _by_lender(files, theirs["location"], services.storage)
             borrowed_files.borrow(version.definition, request["origin"], borrowed, services.storage)
             version.apply([properties.mark_as_clone(version.definition["uuid"])])

@@ -30,6 +30,7 @@ from pglake_sidecar.wire.handlers import handler
 from pglake_sidecar.writing.row_identity import Identified, identify_rows
 from pglake_sidecar.writing.sealing import seal
 from pglake_sidecar.writing.snapshot_writer import SnapshotWriter
+from pglake_sidecar.writing.text_columns import TextColumns
 
 
 class Step(NamedTuple):
@@ -99,6 +100,7 @@ class NextVersion:
         #: Pipelines have yet to read the snapshots from this one on.
         self._needed = float(request.get("needed_sequence") or "inf")
         self.settings = WriteSettings(request, definition)
+        self.texts = TextColumns(definition, services, backend.work.check_cancelled)
         version = self._table["version"]
         base = services.metadata.metadata(version) if version else blank
         self.base = base or empty()
@@ -143,6 +145,7 @@ class NextVersion:
         had_files = any(map(live_count, listed))
         if not (changes["added"] or changes["removed"] or (replace and had_files)):
             return
+        self.apply(self.texts.updates_before(changes, replace, self.metadata))
         writer = self.new_snapshot(self._snapshot_id)
         writer.change(changes, replace)
         self.apply(writer.finish(same_rows))

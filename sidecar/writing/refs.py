@@ -34,6 +34,7 @@ def roll_back(request: Request, services: Services, backend: Backend) -> Publish
             services.tables,
             backend,
         )
+        version.texts.check_earlier_files(returning, metadata)
         version.record(returning, list(now - then))
         version.apply([snapshots.move_main(metadata, snapshot["snapshot-id"])])
         return version.publish()

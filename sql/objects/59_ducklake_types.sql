@@ -9,7 +9,7 @@ RETURN CASE type
     WHEN 'double' THEN 'float64'
     WHEN 'string' THEN 'varchar'
     WHEN 'binary' THEN 'blob'
-    ELSE replace(type, ' ', '') END;
+    ELSE regexp_replace(replace(type, ' ', ''), '^geo.*', 'geometry') END;
 
 -- Null, which prunes nothing, where DuckDB might read the text as another value.
 CREATE FUNCTION pglake.ducklake_bound(bound text, type text) RETURNS text

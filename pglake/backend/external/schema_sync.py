@@ -2,7 +2,7 @@
 
 import plpy
 
-from pglake.backend.columns import defaults, fields
+from pglake.backend.columns import defaults, fields, stored_forms
 from pglake.backend.columns.external_columns import declaration, type_of
 from pglake.backend.ddl import definitions
 from pglake.backend.runtime import pg_class, postgres
@@ -164,6 +164,8 @@ def take_definition(relid: int, outline: Outline, uuid: str, location: str) -> N
     old = catalog.table(relid).definition
     described = postgres.read_latest(lambda: fields.describe(relid, old["options"]))
     described = fields.with_shapes(described, old["options"])
+    found = {field["name"]: field for field in outline["fields"]}
+    described = [stored_forms.as_found(field, found[field["name"]]) for field in described]
     _take_ids(described, outline["fields"])
     unsynced = {name: v for name, v in old["options"].items() if name not in _SYNCED_OPTIONS}
     options.change(relid, [("set", name, value) for name, value in _options_of(outline).items()])
