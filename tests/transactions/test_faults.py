@@ -5,7 +5,6 @@ import random
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
-from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -151,7 +150,15 @@ def test_a_delete_file_that_is_damaged_as_it_is_read_is_not_remembered(lake, mon
 
 def test_rows_that_a_cancelled_statement_has_counted_arrive_before_its_successors():
     starts = []
-    stream = SimpleNamespace(lock=threading.RLock(), append=lambda start, _: starts.append(start))
+
+    class Stream:
+        lock = threading.RLock()
+
+        def append(self, start, _):
+            with self.lock:
+                starts.append(start)
+
+    stream = Stream()
     rows = pa.record_batch({"id": [1, 2]})
     announced, resumed = threading.Event(), threading.Event()
 
