@@ -1,6 +1,7 @@
 """From row ids to TIDs and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow as pa
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import PENDING_ROWS, DataFile
 from pglake.storage import Storage
+from pglake.storage.patience import waiting_for
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata.file_sets import NO_IDS, Arrays, FileSet, Ids
 from pglake_sidecar.metadata.tid_runs import TidRuns
@@ -15,6 +17,7 @@ from pglake_sidecar.table.state import TableState
 
 _CACHED_BYTES = 256 << 20
 _RUN_BYTES = 40
+_THREADS = 16
 
 
 def _listed(file: DataFile) -> TidRuns:
@@ -45,6 +48,14 @@ class Tids:
         except (pa.ArrowException, OSError) as error:
             message = f'data file "{file["path"]}" is damaged'
             raise LakeError(SqlState.DATA_CORRUPTED, message, detail=str(error)) from error
+
+    def fetch(self, files: Sequence[DataFile], check_cancelled: Callable[[], None]) -> None:
+        """Side by side, for a reader that is about to take them one by one."""
+        stored = [file for file in files if "stored_tids" in file]
+        extents = [(file["path"], file["size"]) for file in stored]
+        with waiting_for(extents, check_cancelled), ThreadPoolExecutor(_THREADS) as pool:
+            for _ in pool.map(self.of_file, stored):
+                check_cancelled()
 
     def except_at(self, file: DataFile, positions: Ids) -> Ids:
         return np.delete(self.of_file(file).all(), positions)

@@ -132,7 +132,14 @@ class TableWriter:
     def add_live_rows(self, files: FileSet, chosen: list[DataFile]) -> None:
         """Those of some of a version's data files."""
         positions, check_cancelled = self._services.deletes.positions, self._work.check_cancelled
-        each = (self.rows_with_tids(f, positions(files, f, check_cancelled)) for f in chosen)
+
+        def with_deletes(data: DataFile) -> list[tuple[str, int]]:
+            stored = (f for f in files.deletes.get(data["path"], ()) if "inline" not in f)
+            return [(vectors.url_of(file), file["size"]) for file in (data, *stored)]
+
+        self._services.tables.tids.fetch(chosen, check_cancelled)
+        fetched = self._cache.fetching_ahead(chosen, with_deletes, check_cancelled)
+        each = (self.rows_with_tids(f, positions(files, f, check_cancelled)) for f in fetched)
         self.add_rows(chain.from_iterable(each), have_tids=True)
 
     def rows_with_tids(self, file: DataFile, deleted: Ids) -> Iterator[pa.RecordBatch]:

@@ -157,3 +157,34 @@ def test_an_old_snapshot_adds_no_files_unchecked(db, connect, folder):
         with pytest.raises(error):
             add(old, path)
         old.execute("ROLLBACK AND CHAIN")
+
+
+@pytest.mark.parametrize("options", ["", "WITH (flush_interval = '1h')"])
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ("", "", [1, 2]),
+        ("", "INSERT INTO t VALUES (3); DELETE FROM t WHERE id = 1", [2, 3]),
+        ("INSERT INTO t VALUES (1), (7); TRUNCATE t", "", [1, 2]),
+        ("", "TRUNCATE t; INSERT INTO t VALUES (2)", [2]),
+        ("SAVEPOINT s", "ROLLBACK TO s", []),
+        (
+            "SAVEPOINT s",
+            "ROLLBACK TO s; INSERT INTO t VALUES (1), (3); DELETE FROM t WHERE id = 3",
+            [1],
+        ),
+    ],
+)
+def test_a_table_gets_files_in_the_transaction_that_creates_it(
+    db, folder, options, before, after, expected
+):
+    path = write(folder / "a.parquet", id=[1, 2])
+    db.execute(f"BEGIN; CREATE TABLE t (id bigint PRIMARY KEY) USING iceberg {options}; {before}")
+    assert add(db, path) == 1
+    db.execute(after)
+    assert column(db, "SELECT id FROM t ORDER BY 1") == expected
+    db.execute("COMMIT")
+    assert sorted(read_with_pyiceberg(db, "t")["id"].to_pylist()) == expected
+    insert = "INSERT INTO t VALUES (1), (2), (3), (7) ON CONFLICT DO NOTHING RETURNING id"
+    with db.transaction(force_rollback=True):
+        assert sorted(column(db, insert) + expected) == [1, 2, 3, 7]

@@ -26,6 +26,8 @@ def add_files(relid_text: str, pattern: str) -> list[int]:
     if files:
         foreign_keys.lock_other_ends(relid, adds=True, removes=False)
         pointers.lock_out_writers(relid, removes=False)
+        if pointers.locked_pointer(relid)["version"] is None:  # this transaction has created it
+            postgres.rows("SELECT pglake.keep_files($1::oid)", relid)
         published = history.change("add_files", relid, files=files)
         constraints.check_new_files(relid, published["added"])
     return [len(files)]

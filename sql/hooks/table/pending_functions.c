@@ -60,7 +60,11 @@ PG_FUNCTION_INFO_V1(keep_files);
 Datum
 keep_files(PG_FUNCTION_ARGS)
 {
-	pending_by_oid(PG_GETARG_OID(0))->replaced = false;
+	Pending    *pending = pending_by_oid(PG_GETARG_OID(0));
+
+	pending->replaced = false;
+	/* If a savepoint takes the files back, the table still needs its first version. */
+	pending->must_publish = true;
 	PG_RETURN_VOID();
 }
 
