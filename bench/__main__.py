@@ -22,6 +22,7 @@ from bench import (
     files,
     formats,
     keys,
+    lakehouse,
     mixed,
     prepared,
     queries,
@@ -48,6 +49,7 @@ BENCHMARKS = {
         *(distance.far_commit, distance.far_vacuum, distance.far_tpch),
         *(rest.rest_load, rest.rest_crowd),
         *(small.commit, small.history, small.tiny),
+        *(lakehouse.branches, lakehouse.format_3, lakehouse.purge),
         prepared.prepared,
         rollups.rollup,
     )

@@ -206,6 +206,8 @@ class DataFile(TypedDict):
     may_be_old: NotRequired[bool]
     #: By field id: type and value of the identity partition columns that the file may lack.
     constants: NotRequired[dict[str, tuple[str, Bound]]]
+    #: Since format version 3, if its manifest has been read: what its rows' `_row_id` counts from.
+    first_row_id: NotRequired[int]
     #: In a clone: a commit that removed nothing added it, so it has no row of the source.
     is_appended: NotRequired[bool]
     #: The ids of the timestamps that it has in nanoseconds.

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import ClassVar, Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
@@ -21,6 +21,10 @@ class Lru(Generic[Key, Value]):
         #: With their weights. Each query looks in a dozen, and cachetools takes five times as long.
         self._values: OrderedDict[Key, tuple[Value, int]] = OrderedDict()
         self._weight = 0
+
+    def __iter__(self) -> Iterator[Key]:
+        with self._lock:
+            return iter(list(self._values))
 
     def get(self, key: Key) -> Value | None:
         with self._lock:

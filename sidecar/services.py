@@ -40,7 +40,7 @@ class Services:
         self.reservations = Reservations(folder.with_name("pglake_reserved.json"), storage)
         self.strays = Strays(folder.with_name("pglake_strays"), storage)
         self.locations = TableLocations(self.registry, self.reservations, self.strays, storage)
-        self.tables = Tables(storage, self.streams, self.locations)
+        self.tables = Tables(storage, self.streams, self.locations, self.metadata)
 
         shutil.rmtree(folder / "spill", ignore_errors=True)
         database = open_database(folder / "spill", settings.duckdb_memory, settings.threads)

@@ -53,6 +53,29 @@ def note_base(name: str, snapshot_id: int) -> Json:
     return {"action": "set-properties", "updates": {BRANCH_BASE + name: str(snapshot_id)}}
 
 
+def following_main(metadata: Json, new_head: int) -> list[Json]:
+    """For a snapshot with main's rows in other files: branches that are at main move along."""
+    head = metadata["current-snapshot-id"]
+    return [
+        update
+        for name, noted in noted_bases(metadata).items()
+        if noted == head == metadata["refs"][name]["snapshot-id"]
+        for update in (move(metadata, name, new_head), note_base(name, new_head))
+    ]
+
+
+def shared_until(metadata: Json, can_follow: bool) -> int:
+    """The last sequence number whose files a branch may yet delete rows from, or -1."""
+    head = metadata["current-snapshot-id"]
+    bases = {
+        noted
+        for name, noted in noted_bases(metadata).items()
+        if not (can_follow and noted == head == metadata["refs"][name]["snapshot-id"])
+    }
+    found = (each for each in metadata["snapshots"] if each["snapshot-id"] in bases)
+    return max((int(snapshot["sequence-number"]) for snapshot in found), default=-1)
+
+
 def expiry_ms(metadata: Json, name: str) -> int | None:
     """Of a branch or tag. Its age is that of its snapshot."""
     ref, usual = metadata["refs"][name], str(metadata["properties"].get(_REF_AGE))

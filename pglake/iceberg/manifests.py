@@ -122,6 +122,8 @@ class ManifestFormat:
                 "referenced_data_file": file.get("target"),
             },
         }
+        if "first_row_id" in file:
+            entry["data_file"]["first_row_id"] = file["first_row_id"]
         if "span" in file:
             start, end = file["span"]
             place = {"content_offset": start, "content_size_in_bytes": end - start}
@@ -158,6 +160,8 @@ class ManifestFormat:
             spec_id=self.spec_id,
             sequence=entry["sequence_number"],
         )
+        if file["content"] == DATA and record.get("first_row_id") is not None:
+            file["first_row_id"] = record["first_row_id"]
         if file["content"] == EQUALITY_DELETES:
             file["key_ids"] = list(record["equality_ids"])
         elif file["content"] == DELETES:

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from pglake.iceberg import branches
 from pglake.protocol import Changes, DataFile, Request, Round, TableRef
 from pglake_sidecar.metadata.file_sets import NO_IDS, FileSet, Ids
 from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.services import Services
+from pglake_sidecar.table import history
 from pglake_sidecar.table.deletes import Deletes
 from pglake_sidecar.table.state import TableState
 from pglake_sidecar.table.tables import listed_files
@@ -29,7 +31,9 @@ def fewest_inputs(request: Request) -> int:
     return 2 if request["full"] else max(setting, 2)
 
 
-def _candidates(state: TableState, target_size: int, request: Request) -> Iterator[list[DataFile]]:
+def _candidates(
+    state: TableState, target_size: int, shared_until: int, request: Request
+) -> Iterator[list[DataFile]]:
     """For each partition, the files worth rewriting. Earlier specs count as one partition."""
     definition, is_full = state.definition, request["full"]
     spec = [(field["source"], field["transform"]) for field in definition["partition"]]
@@ -37,6 +41,11 @@ def _candidates(state: TableState, target_size: int, request: Request) -> Iterat
     for file in state.files.data:
         # What came since this VACUUM began, its own output included, waits for the next one.
         if file["first_row"] >= request["before_row"]:
+            continue
+        # A branch that deletes rows from such a file could no longer be published.
+        if not is_full and file["sequence"] <= shared_until:
+            continue
+        if request["purging"] and file["path"] not in state.files.deletes:
             continue
         is_current = spec == [(part["source"], part["transform"]) for part in file["partition"]]
         values = [part["value"] for part in file["partition"]]
@@ -117,7 +126,9 @@ def compact(request: Request, services: Services, backend: Backend) -> Round | N
         ):
             return Round(changes=Changes(added=writer.added, removed=replaced), sources=[])
         target_size = writer.settings.file_size
-        chosen = _one_round(_candidates(state, target_size, request), target_size)
+        metadata = history.metadata_of(request["table"], services.metadata)
+        shared_until = branches.shared_until(metadata, request["branches_can_follow"])
+        chosen = _one_round(_candidates(state, target_size, shared_until, request), target_size)
         writer.add_live_rows(files, chosen)
     sources = _with_own_deletes(files, chosen)
     removed = [file["path"] for file in sources]

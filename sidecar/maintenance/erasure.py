@@ -8,7 +8,7 @@ from pglake.iceberg import branches, snapshots, streaming_writers, vectors
 from pglake.iceberg.metadata import MAIN, by_id
 from pglake.iceberg.properties import is_gc_enabled
 from pglake.iceberg.schemas import Json
-from pglake.protocol import DataFile, Request, TableRef
+from pglake.protocol import DataFile, Request
 from pglake.storage.urls import canonical
 from pglake_sidecar.metadata.file_sets import FileSet
 from pglake_sidecar.metadata.history_store import with_history
@@ -45,14 +45,15 @@ def _tells_of_removed_files(snapshot: Json, services: Services) -> bool:
 
 def _renew_branches(version: NextVersion, services: Services) -> None:
     """With new snapshots, so that a writer who has begun on the old manifests must start again."""
-    for name, ref in version.metadata["refs"].items():
+    for name in sorted(version.metadata["refs"], key=lambda name: name != MAIN):
+        ref = version.metadata["refs"][name]
         head = by_id(version.metadata["snapshots"], "snapshot-id", ref["snapshot-id"])
         if ref["type"] == "branch" and _tells_of_removed_files(head, services):
             writer = snapshot_after(version, head)
             writer.forget_removed_files()
-            addition, _ = writer.finish(same_rows=True)
+            addition, *following, _ = writer.finish(same_rows=True)
             moved = branches.move(version.metadata, name, writer.snapshot["snapshot-id"])
-            version.apply([addition, moved])
+            version.apply([addition, *following, moved])
 
 
 def _without_removed_files(snapshot: Json, version: NextVersion, services: Services) -> Json:
@@ -114,12 +115,6 @@ def _has_other_rows(
         return True  # its columns have changed too much for a comparison
 
 
-def _files_of(table: TableRef, snapshot: Json, services: Services, backend: Backend) -> FileSet:
-    return history.files_of(
-        table, snapshot, services.metadata, services.locations, services.tables, backend
-    )
-
-
 def _keepers(metadata: Json, needed_from: float) -> Iterator[tuple[str, str, list[Json]]]:
     """The kind and name of each, and the snapshots with main's earlier rows that it keeps."""
     explained = {metadata["current-snapshot-id"]}
@@ -143,9 +138,9 @@ def find_keepers(request: Request, services: Services, backend: Backend) -> list
         return [("gc", "")]
     state, found = services.tables.resolve(table, backend), []
     for kind, name, kept in _keepers(metadata, _needed_from(request)):
-        stored = [_files_of(table, snapshot, services, backend).data for snapshot in kept]
+        stored = [services.tables.of_snapshot(table, snapshot, backend).data for snapshot in kept]
         head = branches.head(metadata, name) if kind == "branch" else None
-        has_deletes = head and _files_of(table, head, services, backend).deletes
+        has_deletes = head and services.tables.of_snapshot(table, head, backend).deletes
         if has_deletes or _has_other_rows(stored, state, services, backend):
             found.append((kind, name))
     return found
@@ -158,7 +153,11 @@ def clone_has_other_rows(request: Request, services: Services, backend: Backend)
     live = services.tables.resolve(clone, backend).files.data
     appended = {vectors.url_of(file) for file in live if "is_appended" in file}
     stored = [
-        [f for f in _files_of(clone, each, services, backend).data if f["path"] not in appended]
+        [
+            f
+            for f in services.tables.of_snapshot(clone, each, backend).data
+            if f["path"] not in appended
+        ]
         for each in with_history(store, history.metadata_of(clone, store))["snapshots"]
     ]
     if not request["table"]:

@@ -90,6 +90,9 @@ def _clear_caches(
     request: Request, is_needed: Callable[[str], bool], services: Services, work: Work
 ) -> None:
     """Deletion does this too, but not for a file that was in use just then, or is another's."""
+    database = Origin.parse(request["origin"]).owner.partition("-")[2]
+    services.blocks.discard(f"{database}-")
+    services.streams.forget_buffers(f"{database}-")
     native, folder = services.native, f"{request['location']}/"
     native.builder.cancel(request["uuid"], work.check_cancelled)
     copies = native.copies_of(request["uuid"])

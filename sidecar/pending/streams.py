@@ -103,6 +103,12 @@ class Streams:
             buffer = Buffer(stream)
         return buffer
 
+    def forget_buffers(self, prefix: str) -> None:
+        """Those whose "contents" begin so. Backends will send the rows that are still wanted."""
+        for key in self._buffers:
+            if key[0].startswith(prefix):
+                self._buffers.discard(key)
+
     def keep_view(self, request: Request, view: BufferView) -> None:
         if view.buffer:
             self._buffers.put(_buffer_key(request), view.buffer)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,9 @@ from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata.file_sets import NO_IDS, FileSet, Ids
 from pglake_sidecar.metadata.history_store import with_enough_history
 from pglake_sidecar.metadata.metadata_store import MetadataStore
+from pglake_sidecar.scan import lineage as row_lineage
 from pglake_sidecar.scan.engine import Engine, Query
+from pglake_sidecar.scan.lineage import Lineage
 from pglake_sidecar.scan.scans import ROW_ID, Scan
 from pglake_sidecar.services import Services
 from pglake_sidecar.table import history
@@ -29,8 +32,21 @@ from pglake_sidecar.wire.work import Work
 
 _CACHED_BYTES = 64 << 20
 
+
+class _Difference(NamedTuple):
+    """In the order of the numbers by which SQL asks for them."""
+
+    inserted: TableState
+    deleted: TableState
+    #: The parts of those two: rows that only came or went, and the two states of updated ones.
+    added: TableState
+    removed: TableState
+    after_update: TableState
+    before_update: TableState
+
+
 #: The inserted rows, then the deleted ones.
-_Difference = tuple[TableState, TableState]
+_Sides = tuple[TableState, TableState]
 
 _differences: Lru[tuple[str | None, ...], _Difference] = Lru(
     _CACHED_BYTES,
@@ -105,7 +121,12 @@ def _compared(state: TableState) -> Iterator[str]:
             yield f"c{attnum}::VARCHAR"  # tells -0 from 0
 
 
-def _without_carried_over(sides: _Difference, engine: Engine, work: Work) -> _Difference:
+def _without(side: TableState, ids: Ids) -> TableState:
+    hidden = np.sort(np.concatenate([side.pending.deleted, ids]))
+    return TableState(side.definition, side.files, PendingChanges(deleted=hidden))
+
+
+def _without_carried_over(sides: _Sides, engine: Engine, work: Work) -> _Sides:
     """A rewritten file deletes its other rows and inserts them again: equal rows cancel."""
     if not all(side.live_rows for side in sides):
         return sides
@@ -125,12 +146,40 @@ def _without_carried_over(sides: _Difference, engine: Engine, work: Work) -> _Di
     scans = [Scan(side, [*side.fields, ROW_ID]) for side in sides]
     with engine.batches(Query(fill, scans), work) as reader:
         equal = reader.read_all()
+    came, went = (equal[name].to_numpy() for name in ("came", "went"))
+    return _without(sides[0], came), _without(sides[1], went)
 
-    def without(side: TableState, ids: Ids) -> TableState:
-        hidden = np.sort(np.concatenate([side.pending.deleted, ids]))
-        return TableState(side.definition, side.files, PendingChanges(deleted=hidden))
 
-    return without(sides[0], equal["came"].to_numpy()), without(sides[1], equal["went"].to_numpy())
+def _same_versions(came: Lineage, went: Lineage) -> tuple[Ids, Ids]:
+    """The places, on each side, of the rows that were only moved."""
+    ids, sequences, places = (
+        np.concatenate([getattr(side, name) for side in (came, went)])
+        for name in ("ids", "sequences", "places")
+    )
+    order = np.lexsort((sequences, ids))  # stable, so a row that came precedes its twin
+    first, second, count = order[:-1], order[1:], len(came.ids)
+    is_same = (ids[first] == ids[second]) & (sequences[first] == sequences[second])
+    is_same &= (first < count) & (second >= count)
+    return places[first[is_same]], places[second[is_same]]
+
+
+def _difference(sides: _Sides, engine: Engine, work: Work) -> _Difference:
+    """Row lineage tells which rows were moved without reading them, and which were updated."""
+    has_lineage = all("first_row_id" in file for side in sides for file in side.files.data)
+    if not (has_lineage and all(side.live_rows for side in sides)):
+        sides, nothing = _without_carried_over(sides, engine, work), FileSet()
+        return _Difference(*sides, *sides, *[TableState(sides[0].definition, nothing)] * 2)
+    both = [row_lineage.read(side, engine, work) for side in sides]
+    came, went = map(_without, sides, _same_versions(*both))
+    sides = _without_carried_over((came, went), engine, work)
+    left = [~np.isin(each.places, s.pending.deleted) for each, s in zip(both, sides, strict=True)]
+    updated = np.intersect1d(both[0].ids[left[0]], both[1].ids[left[1]])
+    plain, changed = [], []
+    for side, each, is_left in zip(sides, both, left, strict=True):
+        is_updated = np.isin(each.ids, updated)
+        plain.append(_without(side, each.places[is_left & is_updated]))
+        changed.append(_without(side, each.places[is_left & ~is_updated]))
+    return _Difference(*sides, *plain, *changed)
 
 
 def _has_way(start: int | None, end: int | None, metadata: Json) -> bool:
@@ -155,26 +204,15 @@ def between(
     )
     key = definition["token"], *(side["manifest-list"] if side else None for side in (old, new))
     if known := _differences.get(key):
-        history.check_strays(
-            table,
-            known[0].files.paths | known[1].files.paths,
-            services.locations,
-            services.tables,
-            backend,
-        )
+        services.tables.check_strays(table, known[0].files.paths | known[1].files.paths, backend)
         return known
     came, went = _Rows(), _Rows()
     for span in _spans(metadata, old, new):
-        before, after = (
-            history.files_of(
-                table, snapshot, services.metadata, services.locations, services.tables, backend
-            )
-            for snapshot in span
-        )
+        before, after = (services.tables.of_snapshot(table, snapshot, backend) for snapshot in span)
         came.add_missing(after, before, services.deletes, backend.work.check_cancelled)
         went.add_missing(before, after, services.deletes, backend.work.check_cancelled)
     sides = came.as_state(definition), went.as_state(definition)
-    return _differences.put(key, _without_carried_over(sides, services.engine, backend.work))
+    return _differences.put(key, _difference(sides, services.engine, backend.work))
 
 
 @handler("latest_snapshot")

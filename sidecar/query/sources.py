@@ -188,9 +188,12 @@ class QuerySources:
             raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "a table's version cannot be null")
         if constant.consttype == _INT8_ARRAY:
             start, end, side = datums.decode_array(INT8, constant.constvalue.data)
-            return change_feed.between(
+            parts = change_feed.between(
                 self._references[entry.relid], start, end, self._services, self.backend
-            )[int(side)]
+            )
+            if side not in range(len(parts)):
+                raise LakeError(SqlState.INVALID_PARAMETER_VALUE, "changes have no such part")
+            return parts[int(side)]
         when = datums.decode(constant.consttype, constant.constvalue.data)
         name = {INT8: "snapshot", TEXT: "tag"}.get(constant.consttype)
         if name is None:

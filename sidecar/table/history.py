@@ -1,27 +1,19 @@
 """Finds a table's earlier snapshots, and their files."""
 
-from collections.abc import Iterable
-
 from pglake.errors import LakeError, SqlState, unsupported
-from pglake.iceberg import evolution, snapshots
+from pglake.iceberg import snapshots
 from pglake.iceberg.metadata import by_id, current_snapshot, empty
 from pglake.iceberg.schemas import Json
 from pglake.protocol import Definition, TableRef
-from pglake.storage.urls import canonical
-from pglake_sidecar.access.path_checks import PathCheck
 from pglake_sidecar.access.table_locations import TableLocations
-from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata.external_files import distrusted
-from pglake_sidecar.metadata.file_names import is_inside
-from pglake_sidecar.metadata.file_sets import FileSet
 from pglake_sidecar.metadata.history_store import with_enough_history
 from pglake_sidecar.metadata.metadata_store import MetadataStore
 from pglake_sidecar.table import attached_versions
+from pglake_sidecar.table.snapshot_files import check_columns
 from pglake_sidecar.table.state import TableState
 from pglake_sidecar.table.tables import Tables
 from pglake_sidecar.wire.backends import Backend
-
-_file_sets: Lru[str, FileSet] = Lru(100_000, lambda files: 20 + len(files.data))
 
 
 def find_snapshot(metadata: Json, point: Json) -> Json:
@@ -35,15 +27,6 @@ def find_snapshot(metadata: Json, point: Json) -> Json:
     if snapshot := current_snapshot(metadata):
         return snapshot
     raise LakeError(SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE, "the table has no snapshot yet")
-
-
-def check_columns(metadata: Json, snapshot: Json, definition: Definition) -> None:
-    if column := evolution.unfit_column(metadata, snapshot, definition):
-        raise LakeError(
-            SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
-            f"snapshot {snapshot['snapshot-id']} does not fit the table's columns",
-            detail=f'Column "{column}" has since been given another type, or added with values.',
-        )
 
 
 def metadata_of(table: TableRef, store: MetadataStore) -> Json:
@@ -76,43 +59,6 @@ def readable(metadata: Json, point: Json, definition: Definition) -> Json:
     return snapshot
 
 
-def check_strays(
-    table: TableRef,
-    paths: Iterable[str],
-    locations: TableLocations,
-    tables: Tables,
-    backend: Backend,
-) -> None:
-    """Who can write to a table's storage can make its old manifests name any file.
-
-    So it takes the right to read one that is elsewhere, unless the table has it now.
-    """
-    location = tables.definition(table, backend)["location"]
-    if strays := {p for p in paths if not is_inside(canonical(p), location)}:
-        now = tables.resolve(table | {"pending": None}, backend).files
-        if earlier := strays - now.paths:
-            writers = backend.ask("table_writers", table["relid"])
-            PathCheck(location, locations, backend).check_earlier_files(earlier, writers)
-
-
-def files_of(
-    table: TableRef,
-    snapshot: Json | None,
-    store: MetadataStore,
-    locations: TableLocations,
-    tables: Tables,
-    backend: Backend,
-) -> FileSet:
-    if snapshot is None:
-        return FileSet()
-    key = snapshot["manifest-list"]
-    files = _file_sets.get(key) or _file_sets.put(
-        key, FileSet(store.files(metadata_of(table, store), snapshot))
-    )
-    check_strays(table, files.paths, locations, tables, backend)
-    return files
-
-
 def state_as_of(
     table: TableRef,
     point: Json,
@@ -134,5 +80,5 @@ def state_as_of(
     metadata = metadata_with(point, table, store)
     return TableState(
         definition,
-        files_of(table, readable(metadata, point, definition), store, locations, tables, backend),
+        tables.of_snapshot(table, readable(metadata, point, definition), backend),
     )

@@ -1,22 +1,27 @@
 """From the backend's reference to a table to its state, for our tables and attached ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
 
+from pglake.iceberg import branches
 from pglake.iceberg.manifests import DATA
+from pglake.iceberg.schemas import Json
 from pglake.protocol import PENDING_ROWS, DataFile, Definition, Pending, Published, TableRef
 from pglake.storage import Storage
+from pglake.storage.urls import canonical
+from pglake_sidecar.access.path_checks import PathCheck
 from pglake_sidecar.access.table_locations import TableLocations
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata.external_files import complete_records
-from pglake_sidecar.metadata.file_names import is_ours
+from pglake_sidecar.metadata.file_names import is_inside, is_ours
 from pglake_sidecar.metadata.file_sets import NO_IDS, FileSet
+from pglake_sidecar.metadata.metadata_store import MetadataStore
 from pglake_sidecar.metadata.tid_runs import TidRuns
 from pglake_sidecar.pending.buffers import BufferView
 from pglake_sidecar.pending.streams import Streams
-from pglake_sidecar.table import attached_versions
+from pglake_sidecar.table import attached_versions, snapshot_files
 from pglake_sidecar.table.state import PendingChanges, TableState, external_copy_key
 from pglake_sidecar.table.tids import Tids
 from pglake_sidecar.wire.backends import Backend
@@ -48,8 +53,11 @@ def _page(relid: int, after: str, storage: Storage, backend: Backend) -> list[Da
 class Tables:
     """Asks a backend for each definition and each version's files once."""
 
-    def __init__(self, storage: Storage, streams: Streams, locations: TableLocations) -> None:
+    def __init__(
+        self, storage: Storage, streams: Streams, locations: TableLocations, store: MetadataStore
+    ) -> None:
         self._storage, self._streams, self._locations = storage, streams, locations
+        self._store = store
         self.tids = Tids(storage)
         self._definitions: Lru[tuple[int, str], Definition] = Lru(_CACHED_DEFINITIONS)
         self._versions: Lru[tuple[int, str], FileSet] = Lru(
@@ -58,7 +66,7 @@ class Tables:
 
     def resolve(self, table: TableRef, backend: Backend) -> TableState:
         definition, pending = self.definition(table, backend), table["pending"]
-        current = partial(TableState, is_current=True)
+        current = partial(TableState, is_current="branch" not in table)
         if attached := table.get("attached"):
             identity = table["relid"], definition["token"], attached["loaded"].get("reader")
             current = partial(TableState, copy_key=external_copy_key(*identity))
@@ -112,7 +120,35 @@ class Tables:
             files = old.changed(published["added"], published["removed"])
             self._versions.put((relid, published["version"]), files)
 
+    def of_snapshot(self, table: TableRef, snapshot: Json | None, backend: Backend) -> FileSet:
+        """Of a managed table, from its manifests."""
+        if snapshot is None or table["version"] is None:
+            return FileSet()
+        metadata = self._store.metadata(table["version"])
+        files = snapshot_files.listed_in(metadata, snapshot, self._store)
+        self.check_strays(table, files.paths, backend)
+        return files
+
+    def check_strays(self, table: TableRef, paths: Iterable[str], backend: Backend) -> None:
+        """Who can write to a table's storage can make its old manifests name any file.
+
+        So it takes the right to read one that is elsewhere, unless the table has it now.
+        """
+        location = self.definition(table, backend)["location"]
+        strays = {path for path in paths if not is_inside(canonical(path), location)}
+        if strays and (earlier := strays - self._files_of_main(table, backend).paths):
+            writers = backend.ask("table_writers", table["relid"])
+            PathCheck(location, self._locations, backend).check_earlier_files(earlier, writers)
+
     def _files(self, table: TableRef, backend: Backend) -> FileSet:
+        if "branch" not in table or table["version"] is None:
+            return self._files_of_main(table, backend)
+        metadata = self._store.metadata(table["version"])
+        head = branches.head(metadata, table["branch"])
+        snapshot_files.check_columns(metadata, head, self.definition(table, backend))
+        return self.of_snapshot(table, head, backend)
+
+    def _files_of_main(self, table: TableRef, backend: Backend) -> FileSet:
         if "attached" in table:
             return attached_versions.files_of(
                 table["attached"]["loaded"], self._storage, self._locations, backend

@@ -9,12 +9,12 @@ from pglake.errors import LakeError, SqlState
 from pglake.iceberg import branches
 from pglake.iceberg.metadata import MAIN, current_snapshot
 from pglake.iceberg.schemas import Json
-from pglake.protocol import Changes, DataFile, Published, Request, TableRef
+from pglake.protocol import Changes, DataFile, Published, Request
 from pglake_sidecar.metadata.file_sets import FileSet
 from pglake_sidecar.metadata.metadata_store import MetadataStore
 from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.services import Services
-from pglake_sidecar.table import history
+from pglake_sidecar.table.snapshot_files import check_columns
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
 from pglake_sidecar.writing.clones import records_of
@@ -53,14 +53,6 @@ def drop_branch(request: Request, services: Services, backend: Backend) -> Publi
         return version.publish()
 
 
-def _files_of(
-    table: TableRef, services: Services, backend: Backend, snapshot: Json | None
-) -> FileSet:
-    return history.files_of(
-        table, snapshot, services.metadata, services.locations, services.tables, backend
-    )
-
-
 def _state_of(files: FileSet) -> list[tuple[str, set[str]]]:
     """Each data file with its delete files, oldest first."""
     paths = (file["path"] for file in files.data)
@@ -82,12 +74,15 @@ def snapshot_after(version: NextVersion, parent: Json) -> SnapshotWriter:
 @handler("commit_to_branch")
 def commit_to_branch(request: Request, services: Services, backend: Backend) -> Published:
     """The rows that it deletes were named as the version "read_at" numbers them."""
-    name, files_of = request["name"], partial(_files_of, request["table"], services, backend)
+    name, files_of = (
+        request["name"],
+        partial(services.tables.of_snapshot, request["table"], backend=backend),
+    )
     with Uploads() as uploads:
         services.streams.uploads(request["transaction"]).hand_over(uploads)
         version = NextVersion(request, uploads, services, backend)
         head = branches.head(version.metadata, name)
-        history.check_columns(version.base, head, version.definition)
+        check_columns(version.base, head, version.definition)
         if request["read_at"]:
             read = branches.head(services.metadata.metadata(request["read_at"]), name)
             if read != head and not _only_appends(files_of(read), files_of(head)):
@@ -131,7 +126,10 @@ def _merged(name: str, base: FileSet, main: FileSet, branch: FileSet) -> Changes
 @handler("publish_branch")
 def publish_branch(request: Request, services: Services, backend: Backend) -> Published:
     """Afterwards main and the branch have the same snapshot."""
-    name, files_of = request["name"], partial(_files_of, request["table"], services, backend)
+    name, files_of = (
+        request["name"],
+        partial(services.tables.of_snapshot, request["table"], backend=backend),
+    )
     with Uploads() as uploads:
         version = NextVersion(request, uploads, services, backend)
         version.load_history()
@@ -140,7 +138,7 @@ def publish_branch(request: Request, services: Services, backend: Backend) -> Pu
         if main and not base:
             raise _refused(name, "It has no snapshot in common with main.")
         if head != base:
-            history.check_columns(version.base, head, version.definition)
+            check_columns(version.base, head, version.definition)
         if main == base:
             before, after = files_of(base), files_of(head)
             version.record(_added(before, after), sorted(before.paths - after.paths))

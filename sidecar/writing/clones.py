@@ -6,7 +6,7 @@ from itertools import chain
 from pglake.iceberg import properties, vectors
 from pglake.iceberg.metadata import current_snapshot, without_history
 from pglake.iceberg.schemas import Json
-from pglake.protocol import DataFile, Published, Request, TableRef
+from pglake.protocol import DataFile, Published, Request
 from pglake.storage import Storage
 from pglake.storage.urls import canonical
 from pglake_sidecar.access import borrowed_files
@@ -29,17 +29,6 @@ def _by_lender(files: list[DataFile], location: str, storage: Storage) -> Borrow
     return borrowed
 
 
-def _files_of(
-    source: TableRef, snapshot: Json, is_current: bool, services: Services, backend: Backend
-) -> FileSet:
-    """The catalog knows more of a file than a manifest does."""
-    if is_current:
-        return services.tables.resolve(source | {"pending": None}, backend).files
-    return history.files_of(
-        source, snapshot, services.metadata, services.locations, services.tables, backend
-    )
-
-
 def records_of(files: FileSet) -> list[DataFile]:
     """Copies, for a table that will number the rows anew."""
     each = chain(files.data, files.shared, *files.deletes.values())
@@ -49,26 +38,43 @@ def records_of(files: FileSet) -> list[DataFile]:
     return list(records.values())
 
 
+def _starting_point(
+    request: Request, services: Services, backend: Backend
+) -> tuple[Json, Json | None]:
+    """The metadata of the "source", and its snapshot as of a "point"."""
+    source, point = request["source"], request["point"]
+    if not point:
+        metadata = history.metadata_of(source, services.metadata)
+        return metadata, current_snapshot(metadata)
+    metadata = history.metadata_with(point, source, services.metadata)
+    return metadata, history.readable(metadata, point, services.tables.definition(source, backend))
+
+
+@handler("files_to_clone")
+def files_to_clone(request: Request, services: Services, backend: Backend) -> list[DataFile]:
+    """The catalog knows more of a current file than a manifest does."""
+    if not request["point"]:
+        return records_of(services.tables.resolve(request["source"], backend).files)
+    _, snapshot = _starting_point(request, services, backend)
+    return records_of(services.tables.of_snapshot(request["source"], snapshot, backend))
+
+
 @handler("clone")
 def clone(request: Request, services: Services, backend: Backend) -> Published:
-    """Of the "source" as of a "point"."""
-    source, point, store = request["source"], request["point"], services.metadata
-    theirs = services.tables.definition(source, backend)
-    metadata = history.metadata_with(point, source, store) if point else None
-    snapshot = metadata and history.readable(metadata, point, theirs)
-    metadata = metadata or history.metadata_of(source, store)
-    snapshot = snapshot or current_snapshot(metadata)
+    metadata, snapshot = _starting_point(request, services, backend)
+    files, location = (
+        request["files"],
+        services.tables.definition(request["source"], backend)["location"],
+    )
     with Uploads() as uploads:
         version = NextVersion(request, uploads, services, backend, without_history(metadata))
         if snapshot:
-            found = _files_of(source, snapshot, not point, services, backend)
-            files = records_of(found)
-            version.texts.check_earlier_files(files if point else [], version.metadata)
-            borrowed = _by_lender(files, theirs["location"], services.storage)
+            version.texts.check_earlier_files(files if request["point"] else [], version.metadata)
+            borrowed = _by_lender(files, location, services.storage)
             borrowed_files.borrow(version.definition, request["origin"], borrowed, services.storage)
             version.apply([properties.mark_as_clone(version.definition["uuid"])])
             writer = version.new_snapshot()
-            writer.take(store.manifests(snapshot), found.paths)
+            writer.take(services.metadata.manifests(snapshot), frozenset(f["path"] for f in files))
             version.apply(writer.finish(same_rows=False))
             version.record(files, [])
         return version.publish()

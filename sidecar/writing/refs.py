@@ -9,7 +9,8 @@ from pglake_sidecar.access.path_checks import PathCheck
 from pglake_sidecar.metadata.reachability import Reach
 from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.services import Services
-from pglake_sidecar.table.history import check_columns, check_strays, find_snapshot
+from pglake_sidecar.table.history import find_snapshot
+from pglake_sidecar.table.snapshot_files import check_columns
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
 from pglake_sidecar.writing.publishing import NextVersion
@@ -27,13 +28,7 @@ def roll_back(request: Request, services: Services, backend: Backend) -> Publish
         reach = Reach(store, backend.work.check_cancelled)
         now, then = reach.live(current_snapshot(metadata)), reach.live(snapshot)
         returning = [file for file in store.files(metadata, snapshot) if file["path"] not in now]
-        check_strays(
-            request["table"],
-            (file["path"] for file in returning),
-            services.locations,
-            services.tables,
-            backend,
-        )
+        services.tables.check_strays(request["table"], (f["path"] for f in returning), backend)
         version.texts.check_earlier_files(returning, metadata)
         version.record(returning, list(now - then))
         version.apply([snapshots.move_main(metadata, snapshot["snapshot-id"])])
@@ -44,8 +39,8 @@ def roll_back(request: Request, services: Services, backend: Backend) -> Publish
 def create_tag(request: Request, services: Services, backend: Backend) -> Published:
     with Uploads() as uploads:
         version, name = NextVersion(request, uploads, services, backend), request["name"]
-        if name in version.metadata["refs"]:
-            raise LakeError(SqlState.DUPLICATE_OBJECT, f'tag "{name}" already exists')
+        if ref := version.metadata["refs"].get(name):
+            raise LakeError(SqlState.DUPLICATE_OBJECT, f'{ref["type"]} "{name}" already exists')
         if request["point"]:
             version.load_history()
         target = {"snapshot-id": find_snapshot(version.metadata, request["point"])["snapshot-id"]}
@@ -60,6 +55,9 @@ def drop_tag(request: Request, services: Services, backend: Backend) -> Publishe
         snapshots.snapshot_named(version.metadata, name)
         if name == MAIN:
             raise LakeError(SqlState.WRONG_OBJECT_TYPE, f'"{MAIN}" is the table itself, not a tag')
+        if version.metadata["refs"][name]["type"] != "tag":
+            hint = "Use lake_iceberg.drop_branch()."
+            raise LakeError(SqlState.WRONG_OBJECT_TYPE, f'"{name}" is a branch', hint=hint)
         version.apply([{"action": "remove-snapshot-ref", "ref-name": name}])
         return version.publish()
 

@@ -25,10 +25,11 @@ from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.pending.row_streams import Segment
 from pglake_sidecar.services import Services
 from pglake_sidecar.table.deletes import Deletes
-from pglake_sidecar.table.state import PendingChanges
+from pglake_sidecar.table.state import PendingChanges, TableState
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
 from pglake_sidecar.writing.file_rows import is_kept
+from pglake_sidecar.writing.kept_lineage import Updates, of_updates
 from pglake_sidecar.writing.parquet_reader import read_batches
 from pglake_sidecar.writing.table_writer import TableWriter, with_tids
 
@@ -92,8 +93,15 @@ def seal(request: Request, services: Services, backend: Backend) -> Changes:
         writer = TableWriter(request, definition, uploads, services, backend.work)
         removed, rewritten = _write_deletes(writer, deletions)
         kept = chain.from_iterable(writer.rows_with_tids(file, gone) for file, _, gone in rewritten)
+        updates = Updates()
+        if writer.keeps_lineage:
+            updates = of_updates(
+                table, TableState(definition, files), changes, services, backend.work
+            )
         writer.add_rows(
-            chain(kept, _add_segments(writer, changes, keeps_tids)), have_tids=keeps_tids
+            chain(kept, _add_segments(writer, changes, keeps_tids, updates)),
+            have_tids=keeps_tids,
+            have_lineage=writer.keeps_lineage and bool(rewritten or updates),
         )
         if sum(file["size"] for file in writer.added) < _SMALL_COMMIT:
             uploads.hand_over(services.streams.uploads(request["transaction"]))
@@ -121,7 +129,7 @@ def _write_deletes(
 
 
 def _add_segments(
-    writer: TableWriter, changes: PendingChanges, keeps_tids: bool
+    writer: TableWriter, changes: PendingChanges, keeps_tids: bool, updates: Updates
 ) -> Iterator[pa.RecordBatch]:
     """Add the files that are fit to be data files as they are, and give the other live rows."""
     definition, ranges, others = writer.definition, changes.ranges, []
@@ -136,11 +144,20 @@ def _add_segments(
             and np.searchsorted(deleted, first) == np.searchsorted(deleted, end)
             and not (segment.is_draft or definition["partition"] or definition["sort"])
             and schema_fields(segment.fields) == schema_fields(definition["fields"])
+            and not (updates and updates.has_any(changes.tids.part(first, end)))
         ):
             writer.add_file([], segment.file, None if tids is None else tids.part(first, end))
         elif counted:
             others.append(segment)
-    return chain.from_iterable(_live_rows(segment, ranges, deleted, tids) for segment in others)
+    live = chain.from_iterable(
+        _live_rows(segment, ranges, deleted, changes.tids if updates else tids)
+        for segment in others
+    )
+    return (
+        (updates.with_ids(batch, batch.columns[-1].to_numpy()) for batch in live)
+        if updates
+        else live
+    )
 
 
 def _in_ranges(numbers: Ids, ranges: Sequence[list[int]]) -> Mask:

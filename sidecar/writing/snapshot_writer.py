@@ -5,7 +5,7 @@ from collections.abc import Callable
 from math import isqrt
 
 from pglake.errors import LakeError, SqlState
-from pglake.iceberg import outlines, snapshots
+from pglake.iceberg import branches, outlines, snapshots
 from pglake.iceberg.manifests import (
     DATA,
     DELETES,
@@ -157,6 +157,11 @@ class SnapshotWriter:
         self._store.put_list(snapshot, listed, self._uploads)
         return [
             {"action": "add-snapshot", "snapshot": snapshot},
+            *(
+                branches.following_main(self._metadata, snapshot["snapshot-id"])
+                if same_rows
+                else ()
+            ),
             snapshots.move_main(self._metadata, snapshot["snapshot-id"]),
         ]
 

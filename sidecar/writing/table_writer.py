@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from pglake.iceberg import vectors
 from pglake.iceberg.manifests import DATA, DELETES, FILE_PATH_ID, POSITION_ID
-from pglake.protocol import DataFile, Definition, PartitionValue, Request
+from pglake.protocol import DataFile, Definition, PartitionValue, Request, TableRef
 from pglake.storage.local import LocalStore
 from pglake.storage.urls import local_path
 from pglake_sidecar.metadata.file_sets import FileSet, Ids
@@ -29,9 +29,11 @@ from pglake_sidecar.pending.parquet_writer import (
     in_memory,
 )
 from pglake_sidecar.pending.write_settings import WriteSettings
+from pglake_sidecar.scan import lineage
 from pglake_sidecar.services import Services
 from pglake_sidecar.wire import batches
 from pglake_sidecar.wire.work import Work
+from pglake_sidecar.writing import kept_lineage
 from pglake_sidecar.writing.clustering import Clustering
 from pglake_sidecar.writing.file_rows import rows_of
 
@@ -91,6 +93,9 @@ class TableWriter:
         self.definition = definition
         self.settings = WriteSettings(request, definition)
         self.added: list[DataFile] = []
+        self._table: TableRef = request["table"]
+        #: Of the files that `add_rows` writes.
+        self._fields = definition["fields"]
         self._names = services.registry.names(request, definition)
         self._uploads, self._services = uploads, services
         self._work, self._cache = work, services.cache
@@ -103,9 +108,16 @@ class TableWriter:
             self._describe(file, content, local.columns, tids)
         self._uploads.start(self._upload, file["path"], local.path)
 
-    def add_rows(self, rows: Iterable[pa.RecordBatch], *, have_tids: bool = False) -> None:
+    @property
+    def keeps_lineage(self) -> bool:
+        return self.settings.format_version >= 3
+
+    def add_rows(
+        self, rows: Iterable[pa.RecordBatch], *, have_tids: bool = False, have_lineage: bool = False
+    ) -> None:
         """Rows under any of the table's schemas: a file for each partition, where that fits."""
-        schema = batches.arrow_schema(self.definition["fields"])
+        self._fields = self.definition["fields"] + lineage.FIELDS * have_lineage
+        schema = batches.arrow_schema(self._fields)
         schema = schema.append(_TID) if have_tids else schema
         defaults = initial_defaults(self.definition["fields"])
         conformed = (conform(batch, schema, defaults) for batch in rows if batch.num_rows)
@@ -140,15 +152,17 @@ class TableWriter:
         self._services.tables.tids.fetch(chosen, check_cancelled)
         fetched = self._cache.fetching_ahead(chosen, with_deletes, check_cancelled)
         each = (self.rows_with_tids(f, positions(files, f, check_cancelled)) for f in fetched)
-        self.add_rows(chain.from_iterable(each), have_tids=True)
+        self.add_rows(chain.from_iterable(each), have_tids=True, have_lineage=self.keeps_lineage)
 
     def rows_with_tids(self, file: DataFile, deleted: Ids) -> Iterator[pa.RecordBatch]:
         """Without those at the sorted positions given."""
         services = self._services
         tids = services.tables.tids.except_at(file, deleted)
-        for batch in rows_of(
-            file, deleted, services.storage, services.cache, self._work.check_cancelled
-        ):
+        rows = rows_of(file, deleted, services.storage, services.cache, self._work.check_cancelled)
+        if self.keeps_lineage:
+            (file,) = kept_lineage.with_first_row_ids([file], self._table, services.metadata)
+            rows = kept_lineage.of_moved_rows(rows, file, deleted)
+        for batch in rows:
             yield with_tids(batch, tids[: len(batch)])
             tids = tids[len(batch) :]
 
@@ -160,9 +174,7 @@ class TableWriter:
         def on_file(local: LocalFile) -> None:
             self.add_file(partition, local, tids.take(local.rows))
 
-        writer = RollingWriter(
-            self.definition["fields"], self.settings, self._cache.temp_path, on_file
-        )
+        writer = RollingWriter(self._fields, self.settings, self._cache.temp_path, on_file)
         buffer, is_whole = RowBuffer(), True
         try:
             for batch in rows:
@@ -240,12 +252,12 @@ class TableWriter:
             file["tids"] = tids.as_list()
         elif tids is not None:
             file["stored_tids"] = [*tids.bounds, *embed(content, tids.encoded())]
-        fields, mode = self.definition["fields"], self.settings.stats_mode
+        fields, mode = self._fields, self.settings.stats_mode
         file["size"] = content.seek(0, SEEK_END)
         file["columns"] = column_stats.in_mode(columns, fields, mode)
 
     def _encode(self, file: DataFile, rows: pa.Table, tids: _TidQueue) -> bytes:
-        data, columns = in_memory(rows, self.definition["fields"], self.settings)
+        data, columns = in_memory(rows, self._fields, self.settings)
         self._describe(file, content := BytesIO(data), columns, tids.take(len(rows)))
         return content.getvalue()
 

@@ -87,6 +87,7 @@ static void
 start_executor(QueryDesc *statement, int flags)
 {
 	expire_plan_of_one_run(statement->plannedstmt);
+	check_branch_targets(statement, flags);
 	lock_at_start(statement, flags);
 	note_statement_snapshot(statement->snapshot);
 	next_start(statement, flags);
@@ -129,7 +130,7 @@ end_executor(QueryDesc *statement)
 }
 
 static void
-process_utility(UTILITY_PARAMETERS)
+run_utility(UTILITY_PARAMETERS)
 {
 	Node	   *statement = plan->utilityStmt;
 	bool		may_schedule_job = commits_prepared(statement);
@@ -154,6 +155,12 @@ process_utility(UTILITY_PARAMETERS)
 	if (may_schedule_job)
 		request_wake_up(MyDatabaseId, from_now(JOB_RETRY_MS));
 	become_first_callback();
+}
+
+static void
+process_utility(UTILITY_PARAMETERS)
+{
+	run_with_branch(run_utility, UTILITY_ARGUMENTS);
 }
 
 static void
@@ -194,6 +201,7 @@ access_object(ObjectAccessType access, Oid class, Oid object, int column, void *
 {
 	if (next_access)
 		next_access(access, class, object, column, argument);
+	note_branch_access(access, class, object);
 	note_table_access(access, class, object, column);
 	note_database_access(access, class, object);
 }
@@ -212,13 +220,17 @@ on_transaction(XactEvent event, void *unused)
 	batch_apply_stream();
 	settle_wake_up(event);
 	settle_open_work(event);
+	if (event == XACT_EVENT_COMMIT || event == XACT_EVENT_ABORT || event == XACT_EVENT_PREPARE)
+		forget_branched_tables();
 }
 
 static void
 on_subtransaction(SubXactEvent event, SubTransactionId id, SubTransactionId parent, void *unused)
 {
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		roll_back_pending(id);
+	if (event != SUBXACT_EVENT_ABORT_SUB)
+		return;
+	roll_back_pending(id);
+	forget_branched_tables();
 }
 
 static void
@@ -268,6 +280,7 @@ _PG_init(void)
 				errmsg("pglake must be loaded when the server starts"),
 				errhint("Add pglake to shared_preload_libraries and restart the server."));
 
+	init_branches();
 	init_settings();
 	init_schema_labels();
 	install_hooks();

@@ -26,6 +26,7 @@ RETURN pglake.take_lock('pg_class', relid, 2, 'ExclusiveLock');
 
 -- Part 4 is sql/hooks/rows/claim_batches.c's, and is held only while claims are made.
 -- Part 5 makes the merges of lake.ingest take turns.
+-- Part 6 is held by whoever updates or deletes rows on a branch, or moves a branch to other files.
 
 -- A table starts to store an enum or a composite type: a change to it waits, and then finds the table.
 CREATE FUNCTION pglake.lock_type(type oid) RETURNS boolean

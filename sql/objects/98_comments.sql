@@ -70,14 +70,17 @@ COMMENT ON FUNCTION lake_iceberg.add_files IS 'Makes existing Parquet files part
 COMMENT ON FUNCTION lake_iceberg.at(anyelement, bigint) IS 'Reads a table as of a snapshot. Name the table as NULL::its_name.';
 COMMENT ON FUNCTION lake_iceberg.at(anyelement, text) IS 'Reads a table as of a tag. Name the table as NULL::its_name.';
 COMMENT ON FUNCTION lake_iceberg.at(anyelement, timestamptz) IS 'Reads a table as of a time. Name the table as NULL::its_name.';
-COMMENT ON FUNCTION lake_iceberg.changes IS 'Returns the rows that a table lost and gained between two snapshots, marked delete or insert.';
+COMMENT ON FUNCTION lake_iceberg.branches IS 'Lists the branches of a table, other than main.';
+COMMENT ON FUNCTION lake_iceberg.changes IS 'Returns the rows that a table lost and gained between two snapshots, marked delete or insert. In format version 3 an update is marked update_before and update_after.';
 COMMENT ON FUNCTION lake_iceberg.clone_schema IS 'Clones every Iceberg table of a schema into another schema, and returns the clones.';
 COMMENT ON FUNCTION lake_iceberg.clone_table IS 'Creates a table with the rows of another, now or as of a snapshot, without copying its data files.';
 COMMENT ON FUNCTION lake_iceberg.commit_table IS 'Applies a commit in the JSON of the Iceberg REST specification, and returns the new metadata location.';
+COMMENT ON FUNCTION lake_iceberg.create_branch IS 'Starts a branch of a table, or of each of its partitions, at the current snapshot of main.';
 COMMENT ON FUNCTION lake_iceberg.create_tag IS 'Tags a snapshot, by default the current one. A tagged snapshot never expires.';
 COMMENT ON FUNCTION lake_iceberg.data_file_stats(regclass) IS 'Lists the column bounds of each data file of a table, by field id.';
 COMMENT ON FUNCTION lake_iceberg.data_file_stats(text) IS 'Lists the column bounds of each data file, for the URL of a metadata file or the name of a table.';
 COMMENT ON FUNCTION lake_iceberg.deleted_rows IS 'Returns the rows that a table lost between two snapshots. A null end means the current snapshot.';
+COMMENT ON FUNCTION lake_iceberg.drop_branch IS 'Removes a branch, with any changes that have not been published.';
 COMMENT ON FUNCTION lake_iceberg.drop_tag IS 'Removes a tag, so that its snapshot can expire.';
 COMMENT ON FUNCTION lake_iceberg.files(regclass) IS 'Lists the current data and delete files of a table, as its manifests have them.';
 COMMENT ON FUNCTION lake_iceberg.files(text) IS 'Lists the current data and delete files, for the URL of a metadata file or the name of a table.';
@@ -92,6 +95,8 @@ COMMENT ON FUNCTION lake_iceberg.list_object_store_tables IS 'Lists the tables t
 COMMENT ON FUNCTION lake_iceberg.metadata(regclass) IS 'Returns the Iceberg metadata of a table, with every snapshot that is kept.';
 COMMENT ON FUNCTION lake_iceberg.metadata(text) IS 'Returns the Iceberg metadata, for the URL of a metadata file or the name of a table.';
 COMMENT ON FUNCTION lake_iceberg.new_location IS 'Returns the default location of a table that lake_iceberg.commit_table would create.';
+COMMENT ON FUNCTION lake_iceberg.publish_branch IS 'Gives main the changes made on a branch, as part of this transaction.';
+COMMENT ON PROCEDURE lake_iceberg.purge IS 'Removes every deleted row of a table from its files, history and caches, or says what still has some.';
 COMMENT ON FUNCTION lake_iceberg.recover_tables IS 'Registers every table under a prefix from its files alone, and reports on each.';
 COMMENT ON FUNCTION lake_iceberg.register_table IS 'Creates a table from an existing Iceberg metadata file.';
 COMMENT ON FUNCTION lake_iceberg.restore_table IS 'Brings back a dropped table, given its name or uuid.';

@@ -82,11 +82,14 @@ REFUSED = {
     "lake_file_cache.list": [],
     "lake_file_cache.remove": [FILE],
     "lake_iceberg.add_files": ["t", FILE],
+    "lake_iceberg.branches": ["t"],
     "lake_iceberg.clone_schema": ["public", "open"],
     "lake_iceberg.clone_table": ["t", "open.clone"],
     "lake_iceberg.commit_table": ["public", "t", "[]", "[]"],
+    "lake_iceberg.create_branch": ["t", "b"],
     "lake_iceberg.create_tag": ["t", "tag"],
     "lake_iceberg.data_file_stats": [FILE],
+    "lake_iceberg.drop_branch": ["t", "b"],
     "lake_iceberg.drop_tag": ["t", "hidden-tag"],
     "lake_iceberg.files": [FILE],
     "lake_iceberg.find_all_referenced_files": [FILE],
@@ -97,6 +100,7 @@ REFUSED = {
     "lake_iceberg.list_object_store_tables": ["postgres"],
     "lake_iceberg.metadata": [FILE],
     "lake_iceberg.new_location": ["public", "u", UUID],
+    "lake_iceberg.publish_branch": ["t", "b"],
     "lake_iceberg.recover_tables": [FILE],
     "lake_iceberg.register_table": ["public", "u", FILE],
     "lake_iceberg.rollback_to_snapshot": ["t", "1"],
@@ -111,6 +115,7 @@ REFUSED = {
     "pglake_internal.lend_new_location": [BUCKET],
     "pglake_internal.restore_state": ["receipts", "public.t", "[]"],
     "pglake_internal.set_namespace_property": ["public", "a", "b"],
+    "pglake_internal.start_purge": ["t"],
     "pglake_internal.swap_metadata": ["public", "t", FILE, FILE],
 }
 #: These may succeed, or fail in another way, but show and change nothing of others.
@@ -130,7 +135,9 @@ HARMLESS = {
     "pg_catalog.to_postgres": [None],
     "pglake_internal.change_namespace": [],
     "pglake_internal.change_table": [],
+    "pglake_internal.changed_rows": [None, None, None, "9"],
     "pglake_internal.check_identifier": ["other", "{a}"],
+    "pglake_internal.continue_purge": [],
     "pglake_internal.dump_state": [],
     "pglake_internal.login_stamp": [],
     "pglake_internal.namespace_location": ["public"],
@@ -154,7 +161,7 @@ WHERE deptype = 'e' AND classid = '{}'::regclass AND extname = 'pglake'
 FUNCTIONS = f"""
 SELECT pronamespace::regnamespace || '.' || proname, proargtypes::regtype[]::text[],
        provariadic <> 0, prorettype = 'record'::regtype AND proargmodes IS NULL
-FROM pg_proc WHERE oid IN ({_MEMBERS.format("pg_proc")})
+FROM pg_proc WHERE oid IN ({_MEMBERS.format("pg_proc")}) AND prokind <> 'p'
 """
 RELATIONS = f"""
 SELECT oid::regclass::text FROM pg_class

@@ -2,6 +2,7 @@
 
 import pytest
 from psycopg import errors
+from support.files import snapshot_ids
 from support.peers.duckdb_peer import duckdb_peer
 from support.queries import column, rows
 from support.readers import assert_readers_agree, metadata_location, open_with_pyiceberg
@@ -100,3 +101,38 @@ def test_a_table_of_another_catalog(db, cluster, rest, minio, open_database):
     assert column(other, FORMATS) == ["PUFFIN"]
     db.execute("DELETE FROM t WHERE n < 19")
     assert rows(other, "TABLE t ORDER BY n") == [(19, 4), (20, 4), (21, 4)]
+
+
+@pytest.mark.parametrize("options", ["sort_by = 'k'", "flush_interval = '1h', partition_by = 'k'"])
+def test_a_row_keeps_its_id_and_the_change_feed_knows(db, spark, options):
+    """`n` is never updated, so it stands for the row."""
+
+    def lineage():
+        db.execute("SELECT lake_iceberg.flush('t')")
+        with duckdb_peer("avro", "iceberg") as duck:
+            scan = f"iceberg_scan('{metadata_location(db, 't')}')"
+            found = duck(f"SELECT n, _row_id, _last_updated_sequence_number FROM {scan}")
+        assert len({row_id for _, row_id, _ in found}) == len(found)
+        return {n: (row_id, sequence) for n, row_id, sequence in found}
+
+    db.execute(f"CREATE TABLE t (n int, k int) USING iceberg WITH ({options})")
+    db.execute("INSERT INTO t SELECT n, n % 2 FROM generate_series(1, 40) n")
+    db.execute("ALTER TABLE t SET (format_version = 3)")
+    db.execute("INSERT INTO t SELECT n, n % 2 FROM generate_series(41, 80) n")
+    first, start = lineage(), snapshot_ids(db, "t")[-1]
+    db.execute("UPDATE t SET k = k + 1 WHERE n IN (1, 41); UPDATE t SET k = k + 1 WHERE n = 1")
+    db.execute("DELETE FROM t WHERE n BETWEEN 20 AND 60 AND n <> 41")
+    db.execute("SELECT lake_iceberg.flush('t')")
+    db.execute("VACUUM FULL t")
+    db.execute("SELECT lake_iceberg.create_branch('t', 'b')")
+    db.execute("SET LOCAL pglake.branch = 'b'; UPDATE t SET k = 9 WHERE n IN (1, 2)")
+    db.execute("INSERT INTO t VALUES (81, 0)")
+    db.execute("SELECT lake_iceberg.publish_branch('t', 'b')")
+    last = lineage()
+    assert {n for n in last if n in first and last[n][0] != first[n][0]} == set()
+    assert {n for n in last if last[n] != first.get(n)} == {1, 2, 41, 81}
+    changes = f"SELECT change, (data).n FROM lake_iceberg.changes(NULL::t, {start})"
+    expected = [(f"update_{side}", n) for side in ("before", "after") for n in (1, 2, 41)]
+    expected += [("insert", 81), *(("delete", n) for n in range(20, 61) if n != 41)]
+    assert sorted(rows(db, changes)) == sorted(expected)
+    assert_readers_agree(db, "t")

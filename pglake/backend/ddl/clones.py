@@ -6,12 +6,13 @@ import plpy
 
 from pglake.backend.access import privileges, protected_paths
 from pglake.backend.ddl import definitions
-from pglake.backend.runtime import pg_class, postgres
+from pglake.backend.runtime import pg_class, postgres, sidecar
 from pglake.backend.runtime.calls import call
 from pglake.backend.runtime.pg_class import free_name, qualified
 from pglake.backend.runtime.roles import run_as, run_as_caller
 from pglake.backend.tables import (
     branches,
+    buffers,
     catalog,
     constraints,
     history,
@@ -168,24 +169,30 @@ def _take_field_ids(pair: _Pair) -> None:
     postgres.rows("SELECT pglake.keep_files($1::oid)", pair.clone)
 
 
+def _start(relid: int, point: Point) -> dict[str, Any]:
+    if not point and branches.has_branch(relid, branch := branches.chosen()):
+        point = {"tag": branch}
+    source = catalog.reference(relid)
+    files = sidecar.request("files_to_clone", source=source, point=point)
+    return {"source": source, "point": point, "files": files}
+
+
 def _fill(pairs: list[_Pair], point: Point) -> None:
     """All from one snapshot of the database."""
     tables = [pair for pair in pairs if catalog.find(pair.source)]
     for pair in tables:
         _take_field_ids(pair)
-    for pair in tables:
-        catalog.require_no_pending(pair.source)
-        source = catalog.reference(pair.source)
-        pointer = pointers.locked_pointer(pair.clone)
-        is_on_branch = not point and branches.has_branch(pair.source, branches.chosen())
-        start = {"tag": branches.chosen()} if is_on_branch else point
-        published = pointers.request_version("clone", pointer, source=source, point=start)
+    for source in sorted(pair.source for pair in tables):
+        buffers.publish_now(source)
+    starts = postgres.read_latest(lambda: [_start(pair.source, point) for pair in tables])
+    for pair, start in zip(tables, starts, strict=True):
+        published = pointers.request_version("clone", pointers.locked_pointer(pair.clone), **start)
         protected_paths.protect_strays(catalog.table(pair.clone).definition, published["added"])
         pointers.move_pointer(pair.clone, published)
         origins.note_clone(*pair)
-        if source.get("raw_text"):
+        if start["source"].get("raw_text"):
             constraints.note_external_rows(pair.clone)
-        if start:
+        if start["point"]:
             constraints.check_snapshot(pair.clone)
     for pair in pairs:
         if pair not in tables:

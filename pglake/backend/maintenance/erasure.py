@@ -4,6 +4,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any
 
 import plpy
@@ -12,7 +13,7 @@ from pglake.backend.access import privileges
 from pglake.backend.maintenance import deletion, retained_bytes, vacuum
 from pglake.backend.maintenance.holders import Holders
 from pglake.backend.runtime import pg_class, postgres, sidecar
-from pglake.backend.tables import catalog, origins, pointers
+from pglake.backend.tables import buffers, catalog, origins, pointers
 from pglake.errors import invalid
 
 Steps = Generator[None, None, None]
@@ -24,7 +25,8 @@ _PATIENCE_SECONDS = 10
 _LONG_AGO = "'epoch'::timestamptz"
 
 _MEMBERS = """
-SELECT oid::int8 AS relid, relkind, oid IN (SELECT relid FROM pglake.tables) AS is_iceberg
+SELECT oid::int8 AS relid, oid::regclass::text AS name, relkind,
+       oid IN (SELECT relid FROM pglake.tables) AS is_iceberg
 FROM pg_class WHERE oid IN (SELECT $1::oid UNION SELECT relid FROM pg_partition_tree($1::oid))
 ORDER BY oid
 """
@@ -40,7 +42,7 @@ plain AS (DELETE FROM pg_statistic WHERE starelid IN (
 SELECT EXISTS (TABLE plain)
 """
 #: Their dead rows have buffered rows, column bounds and common values.
-_CATALOGS = ("pglake.files", "pglake.buffers", "pg_statistic", "pg_statistic_ext_data")
+_CATALOGS = ("pglake.files", "pglake.row_changes", "pg_statistic", "pg_statistic_ext_data")
 _SEEN = f"""
 SELECT {deletion.HORIZON}, ARRAY(SELECT uuid FROM pglake.table_locations) AS known,
        ARRAY(SELECT version FROM pglake.table_locations
@@ -93,7 +95,7 @@ def _until(is_done: Callable[[], object]) -> Generator[None, None, bool]:
     while not is_done():
         if time.monotonic() > deadline:
             return False
-        postgres.rows("SELECT pg_sleep(0.05)")
+        postgres.rows("SELECT pg_sleep(0.2)")
         yield
     return True
 
@@ -113,7 +115,7 @@ def _request(op: str, uuid: str, location: str) -> Any:
 
 def _rewrite(relation: str) -> bool:
     """As VACUUM FULL does. It gives up soon, since other sessions queue behind it."""
-    postgres.rows("SELECT set_config('lock_timeout', '200ms', true)")
+    postgres.rows("SELECT set_config('lock_timeout', '50ms', true)")
     try:
         postgres.rows("SELECT pglake.rewrite_storage($1::regclass)", relation)
     except plpy.spiexceptions.LockNotAvailable:
@@ -135,6 +137,9 @@ class _Purge:
 
     def steps(self) -> Steps:
         for relid in self._tables:
+            if _lock(relid):
+                buffers.publish_now(relid)
+            yield
             self.done["rewritten_files"] += yield from vacuum.rewrite_deleted_rows(relid)
             self._forget_history(relid)
             yield
@@ -180,11 +185,13 @@ class _Purge:
             yield
         for clone in relatives:
             if clone["relid"]:
-                self._examine_clone(clone)
+                postgres.read_latest(partial(self._examine_clone, clone))
         for table in dropped:
             self._examine_location(table["uuid"], table["location"], None)
         for relid in filter(catalog.find, self._tables):
-            self._examine(relid)
+            postgres.read_latest(partial(self._examine_snapshots, relid))
+            definition = catalog.table(relid).definition
+            self._examine_location(definition["uuid"], definition["location"], relid)
         yield
 
     def _clear_the_gone(self, uuid: str, location: str) -> None:
@@ -219,14 +226,13 @@ class _Purge:
         if has_earlier_files or sidecar.request("clone_has_other_rows", table=source, clone=own):
             self._holders.add("clone", pg_class.name_of(clone["relid"]), self.relid)
 
-    def _examine(self, relid: int) -> None:
+    def _examine_snapshots(self, relid: int) -> None:
         sql = """SELECT min(needed_sequence)::text FROM pglake.pipeline_progress
                  WHERE source = $1::oid"""
         needed = postgres.value(sql, relid)
-        table, definition = catalog.reference(relid), catalog.table(relid).definition
+        table = catalog.reference(relid)
         for kind, name in sidecar.request("find_keepers", table=table, needed_sequence=needed):
             self._holders.add(kind, name, relid)
-        self._examine_location(definition["uuid"], definition["location"], relid)
 
     def _examine_location(self, uuid: str, location: str, relid: int | None) -> None:
         self._clear_the_gone(uuid, location)
@@ -237,10 +243,10 @@ class _Purge:
 
     def _rewrite_storage(self) -> Steps:
         """Of heap partitions, of indexes, and of the catalogs that have had the table's values."""
-        stored = [str(row["relid"]) for row in self._members if row["relkind"] in ("r", "m")]
+        stored = [row["name"] for row in self._members if row["relkind"] in ("r", "m")]
         for relation in (*stored, *_CATALOGS):
             if not (yield from _until(lambda: _rewrite(relation))):  # noqa: B023
-                self._holders.add_busy(relation)
+                self._holders.add("busy", relation)
             yield
         for row in self._members:
             if row["relkind"] == "f":

@@ -105,9 +105,6 @@ class Holders:
         for name in names or ["An earlier transaction"]:
             self.add("transaction", name)
 
-    def add_busy(self, relation: str) -> None:
-        self.add("busy", postgres.value("SELECT $1::regclass::text", relation))
-
     def require_none(self, table: str, counts: list[int]) -> None:
         if not self._found:
             return

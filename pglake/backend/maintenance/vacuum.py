@@ -13,7 +13,7 @@ import plpy
 from pglake.backend.access import privileges
 from pglake.backend.maintenance import database_copies, deletion, retained_bytes
 from pglake.backend.runtime import pg_class, postgres, sidecar
-from pglake.backend.tables import catalog, pointers
+from pglake.backend.tables import branches, catalog, pointers
 from pglake.protocol import Changes, TableRef
 
 Steps = Iterator[None]
@@ -189,6 +189,7 @@ class _TableVacuum:
             table = catalog.reference(self._relid)
             return table, sidecar.request(op, writes=True, table=table, **more)
 
+        members["branches_can_follow"] = branches.lock_out_writers(self._relid, wait=False)
         read, done = postgres.read_latest(lambda: request("compact", is_locked=False, **members))
         if done and not done["changes"]["removed"]:
             return None

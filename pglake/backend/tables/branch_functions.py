@@ -2,7 +2,15 @@
 
 from pglake.backend.access import privileges
 from pglake.backend.runtime import pg_class, postgres
-from pglake.backend.tables import branches, catalog, constraints, foreign_keys, history
+from pglake.backend.tables import (
+    branches,
+    buffers,
+    catalog,
+    constraints,
+    foreign_keys,
+    history,
+    pointers,
+)
 from pglake.errors import LakeError, SqlState, invalid
 
 _MOST_NAME_BYTES = 255
@@ -29,7 +37,7 @@ def _with_branch(relid: int, name: str) -> list[int]:
 
 
 def _change(op: str, relid: int, **members: object) -> None:
-    history.change(op, relid, removes=op != "create_branch", **members)
+    history.change(op, relid, **members)
     postgres.rows("SELECT pglake.announce_definition($1::oid)", relid)
 
 
@@ -46,21 +54,27 @@ def create_branch(relid: str | None, name: str | None, max_age: str | None) -> N
     if max_age_ms is not None and max_age_ms <= 0:
         raise invalid('"max_age" must be positive')
     for table in _tables(int(relid)):
+        buffers.publish_now(table)
         _change("create_branch", table, name=name, max_age_ms=max_age_ms)
 
 
 def drop_branch(relid: str, name: str) -> None:
     for table in _with_branch(int(relid), name):
+        branches.lock_out_writers(table)
         _change("drop_branch", table, name=name)
 
 
 def publish_branch(relid: str, name: str, others: str) -> None:
     """Foreign keys are checked once all tables have moved."""
-    named = postgres.value("SELECT array_remove($1::regclass[], NULL)::oid[]::int8[]", others)
+    named = postgres.value("SELECT array_remove($1::int8[], NULL)", others)
     wholes = sorted({int(relid), *named})
     tables = sorted({table for whole in wholes for table in _with_branch(whole, name)})
     for table in tables:
+        branches.lock_out_writers(table)
         foreign_keys.lock_other_ends(table, adds=True, removes=True)
+        pointers.lock_out_writers(table, removes=True)
+    for table in tables:
+        buffers.publish_now(table)
     published = [history.change("publish_branch", t, removes=True, name=name) for t in tables]
     for table, version in zip(tables, published, strict=True):
         constraints.check_new_files(table, version["added"])

@@ -11,6 +11,7 @@ from pglake.backend.columns.batch_layout import table_writer
 from pglake.backend.runtime import pg_class, postgres, sidecar
 from pglake.backend.tables import catalog, pointers
 from pglake.backend.tables.kinds import IcebergTable, Sealed
+from pglake.backend.tables.managed_tables import ManagedTable
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Changes, Definition, Pending, TableRef, removes_rows
 
@@ -56,8 +57,8 @@ def _in_use() -> str | None:
 
 def chosen() -> str | None:
     """The session's branch, also where it is ignored."""
-    name = postgres.value("SELECT current_setting('pglake.branch', true)")
-    return None if name in (None, "", "main") else str(name)
+    name = postgres.setting("pglake.branch")
+    return None if name in ("", "main") else name
 
 
 @lru_cache(1000)
@@ -94,8 +95,10 @@ def branch_of(relid: int) -> str | None:
     return _written_on(relid) if _has_pending(relid) else _wanted(relid)
 
 
-def is_on_branch(relid: str) -> list[bool]:
-    return [True] if branch_of(int(relid)) else []
+def lock_out_writers(relid: int, *, wait: bool = True) -> bool:
+    """Those who update or delete on any of its branches."""
+    sql = "SELECT pglake.take_lock('pg_class', $1::oid, 6, 'ExclusiveLock', $2::bool)"
+    return bool(postgres.value(sql, relid, wait))
 
 
 def require_same_branch(relid: int) -> None:
@@ -183,6 +186,10 @@ class Branch(IcebergTable):
         return table_writer(self.definition)
 
     def seal(self, pending: Pending | None) -> Sealed:
-        changes = sidecar.request("seal", writes=True, table=self.reference(pending))
         read_at = _read_at[self.relid] if removes_rows(pending) else None
+        changes = postgres.read_latest(
+            lambda: sidecar.request("seal", writes=True, table=self.reference(pending))
+        )
+        if not (changes["added"] or changes["removed"]):
+            return ManagedTable(self.relid, self.definition).seal(None)  # it may have been altered
         return _Sealed(self.relid, self._name, changes, read_at)

@@ -1,7 +1,7 @@
 """The background job that publishes a buffered table's rows."""
 
 from pglake.backend.runtime import jobs, postgres
-from pglake.backend.tables import options
+from pglake.backend.tables import catalog, options
 
 
 def schedule_flushes(relid: int, flush_interval: str | None) -> None:
@@ -11,6 +11,12 @@ def schedule_flushes(relid: int, flush_interval: str | None) -> None:
         # Half, so that a row which just missed a run is still published within the interval.
         every = f"{(options.seconds_of(flush_interval) or 0) / 2} seconds"
         jobs.schedule("flush", relid, every, first_in=every)
+
+
+def publish_now(relid: int) -> None:
+    """Committed changes, for a caller that has locked the table."""
+    catalog.require_no_pending(relid)
+    postgres.rows("SELECT pglake.publish_buffer($1::oid)", relid)
 
 
 def flush(relid: str) -> None:

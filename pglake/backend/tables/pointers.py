@@ -42,6 +42,8 @@ _NAMES_ROWS = (
 )
 #: The rows of these requests have their TIDs, and the tombstones of all that they remove.
 _OWN_CHANGES = {"publish", "seal_and_publish", "expire", "fork"}
+#: These leave main's files as they are.
+_SAME_FILES = {"commit_to_branch", "create_branch", "drop_branch", "forget_history"}
 
 
 def lock_out_writers(relid: int, *, removes: bool) -> None:
@@ -86,7 +88,7 @@ def request_version(
     table = {"relid": relid, "definition": token, "version": pointer["version"], "pending": None}
     members |= {"table": table, "next_row": pointer["next_row"]}
     members["needed_sequence"] = pointer["needed_sequence"]
-    members["from_outside"] = is_outside = op not in _OWN_CHANGES
+    members["from_outside"] = is_outside = op not in _OWN_CHANGES | _SAME_FILES
     members["lists_rows"] = is_outside and postgres.execute_latest(_NAMES_ROWS, relid) == "t"
     return sidecar.request(op, writes=True, on_latest=True, is_loggable=is_loggable, **members)
 

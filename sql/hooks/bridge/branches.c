@@ -80,10 +80,12 @@ uses_branches(void)
 		(FullTransactionIdIsValid(branch_writer) && FullTransactionIdEquals(branch_writer, GetTopFullTransactionIdIfAny()));
 }
 
-bool
-is_on_branch(Oid relid)
+/* Whether a table is on the branch depends on the snapshot, and on the transaction's changes. */
+void
+forget_branched_tables(void)
 {
-	return uses_branches() && python_read("is_on_branch", list_make1(oid_text(relid)), NULL);
+	if (uses_branches())
+		schema_generation++;
 }
 
 /* Before a statement writes any table. A read-only transaction is about to get Postgres's own error. */
@@ -95,4 +97,5 @@ check_branch_write(Oid relid, bool only_adds)
 		return;
 	branch_writer = GetTopFullTransactionId();
 	python_read("check_branch_write", list_make2(oid_text(relid), only_adds ? "adds" : ""), NULL);
+	schema_generation++;
 }

@@ -72,7 +72,7 @@ extern char *sidecar_settings(void);
 /* branches.c. On main there is no current branch. */
 extern void init_branches(void);
 extern const char *current_branch(void);
-extern bool is_on_branch(Oid relid);
+extern void forget_branched_tables(void);
 extern void check_branch_write(Oid relid, bool only_adds);
 
 /* Also true if the session has left a branch on which this transaction has written. */

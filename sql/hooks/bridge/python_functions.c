@@ -4,6 +4,7 @@
 #include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "funcapi.h"
+#include "utils/array.h"
 #include "utils/lsyscache.h"
 
 static Datum
@@ -15,6 +16,13 @@ value_of_text(char *text, Oid type, bool *isnull)
 	*isnull = text == NULL;
 	getTypeInputInfo(type, &input, &parameter);
 	return text ? OidInputFunctionCall(input, text, parameter, -1) : 0;
+}
+
+static char *
+oids_text(ArrayType *relations)
+{
+	ARR_ELEMTYPE(relations) = OIDOID;
+	return portable_text(PointerGetDatum(relations), OIDARRAYOID);
 }
 
 /* A function that has a meaning on a branch looks at the setting itself. */
@@ -59,6 +67,7 @@ call_python(PG_FUNCTION_ARGS)
 	for (int i = 0; i < count; i++)
 		arguments = lappend(arguments, PG_ARGISNULL(i) ? NULL :
 							types[i] == REGCLASSOID ? oid_text(PG_GETARG_OID(i)) :
+							types[i] == REGCLASSARRAYOID ? oids_text(PG_GETARG_ARRAYTYPE_P_COPY(i)) :
 							portable_text(PG_GETARG_DATUM(i), types[i]));
 
 	List	   *reply = call_on_main(function, name, arguments);

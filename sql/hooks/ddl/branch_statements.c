@@ -9,6 +9,28 @@
 #include "executor/executor.h"
 #include "utils/lsyscache.h"
 
+static bool
+has_on_conflict(PlannedStmt *statement)
+{
+	ListCell   *cell;
+
+	foreach(cell, lappend(list_copy(statement->subplans), statement->planTree))
+		if (lfirst(cell) && IsA(lfirst(cell), ModifyTable) && ((ModifyTable *) lfirst(cell))->onConflictAction != ONCONFLICT_NONE)
+			return true;
+	return false;
+}
+
+static void
+refuse_on_conflict(Oid target)
+{
+	ListCell   *cell;
+
+	foreach(cell, find_all_inheritors(target, NoLock, NULL))
+		if (is_iceberg_oid(lfirst_oid(cell)) && is_on_branch(lfirst_oid(cell)))
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED), errmsg("ON CONFLICT is not supported on a branch"),
+					errdetail("A table's indexes have only the rows of main."), errhint("Use MERGE."));
+}
+
 void
 check_branch_targets(QueryDesc *query, int flags)
 {
@@ -26,8 +48,11 @@ check_branch_targets(QueryDesc *query, int flags)
 	{
 		RangeTblEntry *entry = lfirst(cell);
 
-		if (entry->rtekind == RTE_RELATION && entry->rellockmode == RowExclusiveLock)
-			check_branch_write(entry->relid, only_adds);
+		if (entry->rtekind != RTE_RELATION || entry->rellockmode != RowExclusiveLock)
+			continue;
+		check_branch_write(entry->relid, only_adds);
+		if (has_on_conflict(statement))
+			refuse_on_conflict(entry->relid);
 	}
 }
 

@@ -191,6 +191,7 @@ prepare_alteration(AlterTableStmt *alter)
 		command->def = NULL;
 	}
 	take_buffers(alter);
+	note_detaching(alter);
 	if (!iceberg)
 		return;
 	/* The lock is the one that Postgres is about to take; the name may mean another table by then. */

@@ -37,7 +37,7 @@ extern void note_drop(Oid class, Oid object);
 extern void settle_drops(void);
 
 /* erasure.c */
-extern void note_detaching(Node *statement);
+extern void note_detaching(AlterTableStmt *alter);
 
 /* database_commands.c */
 extern void clear_databases_for(Node *statement);

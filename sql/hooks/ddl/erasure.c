@@ -40,12 +40,12 @@ rewrite_storage(PG_FUNCTION_ARGS)
 
 /* A partition may be dropped after it has been detached, and a purge of its parent must still find it. */
 void
-note_detaching(Node *statement)
+note_detaching(AlterTableStmt *alter)
 {
 	ListCell   *cell,
 			   *member;
 
-	foreach(cell, IsA(statement, AlterTableStmt) ? ((AlterTableStmt *) statement)->cmds : NIL)
+	foreach(cell, alter->cmds)
 	{
 		AlterTableCmd *command = lfirst(cell);
 		Oid			relid = command->subtype == AT_DetachPartition ?

@@ -41,11 +41,12 @@ static void
 lock_table(QueryDesc *query, Oid relid, LOCKMODE mode, LockWaitPolicy wait)
 {
 	bool		has_tids = traits_of(relid).has_tids;
+	TableLock	part = is_on_branch(relid) ? BRANCHES_LOCK : WRITERS_LOCK;
 
 	mode = has_tids ? RowShareLock : mode;
 	if (wait != LockWaitError)
-		lock_part(relid, WRITERS_LOCK, mode);
-	else if (!ConditionalLockDatabaseObject(RelationRelationId, relid, WRITERS_LOCK, mode))
+		lock_part(relid, part, mode);
+	else if (!ConditionalLockDatabaseObject(RelationRelationId, relid, part, mode))
 		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 				errmsg("could not obtain lock on row in relation \"%s\"", get_rel_name(relid)));
 	if (has_tids && !has_lost_rows_since(relid, query->snapshot))

@@ -41,8 +41,11 @@ fetch_for_index(IndexFetchTableData *fetch, ItemPointer tid, Snapshot snapshot, 
 				bool *call_again, bool *all_dead)
 {
 	int64		row = row_of_tid(tid);
-	bool		is_dead;
-	bool		is_visible = row_is_visible(fetch->rel, row, snapshot, false, &is_dead);
+	bool		is_dead = false;
+
+	/* A branch's keys are checked when it is published. Its entries are those of rows that never were. */
+	bool		is_visible = !is_on_branch(RelationGetRelid(fetch->rel)) &&
+		row_is_visible(fetch->rel, row, snapshot, false, &is_dead);
 
 	*call_again = false;
 	if (all_dead)

@@ -22,16 +22,15 @@ is_time_travel(RangeTblEntry *entry)
 		list_length(entry->tablesample->args) == 2;
 }
 
-/* Of the changes between two snapshots: an array of both, and 0 for inserted or 1 for deleted rows. */
+/* Of the changes between two snapshots: an array of both, and of which part of change_feed.py's _Difference. */
 static Node *
-changes_version(FuncExpr *call, int64 side)
+changes_version(FuncExpr *call, Node *part)
 {
 	ArrayExpr  *array = makeNode(ArrayExpr);
 
 	array->array_typeid = INT8ARRAYOID;
 	array->element_typeid = INT8OID;
-	array->elements = list_make3(lsecond(call->args), lthird(call->args),
-								 makeConst(INT8OID, -1, InvalidOid, sizeof(int64), Int64GetDatum(side), false, FLOAT8PASSBYVAL));
+	array->elements = list_make3(lsecond(call->args), lthird(call->args), part);
 	array->location = -1;
 	return (Node *) array;
 }
@@ -52,10 +51,11 @@ static Node *
 version_in(FuncExpr *call)
 {
 	char	   *name = get_func_name(call->funcid);
+	char	   *schema = get_namespace_name(get_func_namespace(call->funcid));
 	Node	   *version = NULL;
 	ListCell   *cell;
 
-	if (strcmp(get_namespace_name(get_func_namespace(call->funcid)), "lake_iceberg") != 0 ||
+	if (strcmp(schema, strcmp(name, "changed_rows") == 0 ? "pglake_internal" : "lake_iceberg") != 0 ||
 		!extension_is_ready())
 		return NULL;
 	foreach(cell, call->args)
@@ -64,7 +64,11 @@ version_in(FuncExpr *call)
 	if (list_length(call->args) == 2 && strcmp(name, "at") == 0)
 		version = lsecond(call->args);
 	else if (list_length(call->args) == 3 && (strcmp(name, "inserted_rows") == 0 || strcmp(name, "deleted_rows") == 0))
-		version = changes_version(call, strcmp(name, "deleted_rows") == 0);
+		version = changes_version(call, (Node *) makeConst(INT8OID, -1, InvalidOid, sizeof(int64),
+														   Int64GetDatum(strcmp(name, "deleted_rows") == 0),
+														   false, FLOAT8PASSBYVAL));
+	else if (list_length(call->args) == 4 && strcmp(name, "changed_rows") == 0)
+		version = changes_version(call, lfourth(call->args));
 	return version && is_parameter(version) ? version : NULL;
 }
 

@@ -26,6 +26,9 @@
 
 /* From here on are the new rows of tables whose files have no TIDs. */
 #define MOST_TIDS (INT64CONST(1) << 39)
+
+/* From here on are those of the rows in a branch's files. See sidecar/table/snapshot_files.py. */
+#define BRANCH_TIDS (MOST_TIDS / 2)
 #define LAST_TID (2 * MOST_TIDS - 1)
 
 /* In place of a successor: the row was deleted, or it went where no TID leads. */
@@ -219,7 +222,8 @@ typedef enum TableLock
 	REMOVAL_LOCK = 1,
 	POINTER_LOCK,
 	WRITERS_LOCK,
-	CLAIMS_LOCK
+	CLAIMS_LOCK,
+	BRANCHES_LOCK = 6
 } TableLock;
 
 extern void lock_part(Oid relid, TableLock part, LOCKMODE mode);

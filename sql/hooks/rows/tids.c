@@ -35,7 +35,8 @@ first_unused_tid(Relation table)
 
 	begin_changes(&changes, relid, 0, LAST_TID, true);
 	while (next_change(&changes))
-		first = Max(first, changes.spans[0].first % MOST_TIDS + 1);
+		if (changes.spans[0].first % MOST_TIDS < BRANCH_TIDS)
+			first = Max(first, changes.spans[0].first % MOST_TIDS + 1);
 	end_changes(&changes);
 	begin_entries(&live, LIVE_ROWS, relid, 0, MOST_TIDS, true);
 	while (next_entry(&live, values, nulls))
@@ -65,10 +66,10 @@ reserve_tids(Relation table, int64 count)
 	int64	   *counter = (int64 *) PageGetSpecialPointer(page);
 	int64		first = is_new ? start : *counter;
 
-	*counter = Min(first + count, MOST_TIDS);
+	*counter = Min(first + count, BRANCH_TIDS);
 	GenericXLogFinish(log);
 	UnlockReleaseBuffer(buffer);
-	if (first + count > MOST_TIDS)
+	if (first + count > BRANCH_TIDS)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("the table has used up its row ids"),
 				errhint("Copy its rows to a new table."));
 	return first;

@@ -41,6 +41,7 @@ view_buffer(BufferView *view, Relation table, Snapshot snapshot, bool only_own)
 {
 	ChangeScan	scan;
 
+	only_own |= is_on_branch(RelationGetRelid(table));
 	begin_changes(&scan, RelationGetRelid(table), 0, LAST_TID, false);
 	while (next_change(&scan))
 	{

@@ -55,7 +55,7 @@ begin_commit(Relation table, Pending *pending)
 	TableCommit *commit = palloc(sizeof(TableCommit));
 
 	*commit = (TableCommit) {table, pending, pending->must_publish || pending->removed_rows > 0};
-	if (commit->takes_all)
+	if (commit->takes_all && !is_on_branch(RelationGetRelid(table)))
 		lock_part(RelationGetRelid(table), REMOVAL_LOCK, ExclusiveLock);
 	initStringInfo(&commit->view.entries);
 	return commit;

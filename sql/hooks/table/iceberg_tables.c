@@ -46,6 +46,13 @@ is_iceberg_oid(Oid relid)
 	return result;
 }
 
+/* It then has no buffer and no indexes, which are main's. An attached table has none either. */
+bool
+is_on_branch(Oid relid)
+{
+	return uses_branches() && !traits_of(relid).has_tids;
+}
+
 /* Its writers then keep pglake.live_rows true. */
 bool
 is_indexed(Relation relation)
@@ -53,7 +60,7 @@ is_indexed(Relation relation)
 	List	   *indexes = RelationGetIndexList(relation);
 
 	list_free(indexes);
-	return indexes != NIL;
+	return indexes != NIL && !is_on_branch(RelationGetRelid(relation));
 }
 
 void

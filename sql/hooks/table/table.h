@@ -107,6 +107,7 @@ extern bool is_iceberg(Relation relation);
 extern bool is_iceberg_oid(Oid relid);
 extern bool is_iceberg_method(Oid method);
 extern bool names_iceberg(const char *method);
+extern bool is_on_branch(Oid relid);
 extern bool is_indexed(Relation relation);
 extern void require_tids(Oid relid);
 extern List *stored_attnums(TupleDesc descriptor);
