@@ -216,8 +216,6 @@ class DataFile(TypedDict):
     spec_id: NotRequired[int]
     sequence: NotRequired[int]
     first_row: NotRequired[int]
-    #: Since format version 3: as its manifest has it.
-    first_row_id: NotRequired[int]
     #: Its rows' TIDs: each run's first, and its count. With neither key, they are the rows' ids.
     tids: NotRequired[list[int]]
     #: In place of many runs: the [low, high) of the TIDs, and the [start, end) of them in the file.

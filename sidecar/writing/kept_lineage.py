@@ -33,17 +33,18 @@ def with_first_row_ids(
     missing = {file["path"] for file in files if "first_row_id" not in file}
     if not (missing and table["version"]):
         return files
-    metadata, found = store.metadata(table["version"]), {}
+    metadata = store.metadata(table["version"])
+    found: dict[str, int] = {}
     for manifest in store.manifests(current_snapshot(metadata)):
-        key = manifest["manifest_path"], manifest.get("first_row_id")
-        if manifest["content"] != DATA or key[1] is None:
+        if manifest["content"] != DATA or manifest.get("first_row_id") is None:
             continue
+        key = manifest["manifest_path"], manifest["first_row_id"]
         if not missing.isdisjoint(store.entry_paths(key[0])):
             entries = store.live_entries(metadata, manifest)
             found |= _first_ids.get(key) or _first_ids.put(
                 key, {path_of(entry): entry["data_file"]["first_row_id"] for entry in entries}
             )
-    return [f | {"first_row_id": found[f["path"]]} if f["path"] in found else f for f in files]
+    return [{**f, "first_row_id": found[f["path"]]} if f["path"] in found else f for f in files]
 
 
 def _column(batch: pa.RecordBatch, wanted: pa.Field) -> pa.Array | None:

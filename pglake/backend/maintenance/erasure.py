@@ -133,6 +133,8 @@ class _Purge:
         for table in self._tables:
             catalog.require_managed(table)
         self._holders = Holders()
+        #: By table, the first snapshot that its pipelines needed when the others expired.
+        self._needed: dict[int, str | None] = {}
         self.done: Counter[str] = Counter()
 
     def steps(self) -> Steps:
@@ -158,7 +160,9 @@ class _Purge:
     def _forget_history(self, relid: int) -> None:
         if not _lock(relid):
             return
-        reply = pointers.request_version("forget_history", pointers.locked_pointer(relid))
+        pointer = pointers.locked_pointer(relid)
+        self._needed[relid] = pointer["needed_sequence"]
+        reply = pointers.request_version("forget_history", pointer)
         if reply["published"]:
             pointers.move_pointer(relid, reply["published"])
             self.done["expired_snapshots"] += reply["snapshots"]
@@ -227,10 +231,7 @@ class _Purge:
             self._holders.add("clone", pg_class.name_of(clone["relid"]), self.relid)
 
     def _examine_snapshots(self, relid: int) -> None:
-        sql = """SELECT min(needed_sequence)::text FROM pglake.pipeline_progress
-                 WHERE source = $1::oid"""
-        needed = postgres.value(sql, relid)
-        table = catalog.reference(relid)
+        table, needed = catalog.reference(relid), self._needed.get(relid)
         for kind, name in sidecar.request("find_keepers", table=table, needed_sequence=needed):
             self._holders.add(kind, name, relid)
 

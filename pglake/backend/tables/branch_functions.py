@@ -1,5 +1,7 @@
 """The SQL functions that create, publish and drop branches. They take partitioned tables too."""
 
+from typing import Any
+
 from pglake.backend.access import privileges
 from pglake.backend.runtime import pg_class, postgres
 from pglake.backend.tables import (
@@ -36,7 +38,7 @@ def _with_branch(relid: int, name: str) -> list[int]:
     raise LakeError(SqlState.UNDEFINED_OBJECT, message)
 
 
-def _change(op: str, relid: int, **members: object) -> None:
+def _change(op: str, relid: int, **members: Any) -> None:
     history.change(op, relid, **members)
     postgres.rows("SELECT pglake.announce_definition($1::oid)", relid)
 
