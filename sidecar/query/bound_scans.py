@@ -10,6 +10,7 @@ from pglake_sidecar.duck import results
 from pglake_sidecar.duck.errors import DataError, OutOfMemory, QueryRejected
 from pglake_sidecar.query import small_tables
 from pglake_sidecar.query.queries import choose, is_fragment, parsed, translate
+from pglake_sidecar.query.repeats import repeated_result
 from pglake_sidecar.query.sources import QuerySources
 from pglake_sidecar.query.tid_columns import with_tids
 from pglake_sidecar.scan.engine import Engine, Query
@@ -80,5 +81,8 @@ def run(request: Request, services: Services, backend: Backend) -> None:
         if not is_fragment(scan) and small_tables.is_small_scan(request, sources):
             small_tables.send_all_rows(scan, sources, services.engine, backend)
             return
+    if (batch := repeated_result(request, sources, services, backend.work)) is not None:
+        results.send(filter(len, [batch]), backend)
+        return
     with closing(BoundScan(request, sources, services.engine).batches(backend.work)) as batches:
         results.send(batches, backend)

@@ -20,7 +20,7 @@ from pglake_sidecar.native.native_copies import NativeCopy
 from pglake_sidecar.query.sources import QuerySources
 from pglake_sidecar.query.templates import known_template
 from pglake_sidecar.scan.engine import is_heavy
-from pglake_sidecar.scan.scans import Scan
+from pglake_sidecar.scan.scans import ROW_ID, Scan
 from pglake_sidecar.services import Services
 from pglake_sidecar.wire.work import Work
 
@@ -71,10 +71,10 @@ def _files_read(
     services: Services,
     work: Work,
 ) -> list[Hashable]:
-    """Nothing unless each scan is of a table as it is now, and that table has copies."""
+    """Nothing unless each scan is of a table as it is now, which has copies, and wants no TIDs."""
     read: list[Hashable] = []
     for entry, attnums, predicate, _ in translation.scans:
-        if entry.rtekind != RELATION or entry.get("version"):
+        if entry.rtekind != RELATION or entry.get("version") or ROW_ID in attnums:
             return []
         state = sources.tables[entry.relid]
         if not (state.is_current and services.native.copies_of(state.copy_key)):
