@@ -17,6 +17,9 @@ from pglake_sidecar.pending.parquet_writer import LocalFile, RollingWriter, RowB
 from pglake_sidecar.pending.write_settings import WriteSettings
 from pglake_sidecar.wire import batches
 
+#: A load's row groups start at this size and double, so that encoding starts early.
+_FIRST_ROW_GROUP = 16 << 20
+
 
 class Segment(NamedTuple):
     """Consecutive rows of a stream, in memory or in a file."""
@@ -62,7 +65,8 @@ class RowStream:
         self._files: list[Segment] = []
         self._fields: list[Field] | None = None
         self._writing: Future[None] | None = None
-        self._is_discarded = False
+        self._is_discarded = self._is_draft = False
+        self._group_size = _FIRST_ROW_GROUP
 
     def define(self, definition: Definition, settings: WriteSettings) -> None:
         fields, is_draft = definition["fields"], bool(definition["partition"] or definition["sort"])
@@ -77,7 +81,7 @@ class RowStream:
             if self._fields is not None:
                 self._flush()
                 self._finish_file()
-            self._fields, self._settings = fields, settings
+            self._fields, self._settings, self._is_draft = fields, settings, is_draft
             self.schema = batches.arrow_schema(fields)
             self._writer = RollingWriter(fields, settings, self._cache.temp_path, keep, is_draft)
 
@@ -94,8 +98,7 @@ class RowStream:
             self._tail.add(batch)
             self._allowance.buffered += self._tail.size
             self._length += batch.num_rows
-            is_crowded = self._allowance.buffered > self._allowance.room()
-            if self._tail.is_full(self._settings) or (is_crowded and self._tail.size > 1 << 18):
+            if self._is_due():
                 self._flush()
 
     def segments(self, length: int, is_last_read: bool = False) -> list[Segment]:
@@ -103,7 +106,10 @@ class RowStream:
         with self.lock:
             if length > self._length or self._fields is None:
                 raise lost()
-            if is_last_read and self._writing is not None:
+            if self._is_draft:
+                if not is_last_read and self._tail.is_full(self._settings):
+                    self._flush()  # or else each query would write them out for itself
+            elif is_last_read and self._writing is not None:
                 self._flush()
             self._finish_file()
             if not (rows := self._tail.rows):
@@ -124,6 +130,14 @@ class RowStream:
                 with suppress(OSError):
                     self._writer.abandon()
 
+    def _is_due(self) -> bool:
+        tail, buffered, room = self._tail, self._allowance.buffered, self._allowance.room()
+        if buffered > room and tail.size > 1 << 18:
+            return True
+        if self._is_draft:  # it would only be read back
+            return buffered > room // 2 and tail.is_full(self._settings)
+        return tail.is_full(self._settings) or tail.size >= self._group_size
+
     def _wait(self) -> None:
         """A failed write has lost rows, so it fails every later use of the stream too."""
         if self._writing is not None:
@@ -135,6 +149,7 @@ class RowStream:
             self._writing = self._pool.submit(self._writer.write, self._tail.table())
             self._allowance.buffered -= self._tail.size
             self._tail = RowBuffer()
+            self._group_size = min(2 * self._group_size, self._settings.row_group_size)
 
     def _finish_file(self) -> None:
         if self._writing is not None:
