@@ -60,6 +60,8 @@ def append_announced(
 def stored_batch(
     batch: pa.RecordBatch, fields: list[Field], schema: pa.Schema, in_range: InRange
 ) -> pa.RecordBatch:
+    if not fields:
+        return batch.select([])  # which keeps the number of rows
     columns = [_stored(*pair, in_range) for pair in zip(batch.columns, fields, strict=False)]
     if [column.type for column in columns] == schema.types and not any(
         f["children"] for f in fields

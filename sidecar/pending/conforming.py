@@ -50,6 +50,8 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema, defaults: Defaults) -> pa.
     """Match columns by field id: fill in added ones, leave dropped ones out, and widen."""
     if batch.schema.equals(schema, check_metadata=True):
         return batch
+    if not schema:
+        return batch.select([])  # which keeps the number of rows
     columns = _members(batch.columns, list(batch.schema), list(schema), batch.num_rows, defaults)
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow.fs import LocalFileSystem
 
-from pglake.errors import unsupported
 from pglake.protocol import Field
 from pglake_sidecar.parquet.checksums import append_checksums, with_checksums
 from pglake_sidecar.parquet.column_stats import Columns, StatsCollector
@@ -72,9 +71,7 @@ def placeholder(rows: int) -> pa.Table:
 
 
 def _stored(table: pa.Table, fields: list[Field]) -> pa.Table:
-    if not fields:
-        raise unsupported("an Iceberg table without columns cannot hold rows")
-    return as_stored(table, fields)
+    return as_stored(table, fields) if fields else placeholder(table.num_rows)
 
 
 def in_memory(

@@ -1,6 +1,8 @@
 """Tables, rows and select lists without columns, which Postgres writes as null lists."""
 
 import pytest
+from support.dumps import dump_and_restore
+from support.queries import column
 
 pytestmark = pytest.mark.in_duckdb
 
@@ -37,3 +39,36 @@ def test_the_answers_are_those_of_heap(twins):
     )
     for query in QUERIES:
         twins.same_as_heap(query)
+
+
+@pytest.mark.parametrize("options", ["", "WITH (flush_interval = '1h', format_version = 3)"])
+def test_rows_without_columns_are_kept(cluster, twins, open_database, options):
+    twins.heap.execute("CREATE TABLE t ()")
+    twins.lake.execute(f"CREATE TABLE t () {options}")
+    for change in (
+        "INSERT INTO t DEFAULT VALUES",
+        "INSERT INTO t SELECT FROM generate_series(1, 300)",
+        "DELETE FROM t WHERE ctid IN (SELECT ctid FROM t LIMIT 5)",
+        "BEGIN; INSERT INTO t SELECT FROM generate_series(1, 130000)",
+        "DELETE FROM t WHERE ctid IN (SELECT ctid FROM t LIMIT 5)",
+        "COMMIT",
+        "DELETE FROM t WHERE ctid IN (SELECT ctid FROM t LIMIT 5)",
+        "INSERT INTO t SELECT FROM generate_series(1, 130000)",
+        "DELETE FROM t WHERE ctid IN (SELECT ctid FROM t OFFSET 30)",
+        "INSERT INTO t TABLE t",
+        "VACUUM FULL t",
+        "ANALYZE t",
+        "ALTER TABLE t ADD a int; INSERT INTO t VALUES (1)",
+        "ALTER TABLE t ADD b int DEFAULT 2",
+        "ALTER TABLE t DROP a, DROP b",
+        "VACUUM FULL t",
+        "CREATE TABLE u AS TABLE t",
+    ):
+        twins.same_as_heap(change)
+        twins.same_as_heap("SELECT count(*), min(t::text) FROM t")
+        twins.same_as_heap("SELECT count(*) FROM t")
+    twins.same_as_heap("TABLE u")
+    dump_and_restore(cluster, twins.lake, copy := open_database()())
+    assert column(copy, "SELECT count(*) FROM iceberg.t, iceberg.u") == [61 * 61]
+    for db in (twins.lake, copy):
+        db.execute("DROP TABLE iceberg.t, iceberg.u")  # in pyiceberg, no columns make no rows
