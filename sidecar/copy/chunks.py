@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from pglake.protocol import Field, Request
 from pglake_sidecar.copy.values import Unsure, parsed_type, stored_values
-from pglake_sidecar.pending.appending import append_announced
+from pglake_sidecar.pending.appending import append_announced, send_keys
 from pglake_sidecar.pending.streams import Streams
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
@@ -140,4 +140,5 @@ def parse(request: Request, streams: Streams, backend: Backend) -> list[int]:
     append_announced(
         stream, into["start"], rows, [chunk.size, chunk.lines, table.num_rows], backend
     )
+    send_keys(rows, into, backend)
     return []

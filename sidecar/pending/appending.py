@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from pglake import grammar
 from pglake.protocol import Field, Frame, Request
+from pglake_sidecar.duck import results
 from pglake_sidecar.pending import fitting
 from pglake_sidecar.pending.row_streams import RowStream
 from pglake_sidecar.pending.streams import Streams
@@ -38,6 +39,7 @@ def append_rows(
     for batch in result:
         rows = stored_batch(batch, fields, stream.schema, in_range)
         append_announced(stream, start, [rows], {"rows": [str(batch.num_rows)]}, backend)
+        send_keys([rows], into, backend)
         start += batch.num_rows
 
 
@@ -55,6 +57,14 @@ def append_announced(
         for batch in rows:
             stream.append(start, batch)
             start += batch.num_rows
+
+
+def send_keys(rows: list[pa.RecordBatch], into: Request, backend: Backend) -> None:
+    """The columns of appended rows that the table's indexes need, if it has any."""
+    if "keys" in into:
+        fields = into["definition"]["fields"]
+        columns = [index for index, field in enumerate(fields) if field["attnum"] in into["keys"]]
+        results.send((batch.select(columns) for batch in rows if len(batch)), backend)
 
 
 def stored_batch(

@@ -9,7 +9,7 @@ CREATE TABLE pglake.row_changes (
     -- With a tuple, the table's relfilenode, which changes whenever the layout of its tuples does.
     file_number oid NOT NULL,
     -- The transaction that has a lock, if another has passed it on to an updated row.
-    holder xid NOT NULL,
+    holder xid8 NOT NULL,
     -- Added, removed or locked.
     kind "char" NOT NULL,
     -- Each a Span of rows.h. Empty for the key's row alone.

@@ -101,14 +101,32 @@ parse_in_postgres(int bytes)
 	EndCopyFrom(copy);
 }
 
+static void
+name_line(void *indexed)
+{
+	errcontext("COPY %s, line " UINT64_FORMAT, RelationGetRelationName(load->target.table), load->lines + *(int64 *) indexed + 1);
+}
+
+/* A duplicate's line is known unless some row of the chunk has several. */
+static void
+accept_rows(Channel *channel, int rows, int lines)
+{
+	int64		indexed = 0;
+	ErrorContextCallback place = {error_context_stack, name_line, &indexed};
+
+	if (rows == lines && is_indexed(load->target.table))
+		error_context_stack = &place;
+	accept_sidecar_rows(load->target.table, channel, rows, GetCurrentCommandId(true), &indexed);
+	error_context_stack = place.previous;
+}
+
 /* Loads the whole lines of the input. False if the sidecar cannot tell where they end. */
 static bool
 load_chunk(void)
 {
-	Stream	   *stream = open_rows(load->target.table);
 	Channel    *channel = channel_open(
 		psprintf("{\"op\":\"parse\",\"dialect\":%s,\"first\":%d,\"crlf\":%d,\"into\":{%s}}", load->dialect,
-				 load->lines == 0, load->line_ending == EOL_CRNL, stream_destination(stream)), NULL);
+				 load->lines == 0, load->line_ending == EOL_CRNL, destination_of_rows(load->target.table)), NULL);
 	StringInfo	reply;
 	int			bytes = 0,
 				lines = 0,
@@ -119,7 +137,7 @@ load_chunk(void)
 	sscanf(reply->data, "[%d,%d,%d]", &bytes, &lines, &rows);
 	if (rows > 0)
 	{
-		accept_sidecar_rows(load->target.table, channel, rows, GetCurrentCommandId(true));
+		accept_rows(channel, rows, lines);
 		channel_reply(channel);
 		pgstat_count_heap_insert(load->target.table, rows);
 		elog(DEBUG1, "the sidecar parsed %d rows", rows);

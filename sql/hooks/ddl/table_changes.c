@@ -48,7 +48,8 @@ rewrite(Oid relid)
 
 	RelationSetNewRelfilenumber(relation, relation->rd_rel->relpersistence);
 	for (; more; more = next_table_row(scan, ForwardScanDirection, slot))
-		stream_append(open_rows(relation), slot->tts_values, slot->tts_isnull, take_own_tid(relation), GetCurrentCommandId(true));
+		stream_append(open_rows(relation), slot->tts_values, slot->tts_isnull, take_own_tids(relation, 1).first,
+					  GetCurrentCommandId(true));
 	end_table_scan(scan);
 	ExecDropSingleTupleTableSlot(slot);
 	table_close(relation, NoLock);

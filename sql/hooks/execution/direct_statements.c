@@ -54,6 +54,19 @@ is_for_buffer(Relation table, Plan *scan)
 	return traits.is_buffered && scan->plan_rows < traits.most_rows;
 }
 
+/* The mode of each row's lock would depend on its values, and a duplicate on the order of the rows. */
+static bool
+sets_key(Relation table, List *updated)
+{
+	Bitmapset  *keys = RelationGetIndexAttrBitmap(table, INDEX_ATTR_BITMAP_KEY);
+	ListCell   *cell;
+
+	foreach(cell, updated)
+		if (has_attribute(keys, lfirst_int(cell)))
+			return true;
+	return false;
+}
+
 /* Whether the statement's rows have been written, so that `scan` must return none. */
 bool
 run_as_direct_write(PlanState *scan, QueryDesc *statement)
@@ -72,6 +85,8 @@ run_as_direct_write(PlanState *scan, QueryDesc *statement)
 	List	   *updated = adds && deletes ? linitial(((ModifyTable *) change->ps.plan)->updateColnosLists) : NIL;
 	List	   *columns = adds ? new_row(table, scan->plan->targetlist, updated) : NIL;
 
+	if (sets_key(table, updated))
+		return false;
 	if (deletes)
 		columns = lappend(columns, makeVar(1, SelfItemPointerAttributeNumber, TIDOID, -1, InvalidOid, 0));
 	query->targetList = (List *) use_first_entry((Node *) target_list(columns), NULL);

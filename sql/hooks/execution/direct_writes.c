@@ -22,7 +22,7 @@ bool
 may_bypass_executor(Relation table, bool adds_rows)
 {
 	TupleConstr *constraints = table->rd_att->constr;
-	bool		handles_new_rows = table->rd_rel->relispartition || is_indexed(table) ||
+	bool		handles_new_rows = table->rd_rel->relispartition || (is_indexed(table) && !may_index_sidecar_rows(table)) ||
 		(constraints && (constraints->num_check || constraints->has_generated_stored));
 
 	return is_iceberg(table) && !table->trigdesc && !(adds_rows && handles_new_rows);
@@ -52,7 +52,7 @@ describe_changes(DirectWrite *work)
 		appendStringInfoString(&work->request, ",\"deletes\":true");
 	if (!work->adds)
 		return;
-	appendStringInfo(&work->request, ",\"into\":{%s},\"not_null\":[0", stream_destination(open_rows(work->table)));
+	appendStringInfo(&work->request, ",\"into\":{%s},\"not_null\":[0", destination_of_rows(work->table));
 	for (int i = 0; i < work->table->rd_att->natts; i++)
 		if (TupleDescAttr(work->table->rd_att, i)->attnotnull)
 			appendStringInfo(&work->request, ",%d", i + 1);
@@ -66,7 +66,7 @@ count_rows(DirectWrite *work, Channel *channel, int64 rows)
 	if (work->is_copy)
 		pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, work->row_count);
 	if (work->adds)
-		accept_sidecar_rows(work->table, channel, rows, work->command);
+		accept_sidecar_rows(work->table, channel, rows, work->command, &(int64) {0});
 }
 
 /* The batch has the TIDs alone. If the rows are updated, their successors are the next to be counted. */

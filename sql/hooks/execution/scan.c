@@ -224,6 +224,10 @@ receive_batch(LakeScan *scan)
 	while (scan->channel)
 	{
 		StringInfo	payload;
+
+		/* The next batch may be long in coming, and other writers are not to wait for that. */
+		write_claim_batch();
+
 		FrameKind	kind = channel_receive(scan->channel, &payload);
 
 		if (!scan->received && (kind == FRAME_BATCH || kind == FRAME_END))

@@ -2,7 +2,6 @@
 #include "method/method.h"
 
 #include "access/htup_details.h"
-#include "access/sysattr.h"
 #include "access/table.h"
 #include "catalog/indexing.h"
 #include "catalog/pg_am.h"
@@ -10,7 +9,6 @@
 #include "commands/progress.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
-#include "optimizer/optimizer.h"
 #include "pgstat.h"
 #include "utils/guc.h"
 #include "utils/syscache.h"
@@ -24,19 +22,6 @@ typedef struct Insertion
 	HTAB	   *present;		/* rows that the index has already */
 	double		inserted;
 } Insertion;
-
-/* NULL for all. */
-static Bitmapset *
-columns_of(IndexInfo *info)
-{
-	Bitmapset  *used = bms_make_singleton(SelfItemPointerAttributeNumber - FirstLowInvalidHeapAttributeNumber);
-
-	for (int i = 0; i < info->ii_NumIndexAttrs; i++)
-		if (info->ii_IndexAttrNumbers[i])
-			used = bms_add_member(used, info->ii_IndexAttrNumbers[i] - FirstLowInvalidHeapAttributeNumber);
-	pull_varattnos((Node *) list_make2(info->ii_Expressions, info->ii_Predicate), 1, &used);
-	return bms_is_member(-FirstLowInvalidHeapAttributeNumber, used) ? NULL : used;
-}
 
 /* Ends the scan, and returns its number of rows. They are added to `seen`, if that is given. */
 static double
@@ -52,7 +37,7 @@ feed_index(TableScanDesc scan, Relation index, IndexInfo *info, IndexBuildCallba
 	int64		chunk = -1;
 	double		rows = 0;
 
-	limit_scan_columns(scan, columns_of(info));
+	limit_scan_columns(scan, columns_of_index(info));
 	for (; next_table_row(scan, ForwardScanDirection, slot); rows++)
 	{
 		int64		row = row_of_tid(&slot->tts_tid);

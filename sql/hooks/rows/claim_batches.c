@@ -19,6 +19,8 @@ typedef struct ChunkClaims
 	Bits		contested;		/* by a recorded change, which the claim must weigh */
 	Bits		removed;
 	Bits		locked;
+	bool		has_live;
+	Bits		live;
 } ChunkClaims;
 
 typedef struct Batch
@@ -59,8 +61,8 @@ with_owner(Batch *batch, void (*action) (Oid, TableLock, LOCKMODE))
 }
 
 /* A batch of an outer subtransaction must wait: a rollback of this one would take its entries along. */
-static void
-write_batch(void)
+void
+write_claim_batch(void)
 {
 	Batch	   *batch = open_batch;
 
@@ -77,7 +79,7 @@ write_batch(void)
 void
 write_claims(void)
 {
-	write_batch();
+	write_claim_batch();
 	counted_claims = 0;
 }
 
@@ -187,7 +189,7 @@ batch_claim(Claim *claim, CommandId *removed_by)
 
 	if (batch && ++batch->claims % CLAIMS_BETWEEN_CLOCKS == 0 && GetCurrentTimestamp() > batch->deadline)
 	{
-		write_batch();
+		write_claim_batch();
 		batch = batch_of(RelationGetRelid(claim->table));
 	}
 	if (counted_command != claim->command)
@@ -217,6 +219,28 @@ batched_removal(Oid relid, int64 row)
 	ChunkClaims *chunk = batch ? hash_search(batch->chunks, &number, HASH_FIND, NULL) : NULL;
 
 	return chunk && has_bit(&chunk->removed, row) ? batch->command : InvalidCommandId;
+}
+
+/* Whether the row is in a file, and nobody has removed it. Nobody else can while the batch is open. */
+bool
+is_live_in_batch(Oid relid, int64 row)
+{
+	Batch	   *batch = batch_of(relid);
+
+	if (!batch || row >= batch->first_new_row)
+		return false;
+
+	ChunkClaims *chunk = chunk_of(batch, row);
+
+	if (!chunk->has_live)
+	{
+		Snapshot	latest = RegisterSnapshot(GetLatestSnapshot());
+
+		read_live_rows(relid, chunk->number, latest, false, &chunk->live, &(Bits) {0});
+		UnregisterSnapshot(latest);
+		chunk->has_live = true;
+	}
+	return has_bit(&chunk->live, row) && !has_bit(&chunk->contested, row) && !has_bit(&chunk->removed, row);
 }
 
 void

@@ -2,6 +2,7 @@
 #include "rows/rows.h"
 
 #include "access/htup_details.h"
+#include "access/transam.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
@@ -32,6 +33,15 @@ begin_changes(ChangeScan *scan, Oid relid, int64 first, int64 last, bool even_de
 	begin_entries(&scan->entries, ROW_CHANGES, relid, first > 0 ? first : group_key(last), last, even_dead);
 }
 
+/* Nothing freezes it. */
+static TransactionId
+xid_of_holder(uint64 holder)
+{
+	uint64		age = U64FromFullTransactionId(ReadNextFullTransactionId()) - holder;
+
+	return age < PG_INT32_MAX ? (TransactionId) holder : FrozenTransactionId;
+}
+
 bool
 next_change(ChangeScan *scan)
 {
@@ -55,7 +65,7 @@ next_change(ChangeScan *scan)
 	bytea	   *spans = DatumGetByteaPP(values[SPANS]);
 
 	scan->kind = DatumGetChar(values[KIND]);
-	scan->xid = TransactionIdIsValid(DatumGetTransactionId(values[HOLDER])) ? DatumGetTransactionId(values[HOLDER]) : writer;
+	scan->xid = DatumGetInt64(values[HOLDER]) ? xid_of_holder(DatumGetInt64(values[HOLDER])) : writer;
 	scan->is_mine = TransactionIdIsCurrentTransactionId(scan->xid);
 	scan->command = scan->is_mine && scan->xid == writer ? HeapTupleHeaderGetCmin(header) : InvalidCommandId;
 	scan->token = ItemPointerGetOffsetNumberNoCheck(&link) == SpecTokenOffsetNumber ? ItemPointerGetBlockNumber(&link) : 0;
@@ -124,7 +134,7 @@ record(NewChange change)
 		[WRITTEN_AT] = TimestampTzGetDatum(GetCurrentTimestamp()),
 		[ROW_COUNT] = Int32GetDatum(change.row_count),
 		[FILE_NUMBER_COLUMN] = ObjectIdGetDatum(change.file_number),
-		[HOLDER] = TransactionIdGetDatum(change.holder),
+		[HOLDER] = Int64GetDatum(TransactionIdIsValid(change.holder) ? full_xid(change.holder) : 0),
 		[KIND] = CharGetDatum(change.kind),
 		[SPANS] = PointerGetDatum(spans),
 		[TUPLE] = PointerGetDatum(tuple)

@@ -35,6 +35,9 @@
 #define NO_SUCCESSOR (-1)
 #define MOVED_AWAY (-2)
 
+/* In place of a mode, in the tombstone of a speculative row that was given up: nobody need wait for it. */
+#define NEVER_THERE LockTupleKeyShare
+
 /* Consecutive rows, and of updated ones the consecutive successors. Stored, and sent to the sidecar. */
 typedef struct Span
 {
@@ -212,7 +215,9 @@ typedef enum Batched
 extern Batched batch_claim(Claim *claim, CommandId *removed_by);
 extern void expect_many_claims(CommandId command);
 extern CommandId batched_removal(Oid relid, int64 row);
+extern bool is_live_in_batch(Oid relid, int64 row);
 extern void add_batched_removals(Oid relid, CommandId before, Spans *spans);
+extern void write_claim_batch(void);
 extern void write_claims(void);
 extern void forget_claims(SubTransactionId from);
 

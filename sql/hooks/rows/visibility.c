@@ -50,7 +50,7 @@ gather(Relation table, int64 row, Snapshot snapshot, bool sees_own, bool born)
 		}
 		else
 		{
-			found.is_removed |= is_seen;
+			found.is_removed |= is_seen || span_with(&scan, row)->mode == NEVER_THERE;
 			found.remover = is_later ? scan.xid : found.remover;
 			found.is_removed_for_all |= !scan.is_mine && !is_later &&
 				GlobalVisTestIsRemovableXid(scan.entries.unvacuumed.vistest, scan.xid) && has_committed(scan.xid);
@@ -112,6 +112,16 @@ bool
 row_is_visible(Relation table, int64 row, Snapshot snapshot, bool born, bool *is_dead)
 {
 	bool		is_mvcc = IsMVCCSnapshot(snapshot);
+
+	/* An upsert of many rows asks twice for each: before it updates the row, and for the new version's key. */
+	if (snapshot->snapshot_type == SNAPSHOT_DIRTY)
+	{
+		bool		is_live = is_live_in_batch(RelationGetRelid(table), row);
+
+		*is_dead = false;
+		if (is_live || batched_removal(RelationGetRelid(table), row) != InvalidCommandId)
+			return is_visible_to_dirty(snapshot, (Evidence) {.is_added = true, .is_removed = !is_live});
+	}
 
 	/* One snapshot for all entries: a flush that commits meanwhile replaces some by others. */
 	Snapshot	used = is_mvcc ? snapshot : RegisterSnapshot(latest_snapshot());

@@ -8,6 +8,7 @@
 #include "executor/executor.h"
 #include "storage/predicate.h"
 #include "utils/memutils.h"
+#include "utils/syscache.h"
 
 /* TIDs are taken ahead in proportion to those used, so few are wasted. */
 #define AHEAD(used) Min((used) / 4 + 1, 1 << 20)
@@ -30,19 +31,13 @@ next_own_tids(Relation relation, int64 count)
 	return pending->reserved.next;
 }
 
-static Span
-take_tids(Relation relation, Pending *pending, int64 count)
+Span
+take_own_tids(Relation relation, int64 count)
 {
 	Span		span = span_of(next_own_tids(relation, count), count);
 
-	pending->reserved.next += count;
+	pending_of(relation)->reserved.next += count;
 	return span;
-}
-
-int64
-take_own_tid(Relation relation)
-{
-	return take_tids(relation, pending_of(relation), 1).first;
 }
 
 bool
@@ -53,20 +48,52 @@ is_own_row(Oid relid, int64 row)
 	return pending && sorted_spans_have(&pending->own_tids, row);
 }
 
+static void
+record_span(Relation relation, ChangeKind kind, Span rows, CommandId command)
+{
+	note_change(pending_of(relation));
+	record_changes(RelationGetRelid(relation), kind, &(Spans) {.items = &rows, .count = 1, .capacity = 1}, command, true);
+}
+
 /* One entry says for many streamed rows that they exist, before an index has any of them. */
+void
+announce_rows(Relation relation, Span rows, CommandId command)
+{
+	lock_part(RelationGetRelid(relation), WRITERS_LOCK, RowShareLock);
+	record_span(relation, ROW_ADDED, rows, command);
+}
+
 static int64
 take_announced_tid(Relation relation, Pending *pending)
 {
 	if (pending->announced.next == pending->announced.end)
 	{
-		Span		span = take_tids(relation, pending, Min(AHEAD(pending->command_rows), CHUNK_ROWS));
+		Span		span = take_own_tids(relation, Min(AHEAD(pending->command_rows), CHUNK_ROWS));
 
-		note_change(pending);
-		record_changes(RelationGetRelid(relation), ROW_ADDED, &(Spans) {.items = &span, .count = 1, .capacity = 1},
-					   pending->command, true);
+		announce_rows(relation, span, pending->command);
 		pending->announced = (FreeTids) {span.first, span.first + span.count};
 	}
 	return pending->announced.next++;
+}
+
+/* Two speculative rows then never wait for each other, so they need no entries with tokens. */
+static bool
+has_one_unique_index(Relation relation)
+{
+	List	   *indexes = RelationGetIndexList(relation);
+	int			keys = 0;
+	ListCell   *cell;
+
+	foreach(cell, indexes)
+	{
+		HeapTuple	tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(lfirst_oid(cell)));
+		Form_pg_index index = (Form_pg_index) GETSTRUCT(tuple);
+
+		keys += index->indisexclusion ? 2 : index->indisunique;
+		ReleaseSysCache(tuple);
+	}
+	list_free(indexes);
+	return keys == 1;
 }
 
 static bool
@@ -98,10 +125,10 @@ name_new_row(Relation relation, CommandId command, Arrival arrival)
 	pending->command_rows++;
 
 	bool		is_buffered = goes_to_buffer(pending, arrival);
-	bool		is_announced = pending->is_indexed && !is_buffered && arrival != SPECULATIVE;
+	bool		is_announced = pending->is_indexed && !is_buffered && (arrival != SPECULATIVE || has_one_unique_index(relation));
 
-	return (NewRow) {is_announced ? take_announced_tid(relation, pending) : take_tids(relation, pending, 1).first,
-	command, is_buffered};
+	return (NewRow) {is_announced ? take_announced_tid(relation, pending) : take_own_tids(relation, 1).first,
+	command, is_buffered, is_announced};
 }
 
 static void
@@ -171,10 +198,9 @@ store_new_row(Relation relation, TupleTableSlot *slot, NewRow *new)
 	tid_of_row(&slot->tts_tid, new->row);
 	slot->tts_tableOid = RelationGetRelid(relation);
 	if (!new->is_buffered && !new->token)
-	{
 		stream_row(relation, pending, slot, new);
+	if (!new->is_buffered && (!new->token || new->is_announced))
 		return;
-	}
 
 	HeapTuple	tuple = new->is_buffered ? self_contained_tuple(slot) : NULL;
 
@@ -191,19 +217,15 @@ store_new_row(Relation relation, TupleTableSlot *slot, NewRow *new)
 void
 end_speculation(Relation relation, TupleTableSlot *slot, NewRow *new, bool succeeded)
 {
-	Relation	store = open_store(ROW_CHANGES, RowExclusiveLock);
+	if (!new->is_announced)
+	{
+		Relation	store = open_store(ROW_CHANGES, RowExclusiveLock);
 
-	(succeeded ? heap_finish_speculative : heap_abort_speculative) (store, &new->entry);
-	table_close(store, NoLock);
+		(succeeded ? heap_finish_speculative : heap_abort_speculative) (store, &new->entry);
+		table_close(store, NoLock);
+	}
+	else if (!succeeded)
+		record_span(relation, ROW_REMOVED, (Span) {new->row, NO_SUCCESSOR, 1, NEVER_THERE}, new->command);
 	if (succeeded && !new->is_buffered)
 		stream_row(relation, pending_of(relation), slot, new);
-}
-
-/* Rows that the sidecar has made, and adds to the stream once it is told that they are counted. */
-void
-accept_sidecar_rows(Relation relation, Channel *channel, int64 count, CommandId command)
-{
-	Pending    *pending = pending_of(relation);
-
-	stream_reserve(&pending->rows, channel, take_tids(relation, pending, count), command);
 }

@@ -151,6 +151,7 @@ typedef struct NewRow
 	int64		row;
 	CommandId	command;
 	bool		is_buffered;
+	bool		is_announced;
 	uint32		token;			/* of a speculative insertion */
 	ItemPointerData entry;
 } NewRow;
@@ -158,10 +159,16 @@ typedef struct NewRow
 extern NewRow name_new_row(Relation relation, CommandId command, Arrival arrival);
 extern void store_new_row(Relation relation, TupleTableSlot *slot, NewRow *new);
 extern void end_speculation(Relation relation, TupleTableSlot *slot, NewRow *new, bool succeeded);
-extern int64 take_own_tid(Relation relation);
+extern Span take_own_tids(Relation relation, int64 count);
 extern int64 next_own_tids(Relation relation, int64 count);
-extern void accept_sidecar_rows(Relation relation, Channel *channel, int64 count, CommandId command);
+extern void announce_rows(Relation relation, Span rows, CommandId command);
 extern bool is_own_row(Oid relid, int64 row);
+
+/* sidecar_rows.c */
+extern Bitmapset *columns_of_index(struct IndexInfo *info);
+extern bool may_index_sidecar_rows(Relation table);
+extern char *destination_of_rows(Relation table);
+extern void accept_sidecar_rows(Relation table, Channel *channel, int64 count, CommandId command, int64 *indexed);
 
 /* commit.c */
 extern void publish_pending(void);
