@@ -22,6 +22,7 @@ SECONDS = 300
 
 #: They would be heap tables on both sides.
 _TEMPORARY = re.compile(r"(?i)\b(create) temp(?:orary)? (table\b(?![^;]*on commit))")
+_NEW_ROLE = re.compile(r"(?im)^(create (?:role|user) [^;]*);")
 _OUR_NOTICES = re.compile(
     r"(?m)^.*NOTICE:  (other engines will see|Iceberg table \S+ is logged).*\n((DETAIL|HINT):.*\n)*"
 )
@@ -75,11 +76,12 @@ def _essence(text):
 def _regression(cluster, database, name):
     folder = sources() / "regress"
     script = (folder / f"sql/{name}.sql").read_text()
+    script = _NEW_ROLE.sub(r"\1 IN ROLE lake_read_write;", _TEMPORARY.sub(r"\1 \2", script))
     # The time that follows each statement's output marks its end.
     options = ["--no-psqlrc", "--echo-queries", "--no-align", "--set=HIDE_TABLEAM=on"]
     printed = _output(
         [cluster.client("psql"), *options, cluster.url(database)],
-        "\\timing on\n" + _TEMPORARY.sub(r"\1 \2", script),
+        "\\timing on\n" + script,
         PG_ABS_SRCDIR=str(folder),
         PG_ABS_BUILDDIR=str(cluster.folder),
     )

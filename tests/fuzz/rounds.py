@@ -7,6 +7,7 @@ from dataclasses import replace
 from random import Random
 
 from support import random_documents
+from support.indexes import index_faults
 from support.plans import IN_WORKERS, WITH_WORKERS
 from support.random_queries import (
     OPAQUE,
@@ -20,11 +21,12 @@ from support.readers import assert_pyiceberg_reads_every_table
 from support.twins import Twins, outcome
 
 from fuzz.column_types import TYPES
+from fuzz.keyed_tables import CONDITIONS, KeyedTables
 from fuzz.tables import LakeOnly, RandomTable
 
-ROUND, LARGE_QUERIES, REDUCTIONS, REPEATED = 200, 50, 25, 10
+ROUND, LARGE_QUERIES, REDUCTIONS, REPEATED, WITH_KEYS = 200, 50, 25, 10, 120
 #: For a database, before its first round.
-SETUP = f"{TYPES}{OPAQUE}; ALTER FUNCTION public.opaque PARALLEL SAFE"
+SETUP = f"{TYPES}{OPAQUE}; ALTER FUNCTION public.opaque PARALLEL SAFE; CREATE EXTENSION amcheck"
 #: The plan of each statement comes as a notice.
 EXPLAINING = """LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0;
     SET auto_explain.log_analyze = on; SET auto_explain.log_timing = off;
@@ -73,6 +75,8 @@ class Round:
         if self.seed % 5 in (0, 2):
             self._must(LakeOnly(pick(PARALLEL)))
         self._change_a_table(native)
+        if self.seed % 4 in (1, 2):
+            self._change_keyed_tables(native)
         self._run_large_queries(native)
         if self.seed % 4 == 0:
             self._look_into_documents(native)
@@ -81,17 +85,29 @@ class Round:
             self._read_derived_columns()
         assert_pyiceberg_reads_every_table(self.twins.lake)
 
-    def _change_a_table(self, native):
-        table = RandomTable(self.seed)
+    def _follow(self, table, statements, native):
         for statement in table.start():
             self._must(statement)
-        for number in range(ROUND - LARGE_QUERIES - REDUCTIONS):
+        for number in range(statements):
             if native and number % 60 == 20:
                 self._must(BUILD_COPIES)
             if self._count(table.statement()) and (rollback := table.recover()):
                 self._must(rollback)
+
+    def _change_a_table(self, native):
+        self._follow(RandomTable(self.seed), ROUND - LARGE_QUERIES - REDUCTIONS, native)
         self._must("COMMIT")
         self._must("SELECT * FROM t")
+
+    def _change_keyed_tables(self, native):
+        self._follow(keyed := KeyedTables(self.seed), WITH_KEYS, native)
+        self._count("COMMIT")  # a deferred key may fail it
+        for statement in [*keyed.finish(), "RESET enable_seqscan"]:
+            self._must(statement)
+        for table, conditions in CONDITIONS.items():
+            self._must(f"TABLE {table}")
+            if faults := list(index_faults(self.twins.lake, table, conditions)):
+                raise self._difference(f"TABLE {table}", "\n".join(faults))
 
     def _run_large_queries(self, native):
         self._must(tables(self.seed))

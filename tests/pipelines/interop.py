@@ -27,7 +27,7 @@ def in_the_lake(db, request):
 
 @pytest.mark.parametrize("tool", ["pandas", "sqlalchemy", "alembic", "django", "sqlmesh"])
 def test_a_tool(cluster, db, tmp_path, tool):
-    quiet = {"SQLMESH__DISABLE_ANONYMIZED_ANALYTICS": "true", "SQLMESH_HOME": str(tmp_path)}
+    quiet = {"SQLMESH__DISABLE_ANONYMIZED_ANALYTICS": "true", "SQLMESH_HOME": f"{tmp_path}/home"}
     result = subprocess.run(
         [program("tools"), "-P", SCRIPT, cluster.url(db.info.dbname), tool],
         cwd=tmp_path,

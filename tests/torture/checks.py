@@ -4,12 +4,13 @@ import re
 from collections import Counter
 
 from support.files import NO_RETENTION, location, referenced
+from support.indexes import index_faults
 from support.queries import column
 from support.readers import read_with_pyiceberg
 from support.waiting import wait_until
 
 from pglake_sidecar.metadata.file_names import is_ours
-from torture.workload import BATCH_ROWS, COPY, JOURNALS, ROLLUP, TWINS
+from torture.workload import BATCH_ROWS, CONTESTED, COPY, JOURNALS, KEYED, LOOKUPS, ROLLUP, TWINS
 
 TABLES = [*TWINS, *JOURNALS, COPY]
 
@@ -48,6 +49,14 @@ def contents(db):
         outside = read_with_pyiceberg(db, table).to_pylist()
         if rows != Counter(tuple(row.values()) for row in outside):
             yield f"pyiceberg reads other rows from {table}"
+
+
+def indexes(db):
+    for table in [*KEYED, *CONTESTED]:
+        yield from index_faults(db, table, LOOKUPS)
+    for table in CONTESTED:
+        if column(db, f"SELECT sum(amount) FROM {table}") != [0]:
+            yield f"{table} has lost an update"
 
 
 def files(db, minio, prefix):

@@ -10,6 +10,7 @@ from contextlib import suppress
 import psycopg
 import pyarrow as pa
 from pyiceberg.exceptions import CommitFailedException
+from support.indexes import BY_INDEX
 from support.readers import S3_PROPERTIES
 
 #: The tables that change, and their options.
@@ -17,8 +18,16 @@ CHANGING = {
     "plain": "",
     "parted": "WITH (partition_by = 'bucket(3, id)', sort_by = 'id')",
     "buffered": "WITH (flush_interval = '2s')",
+    "keyed": "WITH (partition_by = 'bucket(2, id)')",
+    "keyed_buffered": "WITH (flush_interval = '2s')",
 }
-TWINS = [*CHANGING, "archive"]
+KEYED = ["keyed", "keyed_buffered"]
+#: All writers change the same few rows of these, and keep the sum of the amounts at zero.
+CONTESTED = {"accounts": "", "accounts_buffered": "WITH (flush_interval = '2s')"}
+ACCOUNTS = 6
+TWINS = [*CHANGING, *CONTESTED, "archive"]
+#: One for each index of a keyed table.
+LOOKUPS = ["writer >= 0", "amount % 10 = 3", "note = md5('7')"]
 #: Each transaction adds this many rows to a journal, under its name.
 BATCH_ROWS = 3
 JOURNALS = ["journal", "open_journal"]
@@ -35,11 +44,18 @@ _EXPECTED = re.compile(
 
 def create_tables(db):
     columns = "(writer int, id int, amount int, note text)"
-    db.execute("CREATE SCHEMA heap")
+    db.execute("CREATE SCHEMA heap; CREATE EXTENSION amcheck")
     for table in TWINS:
-        db.execute(f"CREATE TABLE {table} {columns} USING iceberg {CHANGING.get(table, '')}")
+        options = (CHANGING | CONTESTED).get(table, "")
+        db.execute(f"CREATE TABLE {table} {columns} USING iceberg {options}")
         db.execute(f"CREATE TABLE heap.{table} {columns}")
     for schema in ("public", "heap"):
+        for table in [*KEYED, *CONTESTED]:
+            db.execute(f"""ALTER TABLE {schema}.{table} ADD PRIMARY KEY (writer, id);
+                           CREATE INDEX ON {schema}.{table} ((amount % 10));
+                           CREATE INDEX ON {schema}.{table} USING hash (note)""")
+        for table in CONTESTED:
+            db.execute(f"INSERT INTO {schema}.{table} SELECT 0, generate_series(1, {ACCOUNTS}), 0")
         db.execute(f"""INSERT INTO {schema}.archive
                        SELECT n % 7, n, n % 1000, 'row ' || n FROM generate_series(1, 50000) n""")
     for journal in [*JOURNALS, COPY]:
@@ -110,7 +126,7 @@ class Client(threading.Thread):
 
 
 class Writer(Client):
-    """Changes only rows of its own, so that others' commits cannot come between the twins."""
+    """Others' commits cannot come between the twins: its rows are its own, or it locks them."""
 
     pause = 0.25
 
@@ -127,6 +143,8 @@ class Writer(Client):
         for number, table in enumerate(sorted(chance.choices([*CHANGING], k=chance.randint(1, 4)))):
             change = self.in_savepoint if chance.random() < 0.5 else self.change
             change(table, f"{batch}-{number}")
+        if chance.random() < 0.4:
+            self.transfer(chance.choice([*CONTESTED]))
         self.add_to("journal", batch)
         if ending == "rollback":
             db.execute("ROLLBACK")
@@ -147,6 +165,17 @@ class Writer(Client):
         query = f"SELECT gid FROM pg_prepared_xacts WHERE gid LIKE 'Writer-{self.number}-%'"
         for (name,) in self.db.execute(query).fetchall():
             self.db.execute(f"COMMIT PREPARED '{name}'")
+
+    def transfer(self, table):
+        amount, pair = self.chance.randrange(100), self.chance.sample(range(1, ACCOUNTS + 1), 2)
+        for account, change in zip(sorted(pair), (amount, -amount), strict=True):
+            update = (
+                f"UPDATE {table} SET amount = amount + {change} WHERE writer = 0 AND id = {account}"
+            )
+            upsert = f"""INSERT INTO {table} AS t VALUES (0, {account}, {change})
+                ON CONFLICT (writer, id) DO UPDATE SET amount = t.amount + excluded.amount"""
+            self.db.execute(self.chance.choice([update, upsert]))
+            self.db.execute(update.replace(table, f"heap.{table}"))
 
     def in_savepoint(self, table, name):
         """The transaction goes on after an error."""
@@ -181,6 +210,9 @@ class Writer(Client):
                 WHEN MATCHED THEN UPDATE SET note = '{name}'
                 WHEN NOT MATCHED THEN INSERT VALUES (s.writer, s.id, s.amount, s.note)""",
         ])  # fmt: skip
+        if table in KEYED and statement.startswith("INSERT"):
+            action = chance.choice(["NOTHING", "UPDATE SET amount = excluded.amount"])
+            statement += f" ON CONFLICT (writer, id) DO {action}"
         if statement == insert and self.may_ingest:
             self.db.execute("SELECT lake.ingest(%s, %s, %s)", [table, name, rows])
         else:
@@ -203,6 +235,9 @@ class Reader(Client):
             "SELECT count(*), sum(hashtext(t::text)) FROM {} t",
         ]
         self.db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        if table in [*KEYED, *CONTESTED] and chance.random() < 0.6:
+            self.db.execute(BY_INDEX.replace("SET ", "SET LOCAL "))
+            queries = [f"SELECT writer, id, amount FROM {{}} WHERE {where}" for where in LOOKUPS]
         self.compare(table, chance.choice(queries))
         if chance.random() < 0.1:
             # Its files must outlast the commits and the VACUUM that come meanwhile.
@@ -224,6 +259,10 @@ class Vacuumer(Client):
     pause = 0.7
 
     def step(self):
+        if self.chance.random() < 0.1:
+            how = self.chance.choice(["", "CONCURRENTLY"])
+            self.db.execute(f"REINDEX INDEX {how} {self.chance.choice([*KEYED, *CONTESTED])}_pkey")
+            return "reindex"
         full = "(FULL)" if self.chance.random() < 0.2 else ""
         self.db.execute(f"VACUUM {full} {self.chance.choice([*TWINS, *JOURNALS, COPY])}")
         return "vacuum"

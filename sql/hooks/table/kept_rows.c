@@ -141,13 +141,13 @@ HeapTuple
 self_contained_tuple(TupleTableSlot *slot)
 {
 	HeapTuple	copy = ExecCopySlotHeapTuple(slot);
+	HeapTuple	flat = HeapTupleHasExternal(copy) ? toast_flatten_tuple(copy, slot->tts_tupleDescriptor) : copy;
 
-	if (!HeapTupleHasExternal(copy))
-		return copy;
+	if (flat != copy)
+		heap_freetuple(copy);
 
-	HeapTuple	flat = toast_flatten_tuple(copy, slot->tts_tupleDescriptor);
-
-	heap_freetuple(copy);
+	/* As on disk. Some releases mark a new tuple as a value of the row type, and look that up when they read it. */
+	flat->t_data->t_infomask &= ~HEAP_XACT_MASK;
 	return flat;
 }
 

@@ -12,7 +12,7 @@ URL = sys.argv[1]
 
 
 def pipeline(name, folder="pipelines"):
-    destination = dlt.destinations.postgres(URL, create_indexes=False)
+    destination = dlt.destinations.postgres(URL)
     return dlt.pipeline(name, destination=destination, dataset_name=name, pipelines_dir=folder)
 
 

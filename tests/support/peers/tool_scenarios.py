@@ -97,7 +97,8 @@ def sqlalchemy():
             Author(name=name, books=[Book(title=f"{name} {n}") for n in range(3)]) for name in "ab"
         )
         session.commit()
-        session.get(Author, 1, with_for_update=True).books.pop().title = "gone"
+        author = session.get(Author, 1, with_for_update=True)
+        author.books.pop()
         session.delete(session.get(Author, 2))
         for broken in (Author(name="a"), Book(title="x", author_id=2)):
             with raises(sa.exc.IntegrityError), session.begin_nested():
@@ -192,8 +193,7 @@ gateways:
                  user: {PARTS.username}, password: "{PARTS.password}", database: {PARTS.path[1:]}}}
 model_defaults: {{dialect: postgres, start: 2020-01-01}}""",
     )
-    # Its unit tests would start DuckDB, not Postgres.
-    plan = ["plan", "--no-prompts", "--auto-apply", "--skip-tests"]
+    plan = ["plan", "--no-prompts", "--auto-apply"]
     command("sqlmesh", *plan)
     for name, kind in (("latest", "INCREMENTAL_BY_UNIQUE_KEY"), ("past", "SCD_TYPE_2_BY_COLUMN")):
         columns = ", columns [item_id]" * (name == "past")
