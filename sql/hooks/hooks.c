@@ -204,6 +204,7 @@ access_object(ObjectAccessType access, Oid class, Oid object, int column, void *
 	note_branch_access(access, class, object);
 	note_table_access(access, class, object, column);
 	note_database_access(access, class, object);
+	note_parent_access(access, class, object);
 }
 
 static void

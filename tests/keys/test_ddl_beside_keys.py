@@ -5,10 +5,14 @@ def test_a_referenced_partition_cannot_be_detached(twins):
     twins.same_as_heap("""CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
         CREATE TABLE p1 PARTITION OF p FOR VALUES IN (1, 2) PARTITION BY LIST (id);
         CREATE TABLE p11 PARTITION OF p1 DEFAULT;
+        CREATE TABLE empty (id int REFERENCES p);
         CREATE TABLE c (id int REFERENCES p); INSERT INTO p VALUES (1); INSERT INTO c VALUES (1)""")
     for small in (0, 1000):
         twins.lake.execute(f"SET pglake.small_table_rows = {small}")
-        assert twins.same_error("ALTER TABLE p DETACH PARTITION p1").sqlstate == "23503"
+        for statement in ("p DETACH PARTITION p1", "p1 DETACH PARTITION p11"):
+            assert twins.same_error(f"ALTER TABLE {statement}").sqlstate == "23503"
+    twins.same_as_heap("DELETE FROM c; ALTER TABLE p DETACH PARTITION p1")
+    twins.same_as_heap("INSERT INTO p1 VALUES (3); TABLE p1")
 
 
 def test_a_buffered_row_outlives_the_row_type_that_it_was_made_as(twins):

@@ -36,6 +36,9 @@ extern void run_with_branch(ProcessUtility_hook_type next, UTILITY_PARAMETERS);
 extern void note_drop(Oid class, Oid object);
 extern void settle_drops(void);
 
+/* foreign_keys.c */
+extern void note_parent_access(ObjectAccessType access, Oid class, Oid object);
+
 /* erasure.c */
 extern void note_detaching(AlterTableStmt *alter);
 

@@ -1,16 +1,49 @@
-/* Checks a foreign key with Postgres's own code, for rows that came or went without its triggers. */
+/* Checks of a whole foreign key with Postgres's own code, for rows that come or go without its triggers. */
 #include "ddl/ddl.h"
 
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/pg_constraint.h"
+#include "catalog/pg_inherits.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "utils/fmgrprotos.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/partcache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
+
+/*
+ * DETACH PARTITION unlinks the partition, and then checks foreign keys by its constraint. That works
+ * only until the next command starts, as one does in each call of Python. So this starts it, and
+ * leaves the constraint in the partition's cache entry.
+ */
+void
+note_parent_access(ObjectAccessType access, Oid class, Oid object)
+{
+	/* A link that is made or removed does not show yet. */
+	if (access != OAT_POST_ALTER || class != InheritsRelationId || !running_statement ||
+		!get_rel_relispartition(object) || !has_superclass(object))
+		return;
+
+	Relation	partition = table_open(object, NoLock);
+	List	   *constraint = RelationGetPartitionQual(partition);
+
+	CommandCounterIncrement();
+	if (!partition->rd_partcheckvalid)
+	{
+		partition->rd_partcheckcxt = AllocSetContextCreate(CacheMemoryContext, "partition constraint", ALLOCSET_SMALL_SIZES);
+
+		MemoryContext outer = MemoryContextSwitchTo(partition->rd_partcheckcxt);
+
+		partition->rd_partcheck = copyObject(constraint);
+		partition->rd_partcheckvalid = true;
+		MemoryContextSwitchTo(outer);
+	}
+	table_close(partition, NoLock);
+}
 
 /* The trigger reads the other table as that table's owner. */
 static void

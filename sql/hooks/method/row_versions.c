@@ -194,6 +194,17 @@ lock_row(Relation relation, ItemPointer tid, Snapshot snapshot, TupleTableSlot *
 					errmsg("tuple to be locked was already moved to another partition due to concurrent update"));
 		claim.row = row_of_tid(&failure->ctid);
 	}
+
+	/* Of the versions that this transaction has made of a rival's, the last tells whether a trigger was at work. */
+	while (result == TM_SelfModified && claim.row != first && !ItemPointerIndicatesMovedPartitions(&failure->ctid) &&
+		   row_of_tid(&failure->ctid) != claim.row)
+	{
+		TM_FailureData later;
+
+		claim.row = row_of_tid(&failure->ctid);
+		if (claim_for_transaction(&claim, &later) == TM_SelfModified)
+			*failure = later;
+	}
 	failure->traversed = claim.row != first;
 	tid_of_row(tid, claim.row);
 
