@@ -30,6 +30,7 @@ from bench import (
     rollups,
     shapes,
     small,
+    sync,
 )
 from bench.harness import Bench
 from pglake.cli.main import parse_settings
@@ -52,6 +53,7 @@ BENCHMARKS = {
         *(lakehouse.branches, lakehouse.format_3, lakehouse.purge),
         prepared.prepared,
         rollups.rollup,
+        *(sync.sync_bulk, sync.sync_pgbench),
     )
 }
 Name = StrEnum("Name", list(BENCHMARKS))

@@ -1,5 +1,5 @@
-"""Both ends of lake_engine.dumped_state, which takes receipts, pipelines, mirrors and attached
-catalogs through a dump.
+"""Both ends of lake_engine.dumped_state, which takes receipts, pipelines, mirrors, attached
+catalogs and tierings through a dump.
 
 Anyone may insert into it, so each kind checks the caller's privileges. A row about something that
 the dump has left out is passed over.
@@ -14,6 +14,7 @@ from pglake.backend.external import mirrors
 from pglake.backend.pipelines import dumping
 from pglake.backend.runtime import postgres
 from pglake.backend.runtime.calls import call
+from pglake.backend.sync import tiering
 from pglake.backend.writing import ingest
 from pglake.errors import invalid
 
@@ -50,8 +51,12 @@ SELECT 'catalog', server,
 FROM pglake.followed_catalogs
 JOIN pg_foreign_server ON srvname = server AND srvowner = server_owner
 JOIN pglake.jobs ON task = 'follow' AND subject = server
+UNION ALL
+SELECT 'tiering', parent::text,
+       json_build_object('older_than', older_than, 'every', every, 'options', options)::text
+FROM pglake.tierings WHERE has_table_privilege($1::oid, parent, 'SELECT')
 """
-_OF_TABLES = {"receipts": ingest.restore, "mirror": mirrors.restore}
+_OF_TABLES = {"receipts": ingest.restore, "mirror": mirrors.restore, "tiering": tiering.restore}
 _OF_PIPELINES = {
     "rollup": dumping.restore_rollup,
     "files": dumping.restore_files,
@@ -106,3 +111,4 @@ def restore_state(kind: str, subject: str, content: str) -> None:
 def finish_restore() -> None:
     dumping.resume_restored()
     mirrors.resume_restored()
+    tiering.resume_restored()

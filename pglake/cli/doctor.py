@@ -123,6 +123,35 @@ ADVICE = [
         "See lake.bad_files. Repair or remove them, and call lake.retry_files({}).",
     ),
     Check(
+        "syncs follow all their tables",
+        "error",
+        "SELECT name, error FROM lake.syncs WHERE error IS NOT NULL",
+        "sync {}: {}",
+        "Remove the cause. lake.synced_tables has each table's state.",
+    ),
+    Check(
+        "syncs keep up with their sources",
+        "warning",
+        """SELECT name, state, date_trunc('second', lag), pg_size_pretty(retained_wal)
+           FROM lake.syncs WHERE lag > '5 min' OR retained_wal > 2 ^ 32 OR state = 'paused'""",
+        "sync {} is {}, {} behind, and its source retains {} of WAL for it",
+        "Run `pglake sync` again to resume it, or with --stop to free the WAL.",
+    ),
+    Check(
+        "syncs check their sources",
+        "warning",
+        "SELECT name, checked_at FROM lake.syncs WHERE checked_at < now() - interval '10 min'",
+        "sync {} has not checked its source's schema since {}",
+        "See pglake.max_job_workers, and the job workers in pg_stat_activity.",
+    ),
+    Check(
+        "old partitions are moved to Iceberg",
+        "error",
+        "SELECT parent::text, error FROM lake.tierings WHERE error IS NOT NULL",
+        "tiering of {}: {}",
+        "Remove the cause. The partition is tried again by itself.",
+    ),
+    Check(
         "no table has piled up small files",
         "warning",
         """SELECT table_name::text, small_files + delete_files FROM lake_table.health

@@ -13,9 +13,11 @@ import typer
 from psycopg import Connection
 
 from pglake import __version__
+from pglake.cli import syncing
 from pglake.cli.cluster import Cluster
 from pglake.cli.configuration import LOCATION_SETTING
-from pglake.cli.databases import Databases, lake_databases, only
+from pglake.cli.databases import Databases, lake_databases, only, require_extension
+from pglake.cli.demo import SETTINGS as DEMO_SETTINGS
 from pglake.cli.demo import tour
 from pglake.cli.doctor import examine
 from pglake.cli.importing import import_tables
@@ -194,7 +196,7 @@ def upgrade(
 
 @app.command()
 def status(folder: AnyFolder = None, url: Url = "", database: OnlyDatabase = None) -> None:
-    """Show the sidecar's queries, the cache, and every database's tables and pipelines."""
+    """Show the sidecar's queries, the cache, and every database's tables, pipelines and syncs."""
     with plain_errors(), connect(folder, url, database) as (_, databases):
         show_status(databases)
 
@@ -257,7 +259,8 @@ def demo(
     """Start a cluster, load real data into Iceberg, and show what it does."""
     with plain_errors():
         cluster = Cluster(folder or state_folder() / "demo")
-        bring_up(cluster, port or (cluster.state.port if cluster.is_running() else free_port()))
+        port = port or (cluster.state.port if cluster.is_running() else free_port())
+        bring_up(cluster, port, settings=DEMO_SETTINGS)
         tour(cluster)
 
 
@@ -275,6 +278,51 @@ def import_(
         imported = import_tables(source_dsn, target_dsn, tables or [], schemas or [])
     for name, rows in imported.items():
         typer.echo(f"{name}: {rows} rows, verified")
+
+
+@app.command()
+def sync(
+    source: Annotated[str, typer.Argument(help="Its URL, as the target's server can reach it.")],
+    target: Annotated[str, typer.Argument(help="The URL of a database that has the extension.")],
+    tables: Annotated[list[str] | None, typer.Option("--table", help="A table to follow.")] = None,
+    schemas: Annotated[
+        list[str] | None, typer.Option("--schema", help="A schema whose tables to follow.")
+    ] = None,
+    excluded: Annotated[
+        list[str] | None, typer.Option("--exclude", help="A table not to follow.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="By default, the source database's.")] = None,
+    keep_deleted: Annotated[
+        bool | None, typer.Option("--keep-deleted", help="Keep the rows that the source deletes.")
+    ] = None,
+    flush_interval: Annotated[
+        str | None, typer.Option(help="How far other engines may be behind. By default, 10s.")
+    ] = None,
+    copy_again: Annotated[
+        bool, typer.Option("--copy-again", help="Replace the tables' rows with a new copy.")
+    ] = False,
+    verify: Annotated[bool, typer.Option("--verify", help="Compare both sides.")] = False,
+    stop: Annotated[
+        bool, typer.Option("--stop", help="End the sync, and remove its slot and publication.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="With --stop: even if the source is gone.")
+    ] = False,
+) -> None:
+    """Copy another Postgres's tables into Iceberg, and keep them in step. By default, all."""
+    request = syncing.Request(
+        source, tables or [], schemas or [], excluded or [], name, keep_deleted, flush_interval
+    )
+    with plain_errors(), psycopg.connect(target, autocommit=True) as db:
+        if copy_again + verify + stop > 1 or force > stop:
+            raise SetupError("give one of --copy-again, --verify and --stop; --force needs --stop")
+        require_extension(db)
+        if verify:
+            raise typer.Exit(not syncing.verify(db, request))
+        if stop:
+            typer.echo(syncing.stop(db, request, force=force))
+        else:
+            typer.echo(syncing.start(db, request, copy_again=copy_again))
 
 
 @app.command()

@@ -28,6 +28,10 @@ DATABASE_SECTIONS = {
                buffered_rows AS buffered, last_vacuum::timestamp(0)::text
         FROM lake_table.health ORDER BY 1""",
     "Pipelines": "SELECT name, state, lag::text, failures, error FROM lake.pipelines ORDER BY 1",
+    "Syncs": """
+        SELECT name, source, state, tables, date_trunc('milliseconds', lag)::text AS lag,
+               pg_size_pretty(retained_wal) AS retained_wal, error
+        FROM lake.syncs ORDER BY 1""",
 }
 
 

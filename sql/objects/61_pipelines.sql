@@ -127,7 +127,7 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'call_python';
 
 CREATE FUNCTION lake.create_rollup(
     name text, query text, pipeline text = NULL, every interval = '10s',
-    search_path text = current_setting('search_path'))
+    search_path text = current_setting('search_path'), access_method text = 'heap')
 RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'call_python';
 
 CREATE FUNCTION lake.refresh_rollup(rollup regclass) RETURNS void

@@ -2,7 +2,7 @@
 -- The build also appends this file to the newest update script.
 -- A comment that starts with "Internal" keeps its object off that page.
 
-COMMENT ON SCHEMA lake IS 'Loading, pipelines, rollups, storage credentials and other catalogs.';
+COMMENT ON SCHEMA lake IS 'Loading, syncs, tiering, pipelines, rollups, storage credentials and other catalogs.';
 COMMENT ON SCHEMA lake_ducklake IS 'The Iceberg tables as a read-only DuckLake catalog. Its views are for DuckDB to read.';
 COMMENT ON SCHEMA lake_engine IS 'The sidecar, its cache, and the deletion of files.';
 COMMENT ON SCHEMA lake_file IS 'Files at a URL or on the server.';
@@ -15,17 +15,20 @@ COMMENT ON SCHEMA pglake_internal IS 'Internal: steps of pglake that run with th
 COMMENT ON FUNCTION lake.allow_url IS 'Lets URLs under this prefix reach a loopback, link-local or metadata address. For superusers.';
 COMMENT ON FUNCTION lake.allowed_urls IS 'Lists the prefixes that lake.allow_url has allowed. For superusers.';
 COMMENT ON FUNCTION lake.attach_catalog IS 'Attaches all tables of a REST catalog, with a schema for each namespace, and keeps looking for new ones.';
+COMMENT ON FUNCTION lake.copy_again IS 'Replaces the rows of a synced table with a new copy. Without a table, starts the whole sync over. For superusers.';
 COMMENT ON FUNCTION lake.create_endpoint IS 'Creates a function that returns rows of a rollup to roles that have no privilege on the rollup.';
 COMMENT ON FUNCTION lake.create_pipeline(text, regclass, text, text, interval, interval, boolean, text) IS 'Runs a statement on a schedule, with the new rows of the source as the relation new_rows.';
 COMMENT ON FUNCTION lake.create_pipeline(text, regclass, text[], text, interval, interval, boolean, text) IS 'Runs several statements in one transaction on a schedule, with the new rows of the source as the relation new_rows.';
-COMMENT ON FUNCTION lake.create_rollup IS 'Creates a heap table with the result of an aggregate query, and keeps it up to date.';
+COMMENT ON FUNCTION lake.create_rollup IS 'Creates a heap or Iceberg table with the result of an aggregate query, and keeps it up to date.';
+COMMENT ON FUNCTION lake.create_sync IS 'Copies tables of another Postgres into Iceberg and keeps them in step, or adds tables to such a sync. Returns its name. For superusers.';
 COMMENT ON FUNCTION lake.credentials IS 'Lists the stored storage credentials, with their secrets hidden. For superusers.';
 COMMENT ON FUNCTION lake.describe_rollup IS 'Returns the row of lake.rollups for one rollup.';
 COMMENT ON FUNCTION lake.detach_catalog IS 'Stops looking for new tables in a catalog. The tables that are attached stay.';
 COMMENT ON FUNCTION lake.disallow_url IS 'Undoes lake.allow_url. For superusers.';
 COMMENT ON FUNCTION lake.drop_credentials IS 'Removes the storage credentials of a URL prefix. For superusers.';
 COMMENT ON FUNCTION lake.drop_pipeline IS 'Removes a pipeline. Its targets stay.';
-COMMENT ON FUNCTION lake.finish_restore IS 'Starts your pipelines and mirrors after a dump was restored. A superuser starts those of all roles.';
+COMMENT ON FUNCTION lake.drop_sync IS 'Ends a sync, and removes its slot and publication from the source. The tables stay. For superusers.';
+COMMENT ON FUNCTION lake.finish_restore IS 'Starts your pipelines, mirrors and tierings after a dump was restored. A superuser starts those of all roles.';
 COMMENT ON FUNCTION lake.ingest IS 'Appends, replaces or merges the rows of a query, once for each batch id. A repeated call returns the first result.';
 COMMENT ON FUNCTION lake.map_entry IS 'Returns the key and value that a map has for a key, or null.';
 COMMENT ON FUNCTION lake.mirror IS 'Keeps a table up to date in another REST catalog, which then names the same files.';
@@ -37,8 +40,13 @@ COMMENT ON FUNCTION lake.resume_pipeline IS 'Starts the scheduled runs of a paus
 COMMENT ON FUNCTION lake.retry_files IS 'Lets a pipeline read the files that it has set aside again, or one of them. Returns their number.';
 COMMENT ON FUNCTION lake.run_pipeline IS 'Runs a pipeline now, in your transaction, even if it is paused.';
 COMMENT ON FUNCTION lake.set_credentials IS 'Stores the storage credentials for a URL prefix, for the whole cluster. For superusers.';
+COMMENT ON FUNCTION lake.stop_tiering IS 'Stops moving the old partitions of a table to Iceberg.';
+COMMENT ON FUNCTION lake.sync_table IS 'Creates an Iceberg twin of a heap table, which has the same rows in every snapshot.';
 COMMENT ON FUNCTION lake.test_connection IS 'Creates, writes, reads and drops a scratch table in a REST catalog, and reports on each step.';
+COMMENT ON FUNCTION lake.tier_partitions IS 'Moves the old partitions of a table to Iceberg, now and on a schedule.';
 COMMENT ON FUNCTION lake.unmirror IS 'Stops updating the mirror of a table. The mirror stays in the other catalog.';
+COMMENT ON FUNCTION lake.unsync_table IS 'Stops keeping the twin of a table. Both tables stay.';
+COMMENT ON FUNCTION lake.verify_sync IS 'Compares the tables of a sync with their source, while both are in use. For superusers.';
 COMMENT ON FUNCTION lake.version IS 'Returns the version of pglake.';
 COMMENT ON VIEW lake.attached_catalogs IS 'The catalogs that lake.attach_catalog follows, with the last check and the tables that could not be attached.';
 COMMENT ON VIEW lake.bad_files IS 'The files that your pipelines have set aside, with their errors.';
@@ -46,6 +54,10 @@ COMMENT ON VIEW lake.mirrors IS 'Your mirrored tables, and whether each mirror i
 COMMENT ON VIEW lake.pipelines IS 'Your pipelines, with their state, lag and last error.';
 COMMENT ON VIEW lake.receipts IS 'The batches that lake.ingest has loaded into tables that you may insert into.';
 COMMENT ON VIEW lake.rollups IS 'The rollups that you may read, with their query, lag and endpoints.';
+COMMENT ON VIEW lake.synced_tables IS 'The tables of your syncs, with their state, the progress of their copy and their error.';
+COMMENT ON VIEW lake.syncs IS 'Your syncs, with their state, lag, the WAL that their sources retain, and what cannot be followed.';
+COMMENT ON VIEW lake.tierings IS 'Your tables whose old partitions are moved to Iceberg, with the partition that is being moved and any errors.';
+COMMENT ON VIEW lake.twins IS 'The heap tables that have an Iceberg twin.';
 
 COMMENT ON FUNCTION lake_engine.adopt_files IS 'Makes a copy of a database the owner of the files that it shares with its original. This destroys the tables of an original that is still in use. For superusers.';
 COMMENT ON FUNCTION lake_engine.cache_status IS 'Shows both tiers of the cache. With wait, it first lets pending native copies be built. For members of pg_monitor.';
@@ -54,7 +66,7 @@ COMMENT ON FUNCTION lake_engine.fork_files IS 'Rewrites the tables that a copy o
 COMMENT ON VIEW lake_engine.activity IS 'The requests that the sidecar is working on.';
 COMMENT ON VIEW lake_engine.cache IS 'The size and hit rate of each tier of the cache. For members of pg_monitor.';
 COMMENT ON VIEW lake_engine.deletion_queue IS 'The files that wait for deletion. A dropped table is listed as its location.';
-COMMENT ON TABLE lake_engine.dumped_state IS 'Internal: carries receipts and the state of pipelines, mirrors and attached catalogs through a dump.';
+COMMENT ON TABLE lake_engine.dumped_state IS 'Internal: carries receipts and the state of pipelines, mirrors, attached catalogs and tierings through a dump.';
 COMMENT ON TABLE lake_engine.pipeline_definitions IS 'Internal: carries pipelines through a dump. Read lake.pipelines instead.';
 COMMENT ON TABLE lake_engine.rollup_definitions IS 'Internal: carries rollups through a dump. Read lake.rollups instead.';
 

@@ -218,5 +218,6 @@ def test_demo(folder):
     output = pglake("demo", "--dir", folder, "--port", port)
     assert f":{port}/" in output.split()[-1]
     assert "The answers are the same" in output
+    assert "The Iceberg table has the 100 changes" in output
     assert output.count("= 337,552") == 5
     assert query(output.split()[-1], "SELECT count(*) FROM flights") == 337_552

@@ -20,6 +20,7 @@ from support.readers import metadata_location
 
 #: Pages whose examples need more than an empty database, and so have a test of their own.
 STAGED = {"backups.md", "catalog.md", "files.md", "other-catalogs.md", "storage.md"}
+STAGED.add("syncing.md")  # in tests/sync/test_sync.py
 STAGED.add("catalog-services.md")  # in tests/catalogs/test_catalog_services.py
 
 

@@ -43,13 +43,17 @@ def random_change(chance):
     )
 
 
-@pytest.mark.parametrize(("seed", "options"), [(1, ""), (2, "WITH (flush_interval = '1h')")])
-def test_rollups_equal_their_queries_through_a_random_history(db, seed, options):
+@pytest.mark.parametrize(
+    ("seed", "options", "method"), [(1, "", "heap"), (2, "WITH (flush_interval = '1h')", "iceberg")]
+)
+def test_rollups_equal_their_queries_through_a_random_history(db, seed, options, method):
     chance = random.Random(seed)
     db.execute("SET TimeZone = 'Asia/Tokyo'")
     db.execute(f"CREATE TABLE t ({COLUMNS}) USING iceberg {options}; CREATE TABLE oracle (LIKE t)")
     for number, query in enumerate(QUERIES):
-        paused_rollup(db, f"r{number}", query.format("t"))
+        paused_rollup(db, f"r{number}", query.format("t"), method)
+    published = sorted_column(db, "SELECT table_name FROM iceberg_tables")
+    assert ("r0" in published) == (method == "iceberg")
     for _ in range(15):
         for change in [random_change(chance) for _ in range(chance.randrange(1, 4))]:
             db.execute(change.format("t"))

@@ -11,9 +11,9 @@ def paused_pipeline(db, source, *commands, name="p", **options):
         db.execute("SELECT lake.pause_pipeline(%s)", [name])
 
 
-def paused_rollup(db, name, query):
+def paused_rollup(db, name, query, method="heap"):
     with db.transaction():
-        db.execute("SELECT lake.create_rollup(%s, %s)", [name, query])
+        db.execute("SELECT lake.create_rollup(%s, %s, access_method => %s)", [name, query, method])
         db.execute("SELECT lake.pause_pipeline(%s)", [f"public.{name}"])
 
 

@@ -8,12 +8,13 @@ QUICK_RESTARTS = {"wal_retrieve_retry_interval": "100ms"}
 
 
 def create_sync(lake, url, **options):
+    options = {"every": "1s"} | options
     named = "".join(f", {name} => %({name})s" for name in options)
-    query = f"SELECT lake.create_sync(%(url)s, every => '1s'{named})"
+    query = f"SELECT lake.create_sync(%(url)s{named})"
     return lake.execute(query, {"url": url, **options}).fetchone()[0]
 
 
-def await_check(lake):
+def await_check(lake, seconds=60):
     """Until a check that began after this call has ended, and has left nothing to do."""
     [now] = column(lake, "SELECT now()")
     query = """SELECT bool_and(checked_at > %s AND state IN ('following', 'incomplete'))
@@ -26,17 +27,17 @@ def await_check(lake):
         return column(lake, query, now) == [True]
 
     try:
-        wait_until(is_settled)
+        wait_until(is_settled, seconds)
     except AssertionError:
         raise AssertionError(rows(lake, "TABLE lake.syncs"), states(lake)) from None
 
 
-def catch_up(source, lake):
-    await_check(lake)
+def catch_up(source, lake, seconds=60):
+    await_check(lake, seconds)
     [mark] = column(source, "SELECT pg_logical_emit_message(true, 'test', '')")
     query = "SELECT bool_and(applied_lsn >= %s) FROM pglake.sync_subscriptions"
-    wait_until(lambda: column(lake, query, mark) == [True])
-    await_check(lake)
+    wait_until(lambda: column(lake, query, mark) == [True], seconds)
+    await_check(lake, seconds)
 
 
 def states(lake):
@@ -49,12 +50,12 @@ def _columns(db, table):
     return dict(db.execute(query, [table]))
 
 
-def differences(source, lake, table):
+def differences(source, lake, table, copy=None):
     columns = _columns(source, table)
-    if columns != (here := _columns(lake, table)):
+    if columns != (here := _columns(lake, copy or table)):
         return sorted(columns.items() ^ here.items())
-    query = f"(SELECT {', '.join(columns)} FROM {table})"
-    theirs, ours = texts(source, query), texts(lake, query)
+    query = f"(SELECT {', '.join(columns)} FROM "
+    theirs, ours = texts(source, f"{query}{table})"), texts(lake, f"{query}{copy or table})")
     return [] if theirs == ours else sorted({*theirs} ^ {*ours})[:5] or [len(theirs), len(ours)]
 
 

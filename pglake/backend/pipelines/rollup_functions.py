@@ -69,14 +69,21 @@ def register(pipeline: str, table_state_and_view: list[str], settings: dict[str,
 
 
 def create_rollup(
-    name: str, query: str, pipeline_name: str | None, every: str, search_path: str
+    name: str,
+    query: str,
+    pipeline_name: str | None,
+    every: str,
+    search_path: str,
+    access_method: str,
 ) -> list[int]:
     pipelines.require_arguments(name=name, query=query, every=every, search_path=search_path)
+    if access_method not in ("heap", "iceberg"):
+        raise invalid("access_method must be heap or iceberg")
     settings = pipelines.current_settings(search_path)
     table, state, view = (_qualified(name, settings, end) for end in ("", "_state", "_query"))
     run_as(call.user, f"CREATE VIEW {view} AS {query}", settings=settings)
     pipeline = _feeding(table, analyse(_oid(view)).source, pipeline_name, every, settings)
-    run_as(call.user, f"CREATE TABLE {table} USING heap AS TABLE {view} WITH NO DATA")
+    run_as(call.user, f"CREATE TABLE {table} USING {access_method} AS TABLE {view} WITH NO DATA")
     rollup = rollups.Rollup(_oid(table), state, _oid(view), settings)
     rollup.create_state(pipeline["source_name"])
     register(pipeline["name"], [table, state, view], settings)

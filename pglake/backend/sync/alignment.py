@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import plpy
 from plpy import quote_ident
 
+from pglake.backend.columns import array_shapes
 from pglake.backend.runtime import postgres
 from pglake.backend.runtime.calls import call
 from pglake.backend.runtime.roles import run_as
@@ -12,6 +13,7 @@ from pglake.backend.sync import shapes
 from pglake.backend.sync.shapes import Column, Shape
 from pglake.backend.sync.source import PORTABLE
 from pglake.backend.tables import options
+from pglake.types import SHAPED_ARRAYS
 
 
 def _type(column: Column) -> str:
@@ -62,6 +64,11 @@ class Alignment:
             self._alter(f"ADD {quote_ident(name)} text")
             self.leftovers.add(name)
             self.breaks_stream = True
+
+    def allow_dimensions(self, name: str) -> None:
+        if name not in (listed := array_shapes.listed(options.read(self._relid))):
+            option = plpy.quote_literal(array_shapes.option_of([*listed, name]))
+            self._alter(f"SET ({SHAPED_ARRAYS} = {option})")
 
     def drop_leftovers(self) -> None:
         while self.leftovers:

@@ -18,6 +18,13 @@ def may_pass(sqlstate: str) -> bool:
     return sqlstate.startswith(_PASSING)
 
 
+def as_failure(error: Exception) -> LakeError:
+    failure = error if isinstance(error, LakeError) else postgres.error_of(error)
+    if failure.sqlstate == SqlState.QUERY_CANCELED:
+        raise failure from None
+    return failure
+
+
 class Failure(NamedTuple):
     sqlstate: str
     #: The message in English, without its values.
@@ -26,6 +33,7 @@ class Failure(NamedTuple):
     detail: str
     hint: str
     context: str
+    column: str
 
     def is_about(self, shape: Shape) -> bool:
         name = re.escape(f"{shape['schema']}.{shape['relname']}")
@@ -40,6 +48,11 @@ class Failure(NamedTuple):
     @property
     def is_duplicate(self) -> bool:
         return self.sqlstate == SqlState.UNIQUE_VIOLATION
+
+    @property
+    def needs_dimensions(self) -> bool:
+        """For an array that no Iceberg list holds."""
+        return self.sqlstate == "2202E" and bool(self.column)
 
     def in_full(self, hint: str = "") -> str:
         hints = f"{self.hint} {hint}".strip()

@@ -9,7 +9,9 @@ from typing import Any, TypedDict
 
 import plpy
 
-from pglake.backend.runtime import postgres
+from pglake.backend.runtime.calls import call
+from pglake.backend.runtime.roles import run_as
+from pglake.backend.sync.source import PORTABLE
 
 
 class Column(TypedDict):
@@ -97,7 +99,9 @@ SELECT json_build_object('tables', ARRAY(
                        AND has_schema_privilege(relnamespace, 'USAGE'),
         'columns', ARRAY(
             SELECT json_build_object(
-                'number', attnum, 'name', attname, 'type', format_type(atttypid, atttypmod),
+                'number', attnum, 'name', attname,
+                'type', format_type(atttypid, atttypmod)
+                        || CASE WHEN attndims > 1 THEN '[]' ELSE '' END,
                 'base', format_type(atttypid, NULL), 'version', a.xmin::text,
                 'collation', nullif(attcollation, typcollation)::regcollation,
                 'generated', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
@@ -160,7 +164,9 @@ def parsed(answer: dict[str, Any]) -> list[tuple[Shape, int]]:
 
 
 def of_local(relid: int) -> Shape:
-    return parsed(json.loads(postgres.value(query("c.oid = $1::oid"), relid)))[0][0]
+    """Postgres overrates the query's cost, and would take seconds to compile it."""
+    found = run_as(call.user, query("c.oid = $1::oid"), relid, settings=PORTABLE | {"jit": "off"})
+    return parsed(json.loads(str(found.value)))[0][0]
 
 
 def name_of(shape: Shape) -> str:

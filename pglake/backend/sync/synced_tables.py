@@ -17,13 +17,13 @@ from pglake.backend.runtime.roles import run_as_caller
 from pglake.backend.sync import alignment, custom_types, failures, obstacles, shapes
 from pglake.backend.sync.alignment import Alignment
 from pglake.backend.sync.comparison import Comparison
-from pglake.backend.sync.failures import Failure
+from pglake.backend.sync.failures import Failure, as_failure
 from pglake.backend.sync.obstacles import obstacle
 from pglake.backend.sync.publications import Publication
 from pglake.backend.sync.shapes import Shape
 from pglake.backend.sync.source import Source
 from pglake.backend.sync.subscriptions import Subscription
-from pglake.errors import LakeError, SqlState
+from pglake.errors import LakeError
 
 _LOCAL = """
 SELECT c.oid::int8, relkind = 'r' AS is_table, rolsuper AS is_trusted,
@@ -63,13 +63,6 @@ def drop_triggers(relid: int) -> None:
              FROM pg_trigger WHERE tgrelid = $1::oid AND tgname = ANY ($2::name[])"""
     for row in postgres.rows(sql, relid, list(_TRIGGERS)):
         postgres.execute(row["statement"])
-
-
-def as_failure(error: Exception) -> LakeError:
-    failure = error if isinstance(error, LakeError) else postgres.error_of(error)
-    if failure.sqlstate == SqlState.QUERY_CANCELED:
-        raise failure from None
-    return failure
 
 
 class SyncedTable:
@@ -232,6 +225,8 @@ class SyncedTable:
             self._settle_later(aligned.leftovers, [])
             if aligned.breaks_stream:
                 self._unsubscribe()
+        elif failure.needs_dimensions:
+            Alignment(self._relid, ()).allow_dimensions(failure.column)
         elif failure.is_duplicate and self._row["doubts"] and not self._is_archive:
             self._unsubscribe()
         elif failure.is_duplicate and self._is_archive and shape["key"]:

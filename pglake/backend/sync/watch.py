@@ -6,10 +6,11 @@ from plpy import quote_literal
 from pglake.backend.access import privileges
 from pglake.backend.runtime import postgres
 from pglake.backend.sync import failures, publications, shapes, subscriptions
+from pglake.backend.sync.failures import as_failure
 from pglake.backend.sync.publications import Publication
 from pglake.backend.sync.shapes import Shape
 from pglake.backend.sync.source import Source, connected
-from pglake.backend.sync.synced_tables import COPY_AGAIN, Check, SyncedTable, as_failure
+from pglake.backend.sync.synced_tables import COPY_AGAIN, Check, SyncedTable
 from pglake.errors import LakeError
 
 _SYNC = "SELECT *, owner::int8 AS role FROM pglake.syncs WHERE name = $1"
@@ -131,7 +132,7 @@ def check_source(name: str) -> bool:
     if not (sync := locked(name, wait=False)):
         return False
     # Readers and the subscription queue behind a lock that this job waits for.
-    postgres.rows("SELECT set_config('lock_timeout', '2s', true)")
+    postgres.rows("SELECT set_config('lock_timeout', '2s', true), set_config('jit', 'off', true)")
     try:
         with plpy.subtransaction(), privileges.acting_as(sync["role"]):
             subscription = subscriptions.of(sync)

@@ -26,8 +26,8 @@ note_worker_failure(ErrorData *error)
 
 	if (!file)
 		return;
-	fprintf(file, "[%s, %s, %s, %s, %s, %s]", member(unpack_sql_state(error->sqlerrcode)), member(error->message_id),
-			member(error->message), member(error->detail), member(error->hint), member(error->context));
+	fprintf(file, "[%s, %s, %s, %s, %s, %s, %s]", member(unpack_sql_state(error->sqlerrcode)), member(error->message_id),
+			member(error->message), member(error->detail), member(error->hint), member(error->context), member(error->column_name));
 	if (fclose(file) != 0 || rename(draft, path) != 0)
 		unlink(draft);
 }

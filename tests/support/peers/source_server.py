@@ -7,11 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
+from psycopg.pq import PGconn, Ping
 from pytest_postgresql.executors import PostgreSQLExecutor
 
 from pglake.cli.installation import Installation
 from pglake.cli.ports import free_port
 from pglake.cli.programs import Account, run
+from support.waiting import wait_until
 
 PASSWORD = "dummy-source-password"
 
@@ -41,7 +43,12 @@ class SourceServer:
             dbname="postgres",
             postgres_options=" ".join(f"-c {name}={value}" for name, value in settings.items()),
         )
-        self.start, self.stop = self._executor.start, self._executor.stop
+        self.stop = self._executor.stop
+
+    def start(self):
+        """pytest-postgresql waits only for the port."""
+        self._executor.start()
+        wait_until(lambda: PGconn.ping(self.url("postgres").encode()) == Ping.OK)
 
     def url(self, database, role="app", port=None):
         return f"postgresql://{role}:{PASSWORD}@127.0.0.1:{port or self.port}/{database}"
