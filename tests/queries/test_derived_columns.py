@@ -1,7 +1,7 @@
 """Native copies keep costly expressions over text, and no answer changes."""
 
 import pytest
-from support.plans import work_left_in_postgres
+from support.plans import PUSHDOWN, steps, work_left_in_postgres
 from support.queries import column
 
 pytestmark = pytest.mark.in_duckdb
@@ -62,3 +62,12 @@ def test_an_expression_gets_a_column_only_if_it_comes_again(twins):
     plain = size_after("abc12")
     assert size_after("def0") == plain
     assert size_after("aaaaa") > plain
+
+
+def test_large_sums_stay_in_the_sidecar(twins):
+    twins.same_as_heap("""CREATE TABLE t AS SELECT (9000 + n % 7)::numeric(6, 2) AS price,
+        (n::numeric ^ 7 * (n % 3 - 1))::numeric(40, 3)::text AS wide
+        FROM generate_series(1, 3000) n""")
+    query = "SELECT variance(price), sum(price) * sum(price), sum(wide::numeric) FROM t"
+    twins.same_as_heap(query)
+    assert steps(twins.lake, query) == [PUSHDOWN]

@@ -29,6 +29,8 @@ PUSHED = [
     """SELECT count(*) FROM events WHERE doc @> '{"price": 1.5, "tags": ["b"]}' OR doc ? 'x'""",
     """SELECT count(*) FROM events WHERE doc @> '{"items": [{"sku": "s1"}]}'""",
     "SELECT count(*) FROM events WHERE doc -> 'tags' ?& ARRAY['a', 'c'] AND doc @@ '$.price > 9'",
+    """SELECT doc @? '$.items[*] ? (@.count > 1 && !(@.sku == "s1") || @.no.key == 1)',
+              doc @? '$ ? (@.device.mobile == true)', count(*) FROM events GROUP BY 1, 2""",
     "SELECT jsonb_array_length(doc -> 'tags'), count(*) FROM events GROUP BY 1",
     "SELECT tag, count(*) FROM events, jsonb_array_elements_text(doc -> 'tags') tag GROUP BY 1",
     "SELECT key, count(DISTINCT value) FROM events, jsonb_each(doc) GROUP BY 1",

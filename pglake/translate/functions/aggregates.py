@@ -45,7 +45,9 @@ def _sum_exact(call: Call, value: Value) -> Value:
         # Not with FILTER, which takes DuckDB a millisecond to set up.
         counted = f"CASE WHEN {value.sql} IS NOT NULL THEN {value.shown} END"
         shown = value.shown and call.fold("max", counted)
-        digits = value.digits._replace(whole=value.digits.whole + _ROW_DIGITS)
+        # At least as a bigint, or a product of two sums would be tried in 64 bits.
+        whole = max(value.digits.whole + _ROW_DIGITS, 19 - value.digits.scale)
+        digits = value.digits._replace(whole=whole)
         return call.context.note(numerics.decimal(call.fold("sum", value.sql), digits, shown))
     _every_row(call)
     wholes = call.fold("sum", variable_scale.whole_part(value.sql))

@@ -3,6 +3,7 @@
 A path's result is a list of marked texts. None of these steps raises an error in Postgres.
 """
 
+from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
 
@@ -74,6 +75,17 @@ def _compared(json: str, operator: str, literal: object, raw: bool, *, is_left: 
     return f"CASE WHEN {is_alike} THEN {test} WHEN {json} = 'null' THEN {if_null} END"
 
 
+def _keys(item: PathItem) -> tuple[json_text.Step, ...]:
+    """The steps of a path that has only keys. Else none."""
+    keys = []
+    while item.next:
+        item = item.next
+        if item.step is not Step.KEY:
+            return ()
+        keys.append(json_text.Step(item.value))
+    return tuple(keys)
+
+
 class _Path:
     """Evaluates paths that start at `$`, or within a filter at `@`."""
 
@@ -81,6 +93,15 @@ class _Path:
         self._start, self._raw = start, raw
 
     def items(self, item: PathItem, *, unwrap: bool = False) -> str:
+        head, filtered = self.divided(item, unwrap=unwrap)
+        start = self._start
+        items = head(start) if isinstance(start, str) else jsonb.read_sql(start, head)
+        return self._after(items, filtered)
+
+    def divided(
+        self, item: PathItem, *, unwrap: bool = False
+    ) -> tuple[Callable[[str], str], list[PathItem]]:
+        """What gives the items that reach the first filter, and the steps from there on."""
         if item.step is not (Step.CURRENT if isinstance(self._start, str) else Step.ROOT):
             raise Unpushable("jsonpath that starts with a value, or has $ inside a filter")
         steps = []
@@ -96,9 +117,7 @@ class _Path:
             items = self._after(_as_array(json) if unwraps else f"[{json}]", steps[unwraps:plain])
             return f"CASE WHEN {json} IS NOT NULL THEN {items} END"
 
-        start, first = self._start, partial(let, found)
-        items = first(start) if isinstance(start, str) else jsonb.read_sql(start, first)
-        return self._after(items, steps[plain:])
+        return partial(let, found), steps[plain:]
 
     def _after(self, items: str, steps: list[PathItem]) -> str:
         for step in steps:
@@ -143,6 +162,10 @@ class _Path:
         def compared(json: str) -> str:
             return _compared(json, operator, literal.value, self._raw, is_left=is_left)
 
+        return self._any(path, compared)
+
+    def _any(self, path: PathItem, compared: Callable[[str], str]) -> str:
+        """Whether any of the path's items passes."""
         body = "CASE WHEN list_contains({0}, true) THEN true WHEN list_count({0}) = len({0}) "
         tests = each(self.items(path, unwrap=True), compared)
         over_all = let((body + "THEN false END").format, tests)
@@ -153,12 +176,7 @@ class _Path:
 
     def _lone(self, item: PathItem) -> str | None:
         """The one item of a path of keys that meets no array, which takes no lists. Else null."""
-        keys = []
-        while item.next:
-            item = item.next
-            if item.step is not Step.KEY:
-                return None
-            keys.append(json_text.Step(item.value))
+        keys = _keys(item)
 
         def found(json: str) -> str:
             body = f"CASE WHEN NOT {json_text.is_array('{0}')} THEN {{0}} END"
@@ -168,6 +186,50 @@ class _Path:
         if not keys or not (isinstance(start, str) or derivation_of(start)):
             return None
         return found(start) if isinstance(start, str) else jsonb.read_sql(start, found)
+
+
+class _FlatItem(_Path):
+    """A filter's `@` that holds no array, as the list `e` of the members that are compared."""
+
+    def __init__(self) -> None:
+        super().__init__("e", raw=False)
+        self.ways: list[tuple[json_text.Step, ...]] = []
+
+    def items(self, item: PathItem, *, unwrap: bool = False) -> str:
+        raise Unpushable("more than a comparison of members")
+
+    def _any(self, path: PathItem, compared: Callable[[str], str]) -> str:
+        if path.step is not Step.CURRENT or not (keys := _keys(path)):
+            raise Unpushable("more than a comparison of members")
+        self.ways += [keys] * (keys not in self.ways)
+        body = f"CASE WHEN member IS NULL THEN false ELSE {compared('member')} END"
+        return f"invoke(lambda member: {body}, e[{self.ways.index(keys) + 1}])"
+
+
+def _any_flat_item(document: Value, path: PathItem) -> str | None:
+    """For a path that ends in its only filter, from members that a native copy can keep.
+
+    Null for a document in which an item holds an array.
+    """
+    head, filtered = _Path(document, raw=False).divided(path)
+    if len(filtered) != 1 or jsonb.is_raw(document) or not derivation_of(document):
+        return None
+    item = _FlatItem()
+    try:
+        test = is_true(item.test(*filtered[0].operands))
+    except Unpushable:
+        return None
+    if not (members := json_text.members("e", item.ways)):
+        return None
+
+    def if_flat(items: str) -> str:
+        nested = each(items, "contains({}, '[')".format)
+        return (
+            f"CASE WHEN NOT list_contains({nested}, true) THEN {each(items, lambda _: members)} END"
+        )
+
+    listed = jsonb.read_sql(document, lambda json: let(if_flat, head(json)))
+    return f"list_contains({each(listed, lambda _: test)}, true)"
 
 
 def _items(document: Value, path: PathItem) -> str:
@@ -180,7 +242,8 @@ def _as_value(document: Value, json: str) -> Value:
 
 
 def _exists(context: Context, document: Value, path: PathItem) -> Value:
-    return Value(f"(len({_items(document, path)}) > 0)", oids.BOOL)
+    found, quick = f"(len({_items(document, path)}) > 0)", _any_flat_item(document, path)
+    return Value(f"coalesce({quick}, {found})" if quick else found, oids.BOOL)
 
 
 def _match(context: Context, document: Value, path: PathItem) -> Value:

@@ -73,15 +73,19 @@ def _overlaps(text: str, network: IPv4Interface | IPv6Interface) -> str:
     return f"({common} = 0 OR {differences} >> ({network.max_prefixlen} - {common})::{kind} = 0)"
 
 
-def _beginning(network: IPv4Interface | IPv6Interface) -> tuple[str, bool]:
-    """What the text of an address inside it starts with, and whether that alone decides."""
+def _begins_alike(text: str, network: IPv4Interface | IPv6Interface) -> tuple[str, bool]:
+    """Whether the text starts as that of an address inside it does, and whether that decides."""
     length = network.network.prefixlen
     if network.version == 4:
-        octets = str(network.ip).split(".")[: min(length // 8, 3)]
-        return "".join(f"{octet}." for octet in octets), length == 8 * len(octets)
+        first, last = network.network[0].packed, network.network[-1].packed
+        choices = [range(low, high + 1) for low, high in zip(first, last, strict=True)]
+        octets = [f"({'|'.join(map(str, each))})" for each in choices[: -(length // -8)]]
+        pattern = "^" + r"\.".join(octets) + "([./]|$)" * bool(octets)
+        return f"regexp_matches({text}, '{pattern}')", True
     groups = [group.lstrip("0") for group in network.ip.exploded.split(":")[: min(length // 16, 5)]]
     known = groups[: groups.index("")] if "" in groups else groups
-    return "".join(f"{group}:" for group in known), length == 16 * len(known)
+    start = "".join(f"{group}:" for group in known)
+    return f"starts_with({text}, {quote(start)})", length == 16 * len(known)
 
 
 @rule(" ".join(_REVERSED), "inet inet")
@@ -91,17 +95,14 @@ def _containment(call: Call, left: Value, right: Value) -> str:
     )
     if (network := constant.constant) is None:
         raise Unpushable(f"operator {call.name} between networks of which neither is a constant")
-    start, suffices = _beginning(network) if name in ("<<", "<<=") else ("", False)
     call.context.fallible |= network.version == 6
 
     def body(text: str) -> str:
-        fits = f"starts_with({text}, {quote(start)})"
+        fits, suffices = _begins_alike(text, network) if name in ("<<", "<<=") else ("true", False)
         fits += f" AND contains({text}, ':') = {network.version == 6}"
         if name in _MASK_TESTS:
             fits += f" AND {_MASK.format(text)} {_MASK_TESTS[name]} {network.network.prefixlen}"
-        if suffices:
-            return f"({fits})"
-        overlaps = _overlaps(text, network)
+        overlaps = "true" if suffices else _overlaps(text, network)
         return f"CASE WHEN {fits} THEN {overlaps} WHEN {text} IS NOT NULL THEN false END"
 
     return let(body, printed(call.context, value))

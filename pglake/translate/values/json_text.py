@@ -259,6 +259,16 @@ def text(json: str, steps: Sequence[Step] = (), raw: bool = False) -> str:
     return let(of_part, part(json, steps, raw) if steps else json)
 
 
+def members(json: str, ways: Sequence[Sequence[Step]]) -> str | None:
+    """A list of the parts that these lead to, if one parse can give them."""
+    paths = [path for path in map(_direct, ways) if path]
+    return _listed(json, paths) if len(paths) == len(ways) else None
+
+
+def _listed(json: str, paths: Sequence[str]) -> str:
+    return cast(f"json_extract({json}, [{', '.join(paths)}])", "VARCHAR[]")
+
+
 def parsed_once(expressions: Sequence[str], parts: str) -> tuple[str, list[str]] | None:
     """For expressions that read several parts of the document `SOURCE`.
 
@@ -270,8 +280,7 @@ def parsed_once(expressions: Sequence[str], parts: str) -> tuple[str, list[str]]
     if len(found) < 2:
         return None
     paths = list(dict.fromkeys(found))
-    listed = cast(f"json_extract({marked(SOURCE)}, [{', '.join(paths)}])", "VARCHAR[]")
-    return listed, [
+    return _listed(marked(SOURCE), paths), [
         reading.sub(lambda match: f"{parts}[{paths.index(match[1]) + 1}]", expression)
         for expression in expressions
     ]

@@ -226,16 +226,23 @@ def _listed_power(exponent: str) -> str:
     return f"('[{powers}]'::HUGEINT[])[{exponent} + 1]"
 
 
+def _near_whole(a: Parts) -> str:
+    """DuckDB divides HUGEINTs bit by bit, and a sum needs only some whole number that is close."""
+    quick = f"({a.m}::DOUBLE / pow(10, {a.k}))"
+    exact = f"{a.m} // {power_of_ten(a.k)}"
+    return f"CASE WHEN {quick} BETWEEN -1e15 AND 1e15 THEN {quick}::BIGINT ELSE {exact} END"
+
+
 def whole_part(number: Number) -> str:
-    return _over(lambda a: f"({a.m} // {_listed_power(a.k)})", number)
+    return _over(_near_whole, number)
 
 
 def fraction(number: Number) -> str:
-    """What follows the point, with the number's sign, times 10^_SUM_SCALE."""
+    """What `whole_part` leaves, times 10^_SUM_SCALE."""
 
     def body(a: Parts) -> str:
-        rest = f"{a.m} % {_listed_power(a.k)} * {_listed_power(f'{_SUM_SCALE} - {a.k}')}"
-        return unless(f"{a.k} > {_SUM_SCALE}", rest)
+        rest = f"({a.m} - {_near_whole(a)} * {_listed_power(a.k)})"
+        return unless(f"{a.k} > {_SUM_SCALE}", f"{rest} * {_listed_power(f'{_SUM_SCALE} - {a.k}')}")
 
     return _over(body, number)
 
