@@ -2,7 +2,6 @@ import argparse
 import sys
 from collections import Counter
 from difflib import unified_diff
-from fnmatch import fnmatch
 from itertools import zip_longest
 from pathlib import Path
 from subprocess import TimeoutExpired
@@ -50,11 +49,11 @@ def compare(name, side, expected, actual, counts):
 
 def main():
     parser = argparse.ArgumentParser(prog="make conformance")
-    parser.add_argument("patterns", nargs="*", default=["*"], help="names of tests, such as fk-*")
+    parser.add_argument("patterns", nargs="*", help="any of the tests, such as fk-*")
     parser.add_argument("--only", choices=[*SIDES][1:], help="one kind of Iceberg table")
     options = parser.parse_args()
     sides = [options.only] if options.only else [*SIDES][1:]
-    names = [name for name in suites.names() if any(fnmatch(name, p) for p in options.patterns)]
+    names = suites.names(options.patterns)
     if not names:
         parser.error("no test has such a name")
     if any(map(suites.is_regression_test, names)):

@@ -42,10 +42,13 @@ def sources():
     return folder
 
 
-def names():
-    specs = sources() / "isolation/specs"
-    found = (path.stem for name in ISOLATION.split() for path in sorted(specs.glob(f"{name}.spec")))
-    return [*REGRESSION.split(), *found]
+def names(patterns):
+    return [
+        path.stem
+        for pattern in patterns or [*REGRESSION.split(), *ISOLATION.split()]
+        for files in (f"regress/sql/{pattern}.sql", f"isolation/specs/{pattern}.spec")
+        for path in sorted(sources().glob(files))
+    ]
 
 
 def is_regression_test(name):

@@ -25,3 +25,14 @@ def test_a_buffered_row_outlives_the_row_type_that_it_was_made_as(twins):
     twins.same_as_heap("ALTER TABLE p ALTER note TYPE varchar(9)")
     twins.same_as_heap("SELECT * FROM p JOIN c USING (id)")
     twins.same_as_heap("DROP TABLE p, c")
+
+
+def test_a_table_that_becomes_a_heap_table_takes_long_values(twins):
+    long = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 2000) n)"
+    twins.same_as_heap("CREATE TABLE narrow (id int); ALTER TABLE narrow SET ACCESS METHOD heap")
+    twins.same_as_heap("CREATE TABLE t (id int PRIMARY KEY, note text)")
+    twins.same_as_heap(f"INSERT INTO t VALUES (1, {long})")
+    twins.same_as_heap("ALTER TABLE t SET ACCESS METHOD heap")
+    twins.same_as_heap(f"INSERT INTO t VALUES (2, {long}); TABLE t")
+    twins.same_as_heap("""SELECT relname, reltoastrelid > 0 FROM pg_class
+                          WHERE oid IN ('t'::regclass, 'narrow'::regclass)""")

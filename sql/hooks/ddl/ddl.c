@@ -170,6 +170,7 @@ prepare_alteration(AlterTableStmt *alter)
 		if (command->subtype == AT_AlterColumnType && !((ColumnDef *) command->def)->raw_default)
 			retyped = lappend(retyped, command->name);
 	}
+	running_statement->leaves_iceberg = iceberg && !ends_as_iceberg;
 	iceberg |= ends_as_iceberg;
 	if (ends_as_iceberg && OidIsValid(relid))
 		keep_logged(alter, relid);

@@ -214,10 +214,17 @@ estimate_size(Relation relation, int32 *widths, BlockNumber *pages, double *rows
 	*all_visible = 0;
 }
 
+/* The heap that replaces a table gets a TOAST table only if that one has had one. */
 static bool
 needs_toast_table(Relation relation)
 {
-	return false;
+	return running_statement && running_statement->leaves_iceberg;
+}
+
+static Oid
+toast_method(Relation relation)
+{
+	return HEAP_TABLE_AM_OID;
 }
 
 static void
@@ -260,6 +267,7 @@ static const TableAmRoutine methods = {
 	.scan_analyze_next_tuple = analyze_next_tuple,
 	.relation_size = relation_size,
 	.relation_needs_toast_table = needs_toast_table,
+	.relation_toast_am = toast_method,
 	.relation_estimate_size = estimate_size,
 	.index_fetch_begin = begin_index_fetch,
 	.index_fetch_reset = reset_index_fetch,

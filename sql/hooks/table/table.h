@@ -273,6 +273,7 @@ struct DdlStatement
 	bool		fills_table;	/* perhaps from a query, which then must not run in parallel mode */
 	bool		renames;
 	bool		refreshes_concurrently;
+	bool		leaves_iceberg; /* by SET ACCESS METHOD */
 	List	   *retyped;		/* column names, if the statement does nothing but retype them */
 };
 
