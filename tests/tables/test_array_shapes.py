@@ -49,6 +49,9 @@ def test_they_behave_as_on_heap(twins):
     assert_readers_agree(twins.lake, "t", spark=False)
     for query in QUERIES:
         twins.same_as_heap(query)
+    twins.same_as_heap("CREATE UNIQUE INDEX ON t (id); SET enable_seqscan = off")
+    twins.same_as_heap("SELECT * FROM t WHERE id IN (1, 2) FOR UPDATE")
+    twins.same_as_heap("RESET enable_seqscan")
     for change in (
         "INSERT INTO t SELECT id + 4, m, tags, games, n FROM t",
         "UPDATE t SET m[1][2] = 9, tags = g WHERE id = 5 AND g[1] = 'a'",
