@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from pglake.errors import LakeError, SqlState
-from pglake.iceberg.properties import is_gc_enabled, is_unregistered
+from pglake.iceberg.properties import is_clone, is_gc_enabled, is_unregistered
 from pglake.protocol import Request
 from pglake.storage import Storage, local_path
 from pglake.storage.urls import canonical
@@ -127,7 +127,9 @@ def delete_files(
     unneeded = [url for url in request["paths"] if not is_needed(url)]
     free = list(filter(sharing.is_free, unneeded))
     _delete(free, services.storage, services.native, work.check_cancelled)
-    return free, [*filter(is_needed, request["paths"]), *sharing.give_back(unneeded)]
+    has_borrowed = is_clone(services.metadata.metadata(request["table"]["version"]))
+    returned = sharing.give_back(unneeded) if has_borrowed else []
+    return free, [*filter(is_needed, request["paths"]), *returned]
 
 
 @handler("mark_dropped")

@@ -158,7 +158,15 @@ class MetadataStore:
         check_cancelled: Callable[[], None] = lambda: None,
     ) -> list[DataFile]:
         """The live files of a snapshot, with all that it takes to read them."""
-        files = self.listed(metadata, self.manifests(snapshot), check_cancelled)
+        return self.files_in(metadata, self.manifests(snapshot), check_cancelled)
+
+    def files_in(
+        self,
+        metadata: Json,
+        records: list[Json],
+        check_cancelled: Callable[[], None] = lambda: None,
+    ) -> list[DataFile]:
+        files = self.listed(metadata, records, check_cancelled)
         others = [file for file in files if not is_ours(file["path"])]
         external_files.check_footers(metadata, others, self._storage, check_cancelled)
         return files

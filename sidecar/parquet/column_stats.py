@@ -38,6 +38,12 @@ def count_digits(column: pa.ChunkedArray) -> list[int] | None:
     return [before.as_py(), after["min"].as_py(), after["max"].as_py()]
 
 
+def joined_digits(one: list[int] | None, other: list[int] | None) -> list[int] | None:
+    if not (one and other):
+        return None
+    return [max(one[0], other[0]), min(one[1], other[1]), max(one[2], other[2])]
+
+
 class StatsCollector:
     """Is given rows as their file has them."""
 
@@ -65,10 +71,7 @@ class StatsCollector:
                 self._boxes[field["id"]] = known and box and around(known, box)
 
     def _add_digits(self, field_id: int, digits: list[int] | None) -> None:
-        known = self._digits.get(field_id, digits)
-        if known and digits:
-            digits = [max(known[0], digits[0]), min(known[1], digits[1]), max(known[2], digits[2])]
-        self._digits[field_id] = known and digits
+        self._digits[field_id] = joined_digits(self._digits.get(field_id, digits), digits)
 
     def finish(self, footer: pq.FileMetaData) -> Columns:
         groups = [footer.row_group(index) for index in range(footer.num_row_groups)]

@@ -4,7 +4,7 @@ from pglake.errors import LakeError, SqlState
 from pglake.iceberg import evolution
 from pglake.iceberg.manifests import DATA
 from pglake.iceberg.schemas import Json
-from pglake.protocol import PENDING_ROWS, Definition
+from pglake.protocol import PENDING_ROWS, DataFile, Definition
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata.file_sets import FileSet
 from pglake_sidecar.metadata.metadata_store import MetadataStore
@@ -13,6 +13,7 @@ from pglake_sidecar.metadata.metadata_store import MetadataStore
 _FIRST_TID = PENDING_ROWS // 2
 
 _file_sets: Lru[str, FileSet] = Lru(100_000, lambda files: 20 + len(files.data))
+_manifests: Lru[tuple[object, ...], list[DataFile]] = Lru(100_000, lambda files: 5 + len(files))
 
 
 def check_columns(metadata: Json, snapshot: Json, definition: Definition) -> None:
@@ -24,11 +25,25 @@ def check_columns(metadata: Json, snapshot: Json, definition: Definition) -> Non
         )
 
 
+def _files(metadata: Json, snapshot: Json, store: MetadataStore) -> list[DataFile]:
+    """A commit to a branch changes few of its manifests."""
+
+    def key(manifest: Json) -> tuple[object, ...]:
+        inherited = manifest.get("sequence_number"), manifest.get("first_row_id")
+        return manifest["manifest_path"], *inherited, metadata["current-schema-id"]
+
+    manifests = store.manifests(snapshot)
+    known = {key(each): _manifests.get(key(each)) for each in manifests}
+    for each in store.fetching_entries([m for m in manifests if known[key(m)] is None]):
+        known[key(each)] = _manifests.put(key(each), store.files_in(metadata, [each]))
+    return [file.copy() for files in known.values() for file in files or ()]
+
+
 def listed_in(metadata: Json, snapshot: Json, store: MetadataStore) -> FileSet:
     """Oldest first, so that an append leaves the other rows their ids."""
     if known := _file_sets.get(snapshot["manifest-list"]):
         return known
-    files = sorted(store.files(metadata, snapshot), key=lambda f: (f["sequence"], f["path"]))
+    files = sorted(_files(metadata, snapshot, store), key=lambda f: (f["sequence"], f["path"]))
     first_row = 0
     for file in files:
         if file["content"] == DATA:

@@ -18,6 +18,7 @@ from pglake_sidecar.table.snapshot_files import check_columns
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
 from pglake_sidecar.writing.clones import records_of
+from pglake_sidecar.writing.digit_counts import add_digits
 from pglake_sidecar.writing.publishing import NextVersion
 from pglake_sidecar.writing.sealing import concurrent_change
 from pglake_sidecar.writing.snapshot_writer import SnapshotWriter
@@ -74,10 +75,8 @@ def snapshot_after(version: NextVersion, parent: Json) -> SnapshotWriter:
 @handler("commit_to_branch")
 def commit_to_branch(request: Request, services: Services, backend: Backend) -> Published:
     """The rows that it deletes were named as the version "read_at" numbers them."""
-    name, files_of = (
-        request["name"],
-        partial(services.tables.of_snapshot, request["table"], backend=backend),
-    )
+    name = request["name"]
+    files_of = partial(services.tables.of_snapshot, request["table"], backend=backend)
     with Uploads() as uploads:
         services.streams.uploads(request["transaction"]).hand_over(uploads)
         version = NextVersion(request, uploads, services, backend)
@@ -126,10 +125,8 @@ def _merged(name: str, base: FileSet, main: FileSet, branch: FileSet) -> Changes
 @handler("publish_branch")
 def publish_branch(request: Request, services: Services, backend: Backend) -> Published:
     """Afterwards main and the branch have the same snapshot."""
-    name, files_of = (
-        request["name"],
-        partial(services.tables.of_snapshot, request["table"], backend=backend),
-    )
+    name = request["name"]
+    files_of = partial(services.tables.of_snapshot, request["table"], backend=backend)
     with Uploads() as uploads:
         version = NextVersion(request, uploads, services, backend)
         version.load_history()
@@ -141,10 +138,13 @@ def publish_branch(request: Request, services: Services, backend: Backend) -> Pu
             check_columns(version.base, head, version.definition)
         if main == base:
             before, after = files_of(base), files_of(head)
-            version.record(_added(before, after), sorted(before.paths - after.paths))
+            added = _added(before, after)
+            add_digits(added, version.definition, services.engine, backend.work)
+            version.record(added, sorted(before.paths - after.paths))
             version.apply([branches.move(version.metadata, MAIN, head["snapshot-id"])])
         elif head != base:
             changes = _merged(name, files_of(base), files_of(main), files_of(head))
+            add_digits(changes["added"], version.definition, services.engine, backend.work)
             version.change(changes, replace=False, same_rows=False)
         end = version.metadata["current-snapshot-id"]
         version.apply([branches.move(version.metadata, name, end), branches.note_base(name, end)])

@@ -128,6 +128,40 @@ def test_random_changes_on_both_sides(db, work, format_version):
         assert [numbers(each) for each in sides] == list(map(sorted, sides.values()))
 
 
+def test_an_indexed_table_behaves_as_heap_does(twins):
+    """Main's index leads to none of the branch's rows until they are published."""
+    db = twins.lake
+    twins.same_as_heap("CREATE TABLE t (n int PRIMARY KEY, x numeric, j jsonb)")
+    twins.same_as_heap("INSERT INTO t SELECT n, n * 1.5, '{}' FROM generate_series(1, 3000) n")
+    twins.same_as_heap("SET enable_seqscan = off; PREPARE one AS SELECT x FROM t WHERE n = 5")
+    twins.same_as_heap("EXECUTE one")
+    db.execute("SELECT lake_iceberg.create_branch('t', 'work'); SET pglake.branch = 'work'")
+    for statement in (
+        "UPDATE t SET x = 0.250 WHERE n = 5 RETURNING *",
+        "EXECUTE one",
+        "INSERT INTO t SELECT n + 5000, x, j FROM t",
+        "DELETE FROM t WHERE n % 3 = 0",
+        "BEGIN; SAVEPOINT s; DELETE FROM t; ROLLBACK TO s; UPDATE t SET n = -n WHERE n < 3; COMMIT",
+        "MERGE INTO t USING (VALUES (4), (6)) s (i) ON n = i"
+        " WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT VALUES (i)",
+        "CREATE INDEX ON t (x)",
+        "TABLE t",
+    ):
+        twins.same_as_heap(statement)
+    with pytest.raises(errors.FeatureNotSupported):
+        db.execute("INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING")
+    db.execute("RESET pglake.branch")
+    assert numbers(db, "t WHERE n IN (-1, 1, 3, 5001) OR x = 0.25") == [1, 3]
+    db.execute("SELECT lake_iceberg.publish_branch('t', 'work')")
+    twins.same_as_heap("SELECT * FROM t WHERE n IN (-1, 1, 3, 6, 5002) OR x = 0.25")
+    twins.same_error("INSERT INTO t VALUES (5002)")
+    # Queries stay as quick as over rows that were written to main.
+    sql = """SELECT bool_and(strpos(file::text, 'digits') > 0 AND NOT raw_text)
+             FROM pglake.files JOIN pglake.pointers USING (relid)
+             WHERE (file ->> 'rows')::int > 1000 AND file ->> 'content' = '0'"""
+    assert column(db, sql) == [True]
+
+
 def test_rivals_on_a_branch_and_its_age(db, work, connect):
     db.execute("CREATE TABLE t USING iceberg AS SELECT generate_series(1, 20) n")
     db.execute("SELECT lake_iceberg.create_branch('t', 'work')")

@@ -82,8 +82,15 @@ def test_nothing_is_left_on_disk_or_in_the_bucket(db, minio):
     db.execute("INSERT INTO a SELECT 50, email FROM a WHERE n = 0")
     db.execute("ANALYZE t; SELECT lake_iceberg.clone_table('a', 'x')")
     db.execute("DROP TABLE c, x; ALTER TABLE t DETACH PARTITION d; DROP TABLE d")
+    db.execute("CREATE INDEX ON t (email); CREATE INDEX ON t (n); SET enable_seqscan = off")
+    for _ in range(4):
+        db.execute("SELECT email FROM a WHERE n = 0")
+        db.execute("SET LOCAL pglake.small_table_rows = 0; SELECT sum(length(email)) FROM a")
+    db.execute("SELECT lake_engine.cache_status(true)")
     db.execute("DELETE FROM t WHERE email <> 'kept'")
-    assert len(traces(db, "all", objects(minio, place))) > 10
+    before = " ".join(traces(db, "all", objects(minio, place)))
+    for kind in (".parquet", ".avro", "s3://", "/base/", "/files/", "/native/", "/blocks/"):
+        assert kind in before
     ((rewritten, expired, deleted, dropped),) = rows(db, "CALL lake_iceberg.purge('t')")
     assert (rewritten >= 1, expired >= 3, deleted > 20, dropped) == (True, True, True, 3)
     assert traces(db, "all", objects(minio, place)) == []
@@ -132,8 +139,17 @@ def test_it_names_whatever_still_has_the_rows(db, cluster):
     assert len(rows(db, "TABLE c")) == 20
 
 
-def test_no_file_goes_before_a_commit(db):
-    db.execute("CREATE TABLE t USING iceberg AS SELECT 1 AS n")
+def test_a_file_added_in_place_is_named_until_it_is_gone(db, minio):
+    url = f"{minio.location()}/added.parquet"
+    db.execute(f"CREATE TABLE t (n int) USING iceberg WITH (location = '{minio.location()}')")
+    db.execute(f"COPY (SELECT generate_series(1, 2) AS n) TO '{url}'")
+    db.execute("SELECT lake_iceberg.add_files('t', %s)", [url])
+    db.execute("DELETE FROM t WHERE n = 1")
+    assert refusal(db) == refusal(db) == [("File", url)]
+    minio.client.delete_object(Bucket=minio.bucket, Key=url.split("/", 3)[3])
+    db.execute("CALL lake_iceberg.purge('t')")
+    assert rows(db, "TABLE t") == [(2,)]
+    # Files would go before the commit that lets go of them.
     with pytest.raises(errors.InvalidTransactionTermination), db.transaction():
         db.execute("CALL lake_iceberg.purge('t')")
     with pytest.raises(errors.InvalidParameterValue, match="step of"):

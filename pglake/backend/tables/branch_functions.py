@@ -79,6 +79,8 @@ def publish_branch(relid: str, name: str, others: str) -> None:
         buffers.publish_now(table)
     published = [history.change("publish_branch", t, removes=True, name=name) for t in tables]
     for table, version in zip(tables, published, strict=True):
-        constraints.check_new_files(table, version["added"])
+        # Only the footers of other engines' files are looked at.
+        are_external = any("is_legacy" in file for file in version["added"])
+        constraints.check_new_files(table, version["added"], are_external=are_external)
         if version["removed"] or any(file["content"] for file in version["added"]):
             constraints.check_removals(table)

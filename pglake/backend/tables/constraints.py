@@ -78,20 +78,22 @@ def note_external_rows(relid: int) -> None:
         postgres.execute_latest(sql, relid, locked=True)
 
 
-def check_new_files(relid: int, added: list[DataFile]) -> None:
-    """Of others, and just published. Only they are read, and only if there is a condition."""
+def check_new_files(relid: int, added: list[DataFile], *, are_external: bool = True) -> None:
+    """Just published. Only they are read, and only if there is a condition."""
     data = [file for file in added if not file["content"]]
     if not data:
         return
     columns = catalog.table(relid).definition["fields"]
-    note_external_rows(relid)
     filled = [
         column["attnum"]
         for column in columns
         if all(file["columns"].get(str(column["id"]), {}).get("nulls") == 0 for file in data)
     ]
     narrow = [c["attnum"] for c in columns if any(map(_is_narrower, fields.walk([c])))]
-    conditions = postgres.rows(_EXTERNAL_CONDITIONS, relid, narrow)
+    conditions = []
+    if are_external:
+        note_external_rows(relid)
+        conditions += postgres.rows(_EXTERNAL_CONDITIONS, relid, narrow)
     conditions += postgres.rows(_CONDITIONS, relid, filled)
     keys = foreign_keys.keys_to_check(relid, adds=True, removes=False)
     catalog.rows_from[relid] = min(file["first_row"] for file in data)
