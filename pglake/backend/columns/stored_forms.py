@@ -64,7 +64,8 @@ def as_found(field: Field, found: Field) -> Field:
         raise unsupported(message, hint="Run CREATE EXTENSION postgis.")
     keys = ("type", "srid", "srid_id") if field["kind"] == "geometry" else ("counterpart",)
     form: Any = {key: value for key, value in found.items() if key in keys}
-    return field | form
+    result: Field = field | form
+    return result
 
 
 def _wanted(field: Field, chosen: dict[str, str], may_hide: bool) -> Field:
@@ -106,7 +107,8 @@ def choose(
         if not (old and is_same and chosen.get(option) == earlier.get(option)):
             return _wanted(new, chosen, is_managed)
         kept: Any = {key: value for key, value in old.items() if key in _FORM}
-        return new | kept | {"children": [member.copy() for member in old["children"]]}
+        result: Field = new | kept | {"children": [member.copy() for member in old["children"]]}
+        return result
 
     return list(map(form, columns))
 
