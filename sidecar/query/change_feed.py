@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pglake.errors import LakeError
+from pglake.iceberg import branches
 from pglake.iceberg.metadata import NO_SNAPSHOT, current_snapshot
 from pglake.iceberg.schemas import Json
 from pglake.iceberg.snapshots import lineage
@@ -195,6 +196,8 @@ def between(
         history.require_history(table)
     metadata = history.metadata_of(table, services.metadata)
     definition = services.tables.definition(table, backend)
+    if end is None and "branch" in table:
+        end = branches.head(metadata, table["branch"])["snapshot-id"]
     if end is None and (current := current_snapshot(metadata)):
         end = current["snapshot-id"]
     metadata = with_enough_history(services.metadata, metadata, partial(_has_way, start, end))

@@ -32,6 +32,7 @@ def traits(relid: str) -> list[int]:
         _MOST_BUFFERED_BYTES,
         _FEW_ROWS,
         int(table.definition["token"][:15] or "0", 16) if table else 0,
+        int(bool(is_on_branch)),
     ]
 
 

@@ -46,11 +46,11 @@ is_iceberg_oid(Oid relid)
 	return result;
 }
 
-/* It then has no buffer and no indexes, which are main's. An attached table has none either. */
+/* It then has no buffer and no indexes, which are main's. */
 bool
 is_on_branch(Oid relid)
 {
-	return uses_branches() && !traits_of(relid).has_tids;
+	return uses_branches() && traits_of(relid).is_on_branch;
 }
 
 /* Its writers then keep pglake.live_rows true. */

@@ -17,6 +17,7 @@ typedef struct Traits
 	int			most_bytes;		/* likewise, but of all tables together */
 	int			few_rows;		/* up to so many are not worth the sidecar's while */
 	uint64		token;			/* of the definition */
+	bool		is_on_branch;
 } Traits;
 
 /* Consecutive rows of a stream that one command wrote. */

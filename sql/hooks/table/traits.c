@@ -48,11 +48,11 @@ static Traits
 ask_traits(Oid relid)
 {
 	List	   *reply = python_read("traits", list_make1(oid_text(relid)), NULL);
-	int64		numbers[7];
+	int64		numbers[8];
 
 	for (size_t i = 0; i < lengthof(numbers); i++)
 		numbers[i] = strtoi64(list_nth(reply, i), NULL, 10);
-	return (Traits) {numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5], numbers[6]};
+	return (Traits) {numbers[0], numbers[1], numbers[2], numbers[3], numbers[4], numbers[5], numbers[6], numbers[7]};
 }
 
 Traits
