@@ -3,6 +3,7 @@
 import pytest
 from psycopg import errors
 from pyiceberg.partitioning import PartitionField, PartitionSpec
+from pyiceberg.table.refs import SnapshotRef, SnapshotRefType
 from pyiceberg.transforms import IdentityTransform, VoidTransform
 from support.peers.services import plain_service
 from support.queries import column
@@ -94,7 +95,7 @@ def test_earlier_snapshots_can_be_queried(db, double):
     db.execute("ALTER TABLE t ADD later int")
     ids = column(db, "SELECT snapshot_id FROM lake_iceberg.snapshots('t') ORDER BY sequence_number")
     assert ids == [each.snapshot_id for each in theirs(double).snapshots()]
-    tagged = theirs(double).refs()["main"].model_copy(update={"snapshot_id": ids[0]})
+    tagged = SnapshotRef(snapshot_id=ids[0], snapshot_ref_type=SnapshotRefType.TAG)
     change(double, refs=theirs(double).refs() | {"first": tagged})
     assert column(db, "SELECT name FROM lake_iceberg.tags('t')") == ["first"]
     for point, n in [(ids[0], 1), (ids[1], 2), ("'first'::text", 1), ("now()", 2)]:

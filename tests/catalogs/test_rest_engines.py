@@ -159,6 +159,20 @@ def test_spark_and_postgres_share_a_table_of_format_3(db, outside):
     agree([*range(8, 91)])
     db.execute("SELECT lake_iceberg.rollback_to_tag('t', 'shared')")
     agree([*range(4, 91)])
+    # Each engine keeps the row ids that the other gave, and sees the other's branches.
+    lineage = "SELECT id, _row_id FROM {}.t ORDER BY id"
+    ids, (start,) = outside(lineage), outside("SELECT snapshot_id FROM {}.t.refs LIMIT 1")[0]
+    db.execute("UPDATE t SET k = 7 WHERE id = 10")
+    outside("UPDATE {}.t SET k = 8 WHERE id IN (10, 11)")
+    db.execute("VACUUM FULL t")
+    db.execute("SELECT lake_iceberg.create_branch('t', 'work')")
+    db.execute("SET LOCAL pglake.branch = 'work'; UPDATE t SET k = 9 WHERE id = 12")
+    assert outside("SELECT k FROM {}.t VERSION AS OF 'work' WHERE id = 12") == [(9,)]
+    db.execute("SELECT lake_iceberg.publish_branch('t', 'work')")
+    assert outside(lineage) == ids
+    changed = f"SELECT change || (data).id FROM lake_iceberg.changes(NULL::t, {start}) ORDER BY 1"
+    sides = ("after", "before")
+    assert column(db, changed) == [f"update_{side}{n}" for side in sides for n in (10, 11, 12)]
 
 
 def test_ducklake_reads_what_spark_wrote_or_refuses(cluster, db, spark, outside):

@@ -132,10 +132,12 @@ def test_vacuum_follows_postgress_rules(db, connect):
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         stranger.execute("SELECT lake_engine.flush_deletion_queue('t')")
     with db.transaction(force_rollback=True):
-        db.execute("DELETE FROM t WHERE a = 1")
+        db.execute("LOCK t IN SHARE UPDATE EXCLUSIVE MODE")
         connect().execute("VACUUM (SKIP_LOCKED) t")
     assert len(row_counts(db, "t")) == 6
-    db.execute("VACUUM parent")
+    with db.transaction(force_rollback=True):
+        db.execute("DELETE FROM t WHERE a = 1")
+        connect().execute("VACUUM (SKIP_LOCKED) parent")
     assert row_counts(db, "t") == [600]
 
 
