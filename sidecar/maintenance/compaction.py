@@ -7,6 +7,7 @@ import numpy as np
 
 from pglake.iceberg import branches
 from pglake.protocol import Changes, DataFile, Request, Round, TableRef
+from pglake_sidecar.metadata.file_names import is_ours
 from pglake_sidecar.metadata.file_sets import NO_IDS, FileSet, Ids
 from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.services import Services
@@ -57,7 +58,9 @@ def _candidates(
         for file in files:
             deleted = sum(deletes["rows"] for deletes in state.files.deletes.get(file["path"], ()))
             is_much_deleted = deleted > (0 if is_full else _MUCH_DELETED * file["rows"])
-            if is_much_deleted or is_disordered or file["size"] > _LARGE * target_size:
+            is_external = is_full and not is_ours(file["path"])
+            is_large = file["size"] > _LARGE * target_size
+            if is_much_deleted or is_disordered or is_external or is_large:
                 unfit.append(file)
             elif file["size"] < _SMALL * target_size:
                 small.append(file)

@@ -25,7 +25,9 @@ class Wkb(pa.ExtensionType):  # type: ignore[misc]
 
     @classmethod
     def __arrow_ext_deserialize__(cls, storage: pa.DataType, serialized: bytes) -> "Wkb":
-        return cls("geometry")
+        stated = json.loads(serialized)
+        name = "geography" if "edges" in stated else "geometry"
+        return cls(geometry.iceberg_type(name, geometry.srid_of_crs(stated["crs"])))
 
 
 def bounding_box(shapes: pa.ChunkedArray) -> list[float] | None:

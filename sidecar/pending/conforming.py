@@ -103,6 +103,8 @@ def _convert(array: pa.Array, wanted: pa.DataType, defaults: Defaults) -> pa.Arr
         whole = pa.concat_arrays([array])  # its offsets start at 0, as a mask needs them
         elements = _convert(whole.values, wanted.value_type, defaults)
         return pa.ListArray.from_arrays(whole.offsets, elements, wanted, mask=whole.is_null())
+    if pa.types.is_timestamp(array.type) and array.type.unit == "ns":
+        array = pc.floor_temporal(array.cast(pa.timestamp("ns")), unit="microsecond")
     return array if array.type == wanted else array.cast(wanted)
 
 

@@ -12,6 +12,7 @@ from pglake.protocol import Field
 from pglake_sidecar.parquet.checksums import append_checksums, with_checksums
 from pglake_sidecar.parquet.column_stats import Columns, StatsCollector
 from pglake_sidecar.pending.conforming import as_stored
+from pglake_sidecar.pending.file_forms import in_file_form, variant_ids
 from pglake_sidecar.pending.write_settings import WriteSettings
 
 #: DuckDB's own size. It gives each thread whole row groups.
@@ -71,7 +72,7 @@ def placeholder(rows: int) -> pa.Table:
 
 
 def _stored(table: pa.Table, fields: list[Field]) -> pa.Table:
-    return as_stored(table, fields) if fields else placeholder(table.num_rows)
+    return in_file_form(as_stored(table, fields), fields) if fields else placeholder(table.num_rows)
 
 
 def in_memory(
@@ -82,8 +83,9 @@ def in_memory(
     options = PARQUET_OPTIONS | {"filesystem": None, "data_page_version": settings.page_version}
     with pq.ParquetWriter(sink, stored.schema, **options) as writer:
         writer.write_table(stored)
-    stats.add(table)
-    return with_checksums(sink.getvalue().to_pybytes()), stats.finish(writer.writer.metadata)
+    stats.add(stored)
+    data = with_checksums(sink.getvalue().to_pybytes(), variant_ids(fields))
+    return data, stats.finish(writer.writer.metadata)
 
 
 class RollingWriter:
@@ -119,7 +121,7 @@ class RollingWriter:
         path, writer, stats = self._open
         groups = max(table.num_rows // ROW_GROUP_ROWS, 1)
         writer.write_table(stored, row_group_size=-(-table.num_rows // groups))
-        stats.add(table)
+        stats.add(stored)
         if path.stat().st_size >= self._settings.file_size:
             self.finish_file()
 
@@ -128,7 +130,7 @@ class RollingWriter:
             return
         path, writer, stats = self._open
         writer.close()
-        append_checksums(path)
+        append_checksums(path, variant_ids(self._fields))
         self._open, self._options = None, PARQUET_OPTIONS
         footer = writer.writer.metadata
         self._on_file(LocalFile(path, footer.num_rows, path.stat().st_size, stats.finish(footer)))

@@ -21,6 +21,7 @@ from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.parquet import column_stats
 from pglake_sidecar.parquet.checksums import append_checksums, embed
 from pglake_sidecar.pending.conforming import conform, initial_defaults
+from pglake_sidecar.pending.file_forms import from_file_form
 from pglake_sidecar.pending.parquet_writer import (
     ROW_GROUP_ROWS,
     LocalFile,
@@ -120,6 +121,7 @@ class TableWriter:
         schema = batches.arrow_schema(self._fields)
         schema = schema.append(_TID) if have_tids else schema
         defaults = initial_defaults(self.definition["fields"])
+        rows = (from_file_form(b, self.definition["fields"], self._cache.temp_path) for b in rows)
         conformed = (conform(batch, schema, defaults) for batch in rows if batch.num_rows)
         clustering = Clustering(self.definition, schema, self._services.streams.memory)
         with (

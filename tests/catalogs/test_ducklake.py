@@ -30,6 +30,15 @@ def assert_same(duck, db, query):
     assert duck(query.format(t="lake.public.t")) == expected, query
 
 
+def test_a_plain_numeric_is_a_decimal_while_it_can_be(attach, db):
+    duck, query = attach(), "SELECT typeof(max(v)), max(v)::DOUBLE FROM lake.public.t"
+    db.execute("CREATE TABLE t (v numeric) USING iceberg; INSERT INTO t VALUES (99.5), (2575.50)")
+    assert duck(query) == [("DECIMAL(38,20)", 2575.5)]
+    db.execute("INSERT INTO t VALUES (1e30)")
+    assert duck(query)[0][0] == "VARCHAR"
+    assert duck("SELECT max(v::DOUBLE), count(v) FROM lake.public.t") == [(1e30, 3)]
+
+
 def test_one_attachment_follows_every_change(attach, db):
     duck = attach()
     db.execute(
@@ -73,7 +82,8 @@ def test_types(attach, db):
         interval '1 day', '{"a": 1}'::jsonb, ARRAY[(1, '{x,NULL}')::pair] pairs""")
     db.execute("ALTER TYPE pair RENAME ATTRIBUTE a TO z")
     assert attach()("SELECT COLUMNS(*)::VARCHAR FROM lake.public.t")[0] == (
-        *("true", "1.5", "true", "1.25", "1.250", "A", "d41d8cd9-8f00-b204-e980-0998ecf8427e"),
+        *("true", "1.5", "true", "1.25", "1.25" + "0" * 18, "A"),
+        "d41d8cd9-8f00-b204-e980-0998ecf8427e",
         *("2024-02-29", "01:02:03", "2024-01-01 10:00:00", "2024-01-01 08:00:00+00"),
         *("{'months': 0, 'days': 1, 'microseconds': 0}", '{"a": 1}', "[{'z': 1, 'b': [x, NULL]}]"),
     )

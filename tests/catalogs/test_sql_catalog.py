@@ -277,7 +277,8 @@ def test_files_elsewhere_take_the_right_to_read_them(cluster, db, catalog_of, t)
     [
         ("int CHECK (v > 0)", 1, 0),
         ("smallint", 1, 70_000),
-        ("numeric", "1e2", "many"),
+        ("numeric CHECK (v > 0)", Decimal("0.5"), Decimal(0)),
+        ("inet", "::1", "many"),
         ("varchar(2)", "ab", "abc"),
         ("jsonb", '{"b":1,"a":2}', "{"),
         ("int GENERATED ALWAYS AS (1) STORED", 1, 2),
@@ -323,7 +324,8 @@ def test_vacuum_clears_what_others_wrote(cluster, db):
 
 
 def test_json_from_outside_reads_as_postgres_would_have_stored_it(db, catalog):
-    db.execute("CREATE TABLE t (v jsonb, n numeric, c char(3)) USING iceberg")
+    db.execute("""CREATE TABLE t (v jsonb, n numeric, c char(3)) USING iceberg
+                  WITH (unbounded_numeric = 'text')""")
     append(
         catalog.load_table("public.t"),
         ('{"b":1,"a":2}', "1e2", "x"),

@@ -188,3 +188,22 @@ def test_a_table_gets_files_in_the_transaction_that_creates_it(
     insert = "INSERT INTO t VALUES (1), (2), (3), (7) ON CONFLICT DO NOTHING RETURNING id"
     with db.transaction(force_rollback=True):
         assert sorted(column(db, insert) + expected) == [1, 2, 3, 7]
+
+
+def test_nanoseconds_are_rounded_down(db, folder):
+    db.execute("CREATE TABLE t (at timestamptz, more timestamp[]) USING iceberg")
+    moments = pa.array([-1, 1999, 86_400 * 10**9 - 1], pa.timestamp("ns"))
+    more = pa.ListArray.from_arrays([0, 1, 2, 3], moments)
+    add(db, write(folder / "a.parquet", at=moments.cast(pa.timestamp("ns", "UTC")), more=more))
+    (added,) = snapshot_ids(db, "t")
+    assert files_scanned(db, "at >= '1970-01-02'") == 0
+    query = "SELECT at::timestamp::text FROM {} WHERE at::timestamp = more[1] ORDER BY at"
+    expected = [
+        "1969-12-31 23:59:59.999999",
+        "1970-01-01 00:00:00.000001",
+        "1970-01-01 23:59:59.999999",
+    ]
+    assert column(db, query.format("t")) == expected
+    db.execute("VACUUM FULL t")
+    assert column(db, query.format("t")) == expected
+    assert column(db, query.format(f"lake_iceberg.at(NULL::t, {added})")) == expected

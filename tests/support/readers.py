@@ -39,10 +39,23 @@ def read_with_spark(db, table):
 
 def assert_readers_agree(db, table, *, spark=True):
     """Postgres, pyiceberg and Spark see the same rows, value for value."""
-    expected = sorted(text for (text,) in db.execute(f"SELECT (t.*)::text FROM ONLY {table} t"))
+    shown = sql.SQL(", ").join(_as_others_see(db, table))
+    query = f"SELECT ROW({shown.as_string()})::text FROM ONLY {table}"
+    expected = sorted(text for (text,) in db.execute(query))
     assert as_postgres_rows(db, table, read_with_pyiceberg(db, table).to_pylist()) == expected
     if spark:
         assert as_postgres_rows(db, table, read_with_spark(db, table)) == expected
+
+
+def _as_others_see(db, table):
+    """Each column. A plain numeric that is a decimal to them has that decimal's scale."""
+    schema = open_with_pyiceberg(db, table).schema()
+    query = """SELECT attname FROM pg_attribute
+               WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
+    scales = {field.name: getattr(field.field_type, "scale", None) for field in schema.fields}
+    for (name,) in db.execute(query, [table]):
+        form = "{}" if scales.get(name) is None else "round({}, {})"
+        yield sql.SQL(form).format(sql.Identifier(name), scales.get(name))
 
 
 def as_postgres_rows(db, table, rows):

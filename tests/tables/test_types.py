@@ -34,8 +34,8 @@ TYPES = [
     ("numeric(38,38)", "decimal(38, 38)", ["0." + "9" * 38, "-0." + "0" * 37 + "1"]),
     ("numeric", "string", ["1.500", "0", "NaN", "Infinity", "1e100", "-1e-100"]),
     ("numeric(50,10)", "string", ["1" * 40 + ".5"]),
-    ("numeric(3,-2)", "string", ["12300"]),
-    ("numeric(2,4)", "string", ["0.0012"]),
+    ("numeric(3,-2)", "decimal(38, 0)", ["12300"]),
+    ("numeric(2,4)", "decimal(38, 4)", ["0.0012"]),
     ("text", "string", ["", "é😀\n'\"\\", "x" * 100000]),
     ("varchar(5)", "string", ["ab ", "abcde"]),
     ("char(4)", "string", ["a", "", "éé"]),
@@ -176,7 +176,7 @@ def test_clamping_puts_no_null_in_a_not_null_column(db):
 def test_unbounded_numeric(db):
     notices = []
     db.add_notice_handler(lambda notice: notices.append(notice.message_hint))
-    db.execute("CREATE TABLE exact (v numeric) USING iceberg")
+    db.execute("CREATE TABLE exact (v numeric[]) USING iceberg")
     assert "unbounded_numeric" in notices.pop()
     for name, storage in (("fixed", "DECIMAL(10, 2)"), ("floating", "double")):
         db.execute(

@@ -8,7 +8,7 @@ from uuid import uuid4
 from pglake.backend.access.privileges import require_table_creator
 from pglake.backend.attached import attaching
 from pglake.backend.attached.attaching import AttachedDdl
-from pglake.backend.columns import array_shapes, defaults, fields
+from pglake.backend.columns import array_shapes, defaults, fields, stored_forms
 from pglake.backend.columns.batch_layout import table_writer
 from pglake.backend.runtime import postgres
 from pglake.backend.tables import (
@@ -44,7 +44,10 @@ def _identifier_fields(relid: int, columns: list[Field]) -> list[int]:
     attnums = postgres.read_latest(lambda: postgres.value(sql, relid)) or ()
     key = [column for column in columns if column["attnum"] in attnums]
     unfit = ("float", "double", "list", "struct", "variant")
-    is_allowed = all(column["required"] and column["type"] not in unfit for column in key)
+    is_allowed = all(
+        column["required"] and column["type"] not in unfit and column["kind"] != "geometry"
+        for column in key
+    )
     return [column["id"] for column in key] if is_allowed else []
 
 
@@ -118,6 +121,9 @@ def _evolve(relid: int, old: Definition) -> Evolution:
         )
     columns = _describe(relid, chosen, old["fields"])
     columns = _with_shapes(relid, columns, chosen, old)
+    columns = stored_forms.choose(
+        columns, old["fields"], chosen, old["options"], is_managed=not catalog.is_attached(chosen)
+    )
     last_id, lost = fields.assign_ids(columns, old["fields"], old["last_field_id"])
     for name in ("partition_by", "sort_by"):
         if name in chosen and chosen[name] == old["options"].get(name):
@@ -138,6 +144,7 @@ def _evolve(relid: int, old: Definition) -> Evolution:
     ddl = _ddl_of(relid, chosen)
     if chosen.get("format_version") == "3" and ddl.rewrites_files:
         postgres.read_latest(lambda: defaults.describe(relid, columns, old["fields"]))
+        stored_forms.drop_unstatable_defaults(columns)
     new = ddl.complete(new)
     new["token"] = sha256(json.dumps(new).encode()).hexdigest()[:32]
     # Postgres keeps an added column's default aside for the old rows. Others must see it too.
@@ -267,7 +274,8 @@ def _mention_text_numerics(old: Definition, new: Definition) -> None:
     names = [
         f'"{column["name"]}"'
         for column in new["fields"]
-        if any(
+        if "counterpart" not in column
+        and any(
             field["kind"] == "numeric_text" and field["id"] > old["last_field_id"]
             for field in fields.walk([column])
         )

@@ -36,7 +36,7 @@ def boolean(value: str) -> str | None:
 
 
 def _numeric_storage(value: str) -> str | None:
-    plain = _matching(r"text|double|decimal\(\d{1,2},\d{1,2}\)", "").check(value)
+    plain = _matching(r"auto|text|double|decimal\(\d{1,2},\d{1,2}\)", "").check(value)
     if plain and plain.startswith("decimal"):
         return plain if is_decimal(*decimal_digits(plain)) else None
     return plain
@@ -75,6 +75,7 @@ OPTIONS = {
     "compatibility_mode": _one_of("auto", "snowflake"),
     "flush_interval": Option(_flush_interval, "durations from 1s to 24h, such as 10s or 5min"),
     "format_version": _one_of("2", "3"),
+    "jsonb_storage": _one_of("text", "variant"),
     "location": _TEXT,
     "max_snapshot_age": _matching(r"\d{1,10}", "whole numbers of seconds, from 0"),
     SHAPED_ARRAYS: _TEXT,
@@ -84,7 +85,7 @@ OPTIONS = {
     "row_ids": _BOOLEAN,
     "sort_by": _TEXT,
     "unbounded_numeric": Option(
-        _numeric_storage, f"text, double, decimal(P,S) with P up to {MAX_DECIMAL_PRECISION}"
+        _numeric_storage, f"auto, text, double, decimal(P,S) with P up to {MAX_DECIMAL_PRECISION}"
     ),
 }
 

@@ -6,7 +6,7 @@ It is read back from a file that anyone may have written, so it only ever names 
 from typing import Any
 
 from pglake.backend.access import privileges
-from pglake.backend.columns import array_shapes, fields
+from pglake.backend.columns import array_shapes, fields, stored_forms
 from pglake.backend.runtime import pg_class, postgres, sidecar
 from pglake.backend.runtime.calls import call
 from pglake.backend.tables import locations, options
@@ -20,6 +20,7 @@ _OPTIONS = (
     "autovacuum_enabled",
     "compatibility_mode",
     "flush_interval",
+    "jsonb_storage",
     "out_of_range_values",
     "unbounded_numeric",
 )
@@ -79,6 +80,7 @@ class Restoration:
             for name, value in stated
             if name in _OPTIONS and options.OPTIONS[name].check(value)
         }
+        self.options |= {k: v for k, v in outline["options"].items() if k == "format_version"}
 
     def typed(self, field: Field, depth: int = 0) -> Field:
         column = self._columns.get(str(field["id"]), {"type": [], "typmod": -1})
@@ -100,7 +102,8 @@ class Restoration:
             stored = fields.field_of_type("", 0, oid, typmod, self.options, depth)
         except LakeError:
             return False
-        if _form(stored) == _form(field):
+        native = stored_forms.native(stored, has_spatial_types=field["kind"] == "geometry")
+        if _form(field) in (_form(stored), _form(stored if depth else native)):
             return True
         if depth or _form(array_shapes.shaped(stored)) != _form(field):
             return False

@@ -7,8 +7,8 @@ from pglake.predicates import ALWAYS, Overlaps, Predicate, all_of, any_of
 from pglake.translate.tree import datums, oids
 from pglake.translate.tree.catalog import Catalog
 from pglake.translate.tree.environment import Environment, Unpushable
-from pglake.translate.tree.nodes import Node
-from pglake.translate.tree.queries import EXTERNAL_PARAM
+from pglake.translate.tree.nodes import Node, walk
+from pglake.translate.tree.queries import EXTERNAL_PARAM, conjuncts, own_vars
 
 #: None is true of two geometries whose boxes are apart, or further apart than a third argument.
 _TESTS = {
@@ -56,3 +56,14 @@ def restriction(term: Node, environment: Environment) -> Predicate:
         with suppress(Unpushable):
             return _overlaps(term, environment)
     return ALWAYS
+
+
+def boxed_tables(query: Node, catalog: Catalog) -> set[int]:
+    """The range table indexes of the tables whose geometries a filter compares with a constant."""
+    tests = (
+        node
+        for node in walk(conjuncts(query.jointree.quals), lambda node: node.tag == "BOOLEXPR")
+        if catalog.extension_function(node) in _TESTS
+    )
+    read = ((test, own_vars(test)) for test in tests)
+    return {vars_[0].varno for test, vars_ in read if len(vars_) == 1 and vars_[0] in test.args}

@@ -8,6 +8,7 @@ from math import inf
 
 from pglake.translate.clauses.ordering import target_of
 from pglake.translate.clauses.query import to_sql
+from pglake.translate.clauses.spatial_pruning import boxed_tables
 from pglake.translate.expressions.scope import ROW_ID
 from pglake.translate.split import common_tables, layers, subqueries
 from pglake.translate.split.group_counts import LEAST_SHRINKING, DistinctShare, GroupCounts, Guess
@@ -276,12 +277,15 @@ class Splitter:
 
     def _groups(self, query: Node) -> list[tuple[list[Node], list[Node]]]:
         """The pushable FROM items that pushable filters connect, with those filters."""
+        # Only a table's own scan skips files by their bounding boxes.
+        boxed = boxed_tables(query, self._catalog)
 
         def can_push(items: list[Node], filters: list[Node]) -> bool:
             inside = members(items)
             entries = [query.rtable[index - 1] for index in inside]
             return (
                 query.resultRelation not in inside
+                and not inside & boxed
                 and all(var.varno in inside for var in own_vars([items, filters, entries]))
                 and not any(_is_fragment(entry) for entry in entries)
                 and self._is_pushable(layers.select_from(query, self._make, items, filters))
