@@ -150,8 +150,7 @@ KINDS: dict[str, Kind] = {
     # Any other type, as text that reads back the same under any setting.
     "other": _as_text(),
     # PostGIS's geometry and geography: WKB in files, and PostGIS's text everywhere else.
-    "geometry": Kind((), "binary", "VARCHAR", "blob", "string", "", Layout.STRING, Form.NONE,
-                     is_sortable=False),
+    "geometry": Kind((), "binary", "VARCHAR", "blob", "string", "", Layout.STRING, Form.NONE),
     # pgvector's.
     "vector": _nested("list", Layout.LIST),
     "array": _nested("list", Layout.LIST),

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Collection
+from itertools import takewhile
 from typing import Any
 
+from pglake.geometry import is_spatial
 from pglake.iceberg import avro, counterparts, recovery_properties, transforms
 from pglake.iceberg.metadata import by_id, current_schema, empty
 from pglake.iceberg.outlines import METRICS, SNAPSHOT_AGE, sort_of
@@ -112,6 +114,8 @@ def _sort_fields(base: Json | None, definition: Definition) -> list[Json]:
         present = dict(walk({"fields": schema_fields(shown)}))
         if all(field["source-id"] in present for field in order["fields"]):
             return list(order["fields"])
+    # The specification has no order of its spatial types.
+    spatial = {field["id"] for field in definition["fields"] if is_spatial(field["type"])}
     return [
         {
             "transform": "identity",
@@ -119,7 +123,7 @@ def _sort_fields(base: Json | None, definition: Definition) -> list[Json]:
             "direction": "desc" if field["descending"] else "asc",
             "null-order": "nulls-first" if field["nulls_first"] else "nulls-last",
         }
-        for field in definition["sort"]
+        for field in takewhile(lambda key: key["source"] not in spatial, definition["sort"])
     ]
 
 

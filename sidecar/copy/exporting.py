@@ -22,6 +22,7 @@ from pglake_sidecar.copy.text_exports import compress, export_text
 from pglake_sidecar.files.empty_rows import mark_rows_of_nulls
 from pglake_sidecar.files.listing import scratch_path
 from pglake_sidecar.parquet.column_stats import count_digits
+from pglake_sidecar.parquet.geospatial import Extents
 from pglake_sidecar.pending.appending import stored_batch
 from pglake_sidecar.pending.fitting import have_room
 from pglake_sidecar.pending.parquet_writer import PARQUET_OPTIONS, ROW_GROUP_ROWS, RowBuffer
@@ -71,14 +72,15 @@ def _write(
     """One row group is written while the next is gathered."""
     options = {**PARQUET_OPTIONS, "compression": compression}
     with pq.ParquetWriter(path, schema, **options) as writer, ThreadPoolExecutor(1) as pool:
-        writing = None
+        writing, extents = None, Extents()
         for group in groups:
             if writing:
                 writing.result()
             writing = pool.submit(writer.write_table, group.cast(schema))
+            shapes.measure(group, extents)
         if writing:
             writing.result()
-        if metadata := shapes.metadata():
+        if metadata := shapes.metadata(extents):
             writer.add_key_value_metadata(metadata)
 
 

@@ -10,6 +10,7 @@ from pglake.errors import LakeError, SqlState
 from pglake.geometry import USUAL_SRID
 from pglake.protocol import Field
 from pglake_sidecar.duck.geometries import require_simple, srids_of, wkb_of
+from pglake_sidecar.parquet.geospatial import Extents
 
 
 def _projjson(srid: int) -> Any:
@@ -49,7 +50,11 @@ class Geometries:
                 group = group.set_column(group.schema.get_field_index(name), name, shapes)
             yield group
 
-    def metadata(self) -> dict[str, str]:
+    def measure(self, group: pa.Table, extents: Extents) -> None:
+        for name in self._fields:
+            extents.add(name, group[name])
+
+    def metadata(self, extents: Extents) -> dict[str, str]:
         """For the file's footer, once its rows have been converted."""
         columns: dict[str, dict[str, Any]] = {}
         for name, field in self._fields.items():
@@ -58,5 +63,7 @@ class Geometries:
                 columns[name]["crs"] = _projjson(srid)
             if field["type"].startswith("geography"):
                 columns[name]["edges"] = "spherical"
+            elif box := extents.of(name):
+                columns[name]["bbox"] = box
         geo = {"version": "1.1.0", "primary_column": next(iter(columns), ""), "columns": columns}
         return {"geo": json.dumps(geo)} if columns else {}

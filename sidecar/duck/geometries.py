@@ -1,11 +1,20 @@
 """Columns of geometries in memory, which are PostGIS's text."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pglake.errors import LakeError, SqlState
 from pglake_sidecar.duck import geometry_sql
 from pglake_sidecar.duck.columns import computed
+
+#: The rest of a shape's type, and its SRID if it has one.
+_HEAD = "0000(?:[048C]0|[26AE]0.{8})"
+#: Past the heads of collections, and the counts of a line or a polygon.
+_FIRST_POINT = (
+    f"^(?:010[4-7]{_HEAD}.{{8}})*"
+    f"(?:0101{_HEAD}|0102{_HEAD}.{{8}}|0103{_HEAD}.{{16}})(?P<point>.{{32}})"
+)
 
 
 def wkb_of(texts: pa.ChunkedArray, srid: int | None = None) -> pa.ChunkedArray:
@@ -26,3 +35,16 @@ def require_simple(shapes: pa.ChunkedArray, name: str, place: str) -> None:
             f'column "{name}" has a curve or a surface, which {place} cannot hold',
             hint="Convert it with ST_ForceSFS.",
         )
+
+
+def z_order(texts: pa.Array) -> pa.Array:
+    """Keys that are close for shapes whose first points are: the bits of x and y in turn."""
+    points = pc.struct_field(pc.extract_regex(texts, _FIRST_POINT), 0).fill_null("0" * 32)
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(points)], points), "")[0].as_py()
+    bits = np.frombuffer(bytes.fromhex(joined), "<i8")
+    # As unsigned numbers in the order of the doubles, of which the upper halves are enough.
+    spread = (bits ^ (bits >> 63 | np.int64(-(2**63)))).view(np.uint64) >> np.uint64(32)
+    for width in (16, 8, 4, 2, 1):
+        spread = (spread | spread << np.uint64(width)) & np.uint64((2**64 - 1) // (2**width + 1))
+    keys = spread[::2] << np.uint64(1) | spread[1::2]
+    return pa.array(keys, mask=texts.is_null().to_numpy(zero_copy_only=False))

@@ -21,14 +21,15 @@ from pglake_sidecar.wire.backends import Backend
 
 
 def _named(value: str, field: Field) -> str:
-    """With its members' names in place of their ids, and a map as a map."""
+    """With its members' names in place of their ids, a map as a map, and a variant as JSON."""
     members, item = field["children"], f"each{field['id']}"
     if field["type"] == "struct":
         named = (sql.literal(m["name"]) + ": " + _named(f"{value}.f{m['id']}", m) for m in members)
         return f"CASE WHEN {value} IS NOT NULL THEN {{{', '.join(named)}}} END"
-    if not members or not members[0]["children"]:
+    if field["kind"] == "jsonb":
+        return f"{value}::JSON"
+    if not members or (element := _named(item, members[0])) == item:
         return value
-    element = _named(item, members[0])
     if field.get("stored") == "list of lists":
         (inner,) = members[0]["children"]
         element = _named(f"{item}.f{inner['id']}", inner)

@@ -7,7 +7,6 @@ from urllib.parse import unquote
 import orjson
 import pyarrow as pa
 
-from pglake import geometry
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import name_mapping, transforms, values
 from pglake.iceberg.manifests import DATA
@@ -22,6 +21,7 @@ from pglake_sidecar.files.listing import some_files_at
 from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.parquet import column_stats
 from pglake_sidecar.parquet.external_footers import Footer, read_footers
+from pglake_sidecar.parquet.geospatial import stated_box, stated_srid
 from pglake_sidecar.pending.write_settings import WriteSettings
 from pglake_sidecar.services import Services
 from pglake_sidecar.table.tables import Tables
@@ -126,7 +126,14 @@ class _File:
             return
         unit = orjson.loads(described.logical_type.to_json()).get("timeUnit")
         _check_type(column.name, stored, field)
-        if geometry.is_spatial(field["type"]):
+        if field["kind"] == "geometry":
+            if (srid := stated_srid(metadata, described)) not in (0, field["srid"]):
+                raise _Unfit(
+                    f'Its column "{column.name}" has SRID {srid}, which the type of the'
+                    " table's column must state."
+                )
+            if box := stated_box(metadata, column.name):
+                self._stats[str(field["id"])] = {"box": box}
             return
         if not in_list:
             groups = (metadata.row_group(number) for number in range(metadata.num_row_groups))

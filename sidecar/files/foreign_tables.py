@@ -25,6 +25,7 @@ from pglake_sidecar.duck.remote_files import local_file
 from pglake_sidecar.files import diagnosis, empty_rows, listing, problems
 from pglake_sidecar.files.as_stored import is_storable, stored
 from pglake_sidecar.files.as_text import Texts, Value
+from pglake_sidecar.files.geoparquet import stated_boxes
 from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.preparing import prepare
 from pglake_sidecar.files.readers import FILE_INDEX
@@ -78,7 +79,7 @@ class FileTable(SelfReadingState):
         token = f"{definition['token']}-{has_lists}"
         self.definition = {**definition, "fields": fields, "token": token}
         key = external_copy_key(token, reader)
-        super().__init__(self.definition, FileSet(self._data_files()), copy_key=key)
+        super().__init__(self.definition, FileSet(self._data_files(has_lists)), copy_key=key)
         self.deserves_copy = has_lists and self.files.size >= _LEAST_COPIED_BYTES
         self._has_rejected = self._has_told = False
 
@@ -114,9 +115,15 @@ class FileTable(SelfReadingState):
                 raise problem.error(place, self._declared[attnum]) from None
         return columns
 
-    def _data_files(self) -> list[DataFile]:
-        """With the values in their paths as statistics, by which they are pruned."""
+    def _data_files(self, are_parquet: bool) -> list[DataFile]:
+        """With the values in their paths, and their bounding boxes, by which they are pruned."""
         stats: list[dict[str, ColumnStats]] = [{} for _ in self._listed]
+        for field in self._declared.values():
+            if are_parquet and field["kind"] == "geometry":
+                check_cancelled = self._space.work.check_cancelled
+                boxes = stated_boxes(self._listed, field["name"], self._storage, check_cancelled)
+                for columns, box in zip(stats, boxes, strict=True):
+                    columns[str(field["id"])] = {"box": box} if box else {}
         for attnum, table in self._constants.items():
             field, values = self.fields[attnum], table["value"]
             if field["kind"] in _PRUNED_KINDS:

@@ -2,11 +2,22 @@
 
 import json
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from pglake import geometry
+from pglake.errors import LakeError
+from pglake.storage import Storage
 from pglake_sidecar.duck.relation_sql import file_name
+from pglake_sidecar.files.listing import File
 from pglake_sidecar.files.workspace import Workspace
+from pglake_sidecar.lru import Lru
+from pglake_sidecar.parquet.external_footers import read_footers
+from pglake_sidecar.parquet.geospatial import stated_box
+
+#: By a file's URL and version, and a column's name. Empty if the file states none.
+_boxes: Lru[tuple[str, str, str], list[float]] = Lru(200_000)
 
 
 class Spatial(NamedTuple):
@@ -38,3 +49,16 @@ def spatial_columns(path: str, space: Workspace) -> dict[str, Spatial]:
             is_flat = bool(shapes) and all(" " not in str(shape) for shape in shapes)
             columns[name] = Spatial("geography" if is_spherical else "geometry", srid, is_flat)
     return columns
+
+
+def stated_boxes(
+    files: list[File], name: str, storage: Storage, check_cancelled: Callable[[], None]
+) -> list[list[float] | None]:
+    """Each file's bounding box of a column, if its footer has one."""
+    new = [file for file in files if _boxes.get((file.url, file.version, name)) is None]
+    footers = read_footers(storage, [(file.url, file.size) for file in new], check_cancelled)
+    with suppress(LakeError):  # the reader of its rows says what is wrong with a file
+        for file, footer in zip(new, footers, strict=True):
+            _boxes.put((file.url, file.version, name), stated_box(footer.metadata, name) or [])
+    check_cancelled()
+    return [_boxes.get((file.url, file.version, name)) for file in files]

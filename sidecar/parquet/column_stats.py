@@ -12,7 +12,7 @@ from pglake.iceberg import metrics_modes, values
 from pglake.protocol import ColumnStats, Field
 from pglake.types import VARIANT, is_float
 from pglake_sidecar.parquet.file_fields import file_fields
-from pglake_sidecar.parquet.geospatial import around, bounding_box
+from pglake_sidecar.parquet.geospatial import Extents
 
 Columns = dict[str, ColumnStats]
 
@@ -49,7 +49,7 @@ class StatsCollector:
 
     def __init__(self, fields: list[Field]) -> None:
         self._fields = file_fields(fields)
-        self._boxes: dict[int, list[float] | None] = {}
+        self._extents = Extents()
         self._nans: dict[int, int] = {}
         self._digits: dict[int, list[int] | None] = {}
 
@@ -65,10 +65,8 @@ class StatsCollector:
                 self._nans[field["id"]] = self._nans.get(field["id"], 0) + nans
             elif field["kind"] == "numeric_text" and column.null_count < len(column):
                 self._add_digits(field["id"], count_digits(column))
-            elif field["kind"] == "geometry" and column.null_count < len(column):
-                box = bounding_box(column)
-                known = self._boxes.get(field["id"], box)
-                self._boxes[field["id"]] = known and box and around(known, box)
+            elif field["kind"] == "geometry":
+                self._extents.add(field["id"], column)
 
     def _add_digits(self, field_id: int, digits: list[int] | None) -> None:
         self._digits[field_id] = joined_digits(self._digits.get(field_id, digits), digits)
@@ -88,7 +86,7 @@ class StatsCollector:
             if field["kind"] == "geometry":
                 stats.pop("lower", None)
                 stats.pop("upper", None)
-            if box := self._boxes.get(field["id"]):
+            if box := self._extents.of(field["id"]):
                 stats["box"] = box
             columns[str(field["id"])] = stats
         for field in self._fields:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from pglake_sidecar.parquet import split_streams, thrift
+from pglake_sidecar.parquet import split_streams, thrift, variants
 from pglake_sidecar.parquet.parquet_footer import (
     CHILDREN,
     CONVERTED_TYPE,
@@ -67,7 +67,7 @@ def mended(footer: bytes) -> Mended:
     decoder = thrift.Decoder(footer)
     metadata = decoder.struct(last=SCHEMA)
     root, rest, chunks = schema_of(metadata), footer[decoder.position :], []
-    standard = Node(root.element, list(map(_field, root.children)))
+    standard = variants.with_sparks(Node(root.element, list(map(_field, root.children))), footer)
     is_legacy = standard != root
     if not footer.endswith(_LAST_COLUMN_ORDER) or _BAD_AT_DECIMALS.search(footer):
         metadata, rest = thrift.Decoder(footer).struct(), b"\0"

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import columns, transforms
 from pglake.protocol import Definition, PartitionField, PartitionValue
+from pglake_sidecar.duck.geometries import z_order
 from pglake_sidecar.scan.engine import Engine, Query
 from pglake_sidecar.wire.work import Work
 
@@ -112,7 +113,9 @@ class Clustering:
             key = columns.apply(field["transform"], self._types[field["source"]], source)
             arrays.append(key.view(_bare(key.type)))  # as bits, -0 and 0 are two partitions
         for order in self._definition["sort"]:
-            arrays.append(columns.plain(batch.column(self._index[order["source"]])))
+            index = self._index[order["source"]]
+            is_shape = self._definition["fields"][index]["kind"] == "geometry"
+            arrays.append((z_order if is_shape else columns.plain)(batch.column(index)))
         arrays += [column.view(_bare(column.type)) for column in batch.columns]
         return pa.RecordBatch.from_arrays(arrays, [f"c{i}" for i in range(len(arrays))])
 

@@ -7,6 +7,7 @@ from decimal import Decimal
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from psycopg import errors
@@ -133,6 +134,38 @@ def test_deletion_vectors_and_renamed_columns(db, path):
     assert len(expected) == 3000 - 500 - 333 - 250
     assert rows(db, "TABLE t ORDER BY 1") == rows(db, "TABLE lake ORDER BY 1") == expected
     assert column(db, "SELECT count(*) FROM t") == [len(expected)]
+
+
+def test_variants_that_only_sparks_schema_marks(db, path):
+    def fields(**types):
+        return [{"name": n, "type": t, "nullable": True, "metadata": {}} for n, t in types.items()]
+
+    # {"k": 7}, in Parquet's encoding of variants.
+    variant = {"value": bytes([2, 1, 0, 0, 2, 12, 7]), "metadata": b"\1\1\0\1k"}
+    parts = pa.struct([pa.field(name, pa.binary(), False) for name in variant])
+    table = pa.table(
+        {"v": pa.array([variant], parts), "w": pa.array([[variant, None]], pa.list_(parts))}
+    )
+    write_deltalake(path, pa.table({"v": [1]}).slice(0, 0))
+    listed = {"type": "array", "elementType": "variant", "containsNull": True}
+    schema = {"type": "struct", "fields": fields(v="variant", w=listed)}
+    text = json.dumps(schema, separators=",:")
+    with pq.ParquetWriter(path / "a.parquet", table.schema, store_schema=False) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"org.apache.spark.sql.parquet.row.metadata": text})
+    (metadata,) = (action["metaData"] for action in actions(path, 0) if "metaData" in action)
+    features = dict.fromkeys(("readerFeatures", "writerFeatures"), ("variantType",))
+    add = {"path": "a.parquet", "size": (path / "a.parquet").stat().st_size, "dataChange": True}
+    new = [
+        {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7} | features},
+        {"metaData": metadata | {"schemaString": text}},
+        {"add": add | {"partitionValues": {}, "modificationTime": 1}},
+    ]
+    commit(path, 1, new)
+    foreign(db, path)
+    db.execute(f"CREATE TABLE loaded () WITH (load_from = '{path}', format = 'delta')")
+    for name in ("t", "loaded"):
+        assert rows(db, f"SELECT v, to_jsonb(w) FROM {name}") == [({"k": 7}, [{"k": 7}, None])]
 
 
 def test_in_a_bucket(db, minio):

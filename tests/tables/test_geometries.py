@@ -1,6 +1,7 @@
 """PostGIS's types as WKB, as the types of format version 3, and in GeoParquet."""
 
 import json
+from itertools import groupby
 from random import Random
 
 import pyarrow as pa
@@ -24,6 +25,10 @@ SHAPES = [
     None,
 ]
 CURVES = ["SRID=3857;CIRCULARSTRING Z (0 0 1, 1 1 1, 2 0 1)", "TIN(((0 0, 1 0, 0 1, 0 0)))"]
+
+
+def files_scanned(db, query):
+    return sum(int(node.get("Data Files Scanned", 0)) for node in plan_nodes(db, query))
 
 
 @pytest.fixture(scope="module")
@@ -91,8 +96,7 @@ def test_files_are_skipped_by_their_bounding_boxes(twins, version):
                            FROM generate_series(0, 99) x, generate_series(0, 9) y""")
 
     def scanned(table, test):
-        nodes = plan_nodes(db, f"SELECT count(*) FROM {table} WHERE {test}")
-        return sum(int(node.get("Data Files Scanned", 0)) for node in nodes)
+        return files_scanned(db, f"SELECT count(*) FROM {table} WHERE {test}")
 
     box = "ST_MakeEnvelope(2.5, 0, 3.5, 1, 3857)"
     for test, files in {
@@ -105,6 +109,9 @@ def test_files_are_skipped_by_their_bounding_boxes(twins, version):
     }.items():
         twins.same_as_heap(f"SELECT count(*) FROM {t} WHERE {test}")
         assert scanned(t, test) == files, test
+    joined = f"SELECT count(*) FROM {t} a JOIN {t} b USING (tile) WHERE a.place && {box}"
+    twins.same_as_heap(joined)
+    assert files_scanned(db, joined) == 2 + 10
     for _ in range(20):
         point = f"ST_Point({random.randrange(10)} + 0.9 + {random.choice([0, 1e-9])}, 0, 3857)"
         twins.same_as_heap(f"SELECT * FROM {t} WHERE place && {point}")
@@ -115,6 +122,38 @@ def test_files_are_skipped_by_their_bounding_boxes(twins, version):
         with duckdb_peer("avro", "iceberg") as duck:
             first = f"SELECT min(ST_AsText(place)) FROM iceberg_scan('{url}') WHERE tile = 3"
             assert duck(first) == [("POINT (3 0)",)]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_sorting_keeps_near_shapes_together(twins, version):
+    db, t = twins.lake, f"sorted_{version}"
+    db.execute(f"CREATE TABLE {t} (g geometry) WITH (format_version = {version}, sort_by = 'g')")
+    db.execute(f"""
+        INSERT INTO {t} SELECT (ARRAY[p, ST_Multi(ST_Buffer(p, 0.1)), ST_MakeLine(p, p)])[n % 3 + 1]
+        FROM generate_series(0, 119) n, ST_Point(n % 2 * 20 - 10, n % 4 / 2 * 20 - 10, 4326) p
+        UNION ALL VALUES (NULL::geometry)""")
+    corners = column(db, f"SELECT ST_AsText(ST_Centroid(g), 0) FROM {t}")
+    assert [corner for corner, _ in groupby(corners)] == [
+        *("POINT(-10 -10)", "POINT(-10 10)", "POINT(10 -10)", "POINT(10 10)", None)
+    ]
+    assert len(open_with_pyiceberg(db, t).sort_order().fields) == (version == 2)
+
+
+def test_geoparquet_files_are_skipped_too(twins, cluster):
+    db, folder = twins.lake, cluster.scratch_folder()
+    points = "SELECT n, n / 10 AS tile, ST_Point(n, 1, 4326) AS g FROM generate_series(0, 39) n"
+    db.execute(f"COPY ({points}) TO '{folder}' (partition_by tile)")
+    files, add = f"{folder}/*/*.parquet", "SELECT lake_iceberg.add_files('added', %s)"
+    db.execute(f"CREATE FOREIGN TABLE tiled () SERVER pg_lake OPTIONS (path '{files}')")
+    db.execute("CREATE TABLE added (n int, tile int, g geometry) WITH (partition_by = tile)")
+    with pytest.raises(errors.Error, match="has SRID 4326"):
+        db.execute(add, [files])
+    db.execute("ALTER TABLE added ALTER g TYPE geometry(Point, 4326)")
+    db.execute(add, [files])
+    for table in ("tiled", "added"):
+        query = f"SELECT sum(n) FROM {table} WHERE g && ST_MakeEnvelope(19, 0, 21, 1, 4326)"
+        assert column(db, query) == [60]
+        assert files_scanned(db, query) == 2
 
 
 def test_geoparquet(twins, cluster):

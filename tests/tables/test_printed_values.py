@@ -51,12 +51,12 @@ def test_files_hold_the_text_that_postgres_prints(db, type_, make, edges):
 
 
 def test_nulls_of_a_failed_row_or_an_earlier_batch_leave_no_trace(twins):
-    twins.same_as_heap("CREATE TABLE t (a int, b float8, c text, d bigint[], day date)")
+    twins.same_as_heap("CREATE TABLE t (a int, b float8, c text, d bigint[], at time)")
     rows = """SELECT nullif(n % 3, 0), nullif(n % 7, 0), nullif(repeat('x', n % 500), ''),
                      ARRAY[nullif(n % 5, 0)], NULL FROM generate_series(1, 20000) n"""
     with twins.lake.transaction():
         twins.same_as_heap(f"INSERT INTO t {rows}")
         with pytest.raises(Exception, match="out of range"), twins.lake.transaction():
-            twins.lake.execute("INSERT INTO t VALUES (NULL, NULL, NULL, '{NULL}', 'infinity')")
-        twins.same_as_heap("INSERT INTO t VALUES (1, 2, '3', '{4}', '2005-05-05')")
+            twins.lake.execute("INSERT INTO t VALUES (NULL, NULL, NULL, '{NULL}', '24:00')")
+        twins.same_as_heap("INSERT INTO t VALUES (1, 2, '3', '{4}', '05:05')")
     twins.same_as_heap("TABLE t")
