@@ -141,11 +141,11 @@ def test_sorting_keeps_near_shapes_together(twins, version):
 
 def test_geoparquet_files_are_skipped_too(twins, cluster):
     db, folder = twins.lake, cluster.scratch_folder()
-    points = "SELECT n, n / 10 AS tile, ST_Point(n, 1, 4326) AS g FROM generate_series(0, 39) n"
+    points = "SELECT n, ST_Point(n, 1, 4326) AS g, n / 10 AS tile FROM generate_series(0, 39) n"
     db.execute(f"COPY ({points}) TO '{folder}' (partition_by tile)")
     files, add = f"{folder}/*/*.parquet", "SELECT lake_iceberg.add_files('added', %s)"
     db.execute(f"CREATE FOREIGN TABLE tiled () SERVER pg_lake OPTIONS (path '{files}')")
-    db.execute("CREATE TABLE added (n int, tile int, g geometry) WITH (partition_by = tile)")
+    db.execute("CREATE TABLE added (n int, g geometry, tile int) WITH (partition_by = tile)")
     with pytest.raises(errors.Error, match="has SRID 4326"):
         db.execute(add, [files])
     db.execute("ALTER TABLE added ALTER g TYPE geometry(Point, 4326)")
