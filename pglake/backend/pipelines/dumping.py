@@ -55,14 +55,14 @@ def _row(kind: str, name: str, content: object) -> str:
 def _buffered_rows(source: IcebergSource) -> str:
     """Those that are still there."""
     sql = """SELECT array_agg(format('(%s,%s)', key >> 8, (key & 255) + 1))::text
-             FROM pglake.buffers WHERE relid = $1::oid AND kind = 'a'"""
+             FROM pglake.row_changes WHERE relid = $1::oid AND kind = 'a'"""
     if not (tids := postgres.value(sql, source.relid)):
         return source.new_rows({}, {})
     return f"SELECT * FROM {source.name} WHERE ctid = ANY ('{tids}'::tid[])"
 
 
 def _has_buffered_removals(source: IcebergSource) -> bool:
-    sql = "SELECT EXISTS (SELECT FROM pglake.buffers WHERE relid = $1::oid AND kind = 'r')"
+    sql = "SELECT EXISTS (SELECT FROM pglake.row_changes WHERE relid = $1::oid AND kind = 'r')"
     return bool(postgres.value(sql, source.relid))
 
 

@@ -112,8 +112,9 @@ class IcebergSource(Source):
         return bool(self.pipeline["source_kind"] == "m")
 
     def advance(self, old: Position) -> Step:
+        # Not from pglake.buffers: under pg_dump, no view may be read.
         sql = """SELECT to_json(least(min(written_at), now())) #>> '{}'
-                 FROM pglake.buffers WHERE relid = $1::oid"""
+                 FROM pglake.row_changes WHERE relid = $1::oid AND kind <> 'l'"""
         complete_at = postgres.value(sql, self.relid)
         table, since = relations.reference(self.relid), old.get("watermark")
         latest = sidecar.request("latest_snapshot", table=table, since=since)
