@@ -9,6 +9,7 @@ from support.dumps import dump_and_restore
 from support.edge_values import EDGES, TYPES, literal
 from support.extension_objects import assert_same_objects
 from support.files import NO_RETENTION
+from support.indexes import index_faults
 from support.peers.catalogs import their_column
 from support.peers.clouds import MINIO_KEYS
 from support.peers.seaweed import WAREHOUSE, seaweed
@@ -42,6 +43,10 @@ STORED = (
     "ALTER TABLE events DROP gone, ADD later int",
     "CREATE TABLE buffered USING iceberg WITH (flush_interval = '24h') AS TABLE typed_heap",
     "INSERT INTO buffered TABLE typed_heap",
+    "CREATE TABLE accounts (n int, balance int) USING iceberg WITH (flush_interval = '24h')",
+    "INSERT INTO accounts SELECT generate_series(1, 50000), 0",
+    "DELETE FROM accounts WHERE n % 1000 = 0",
+    "INSERT INTO accounts VALUES (-1, 0), (-2, 0)",
     "CREATE TABLE parent (n int) PARTITION BY RANGE (n)",
     "CREATE TABLE child PARTITION OF parent FOR VALUES FROM (0) TO (9) USING iceberg",
     "INSERT INTO parent VALUES (1)",
@@ -161,6 +166,21 @@ def check_tables_go_on(db):
     assert column(db, "TABLE summary") == [100]
 
 
+def check_tables_take_keys_without_a_rewrite(db):
+    files = "SELECT file_path FROM lake_iceberg.files('accounts')"
+    before = sorted_column(db, files)
+    db.execute("CREATE EXTENSION amcheck; ALTER TABLE accounts ADD PRIMARY KEY (n)")
+    assert set(before) <= set(column(db, files))
+    upsert = """INSERT INTO accounts VALUES (-1, 1), (7, 1), (1000, 1)
+        ON CONFLICT (n) DO UPDATE SET balance = 2 RETURNING balance"""
+    assert column(db, upsert) == [2, 2, 1]
+    db.execute("DELETE FROM accounts WHERE n IN (-2, 8)")
+    for step in ("SELECT", "SELECT lake_iceberg.flush('accounts')", "VACUUM FULL accounts"):
+        db.execute(step)
+        assert db.execute("SELECT count(*), sum(balance) FROM accounts").fetchone() == (49951, 5)
+        assert list(index_faults(db, "accounts", ["n < 1100"])) == []
+
+
 def check_pipelines_go_on(db, folder):
     db.execute(f"COPY (SELECT 2 AS n) TO '{folder}/2.parquet' (FORMAT parquet)")
     db.execute("INSERT INTO events VALUES (102); INSERT INTO queue DEFAULT VALUES")
@@ -225,6 +245,7 @@ def test_everything_that_the_release_stored_goes_on_working(minio):
                 db.execute("INSERT INTO events VALUES (0)")
             check_a_dump_restores(cluster, db)
             check_tables_go_on(db)
+            check_tables_take_keys_without_a_rewrite(db)
             check_pipelines_go_on(db, folder)
             check_catalogs_go_on(db)
             check_vacuum_keeps_what_is_needed(db)
