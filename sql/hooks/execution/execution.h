@@ -28,11 +28,13 @@ typedef enum ScanField
 /* scan.c */
 extern const CustomScanMethods table_scan_methods;
 extern const CustomScanMethods fragment_scan_methods;
-extern void count_scans(Query *query);
 extern bool is_lake_scan(PlanState *node);
 extern bool is_plain_scan(PlanState *node);
 extern bool prepare_for_parallel_mode(PlanState *node);
 extern void offer_direct_write(PlanState *scan, QueryDesc *statement);
+
+/* scan_runs.c */
+extern void count_scans(Query *query);
 
 /* direct_writes.c. The caller begins the request, and leaves it without its closing brace. */
 typedef struct DirectWrite
