@@ -11,9 +11,10 @@ DATA_built = pglake--$(version).sql $(patsubst $(here)updates/%,pglake--%.sql,$(
 PG_CPPFLAGS = -DPYTHON_PATH='"$(PYTHON_PATH)"' -DPACKAGE_PATH='"$(PACKAGE_PATH)"' -idirafter hooks
 PG_CPPFLAGS += -DPGLAKE_VERSION='"$(version)"' -iquote $(here)hooks
 PG_CFLAGS = -MMD -MP -Wno-declaration-after-statement $(EXTRA_CFLAGS)
+SHLIB_LINK = -Wl,--version-script=exported.map
 override with_llvm = no
 override autodepend = no
-EXTRA_CLEAN = $(OBJS:.o=.d) hooks/xlocale.h
+EXTRA_CLEAN = $(OBJS:.o=.d) hooks/xlocale.h exported.map
 
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
@@ -30,6 +31,13 @@ $(OBJS): $(here)pglake.control | hooks/xlocale.h
 # A Postgres built on an older C library asks for this header, since merged into locale.h.
 hooks/xlocale.h:
 	touch $@
+
+# Postgres 15 would export every function, and two libraries that use one name would get the same one.
+$(shlib): exported.map
+exported.map: $(OBJS:.o=.c)
+	{ echo '{ global: Pg_magic_func; pg_finfo_*;'; \
+	  sed -nE 's/^PG_FUNCTION_INFO_V1\((\w+)\).*/\1;/p; s/^PGDLLEXPORT .*[ *](\w+)\(.*/\1;/p' $^; \
+	  echo 'local: *; };'; } > $@
 
 # Depending on the folders too notices a file that was removed.
 $(shlib): $(sort $(dir $(addprefix $(here),$(OBJS))))

@@ -120,12 +120,21 @@ process(PlannedStmt *statement, const char *text, bool read_only, ProcessUtility
 	COUNTED(starting, next_utility(statement, text, read_only, context, parameters, environment, receiver, completion));
 }
 
+/* pglake has a function of this name too, and each library must get its own. */
+PGDLLEXPORT const char *channel_open(void);
+
+const char *
+channel_open(void)
+{
+	return "neighbour.runs_vacuum";
+}
+
 PGDLLEXPORT void _PG_init(void);
 
 void
 _PG_init(void)
 {
-	DefineCustomBoolVariable("neighbour.runs_vacuum", "Runs VACUUM, and does not pass it on.", NULL,
+	DefineCustomBoolVariable(channel_open(), "Runs VACUUM, and does not pass it on.", NULL,
 							 &runs_vacuum, false, PGC_USERSET, 0, NULL, NULL, NULL);
 	next_planner = planner_hook ? planner_hook : standard_planner;
 	planner_hook = plan;
