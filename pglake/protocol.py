@@ -253,6 +253,13 @@ class Pending(TypedDict):
     buffer: BufferView | None
     #: An index or an older snapshot may name the stream's rows.
     keeps_tids: bool
+    #: Of an attached table: the runs of TIDs that the transaction has taken for its new rows.
+    own_tids: list[int]
+    #: The backend adds these. The result of pglake.tid_epochs, the loaded table's "flushed", and
+    #: whether the reader's snapshot may be from many flushes ago.
+    epochs: NotRequired[str]
+    flushed: NotRequired[str]
+    may_be_late: NotRequired[bool]
 
 
 def removes_rows(pending: Pending | None) -> bool:
@@ -275,6 +282,10 @@ class LoadedTable(TypedDict):
     is_copy_on_write: NotRequired[bool]
     rows: int
     size: int
+    #: Of a buffered table: the Postgres snapshot that it is known to lack no flush of.
+    snapshot: NotRequired[str | None]
+    #: The property in which it lists the buffered rows that it has.
+    flushed: NotRequired[str]
     #: The role whose rights its files are read with, if that is not the caller.
     reader: NotRequired[int]
 

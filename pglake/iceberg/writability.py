@@ -30,19 +30,29 @@ def _needs_members(column: Json) -> bool:
     )
 
 
-def obstacles(metadata: Json, definition: Definition) -> Iterator[str]:
-    """Why rows of this definition, which has the table's field ids, are not rows of the table."""
+def obstacles(metadata: Json, definition: Definition, *, only_adds: bool = False) -> Iterator[str]:
+    """Why rows of this definition, which has the table's field ids, are not rows of the table.
+
+    New files can have the columns of an earlier schema. A rewritten file would lose values.
+    """
     if obstacle := format_obstacle(metadata):
         yield obstacle
     fields = {field["id"]: field for field in definition["fields"]}
+    schemas = metadata["schemas"] if only_adds else [current_schema(metadata)]
+
+    def has_known_type(field: Field) -> bool:
+        columns = (each for schema in schemas for each in schema["fields"])
+        return any(each["id"] == field["id"] and _is_same_type(field, each) for each in columns)
+
     with_text = {f["counterpart"]["id"] for f in fields.values() if "counterpart" in f}
     for column in current_schema(metadata)["fields"]:
         name, field = column["name"], fields.get(column["id"])
         if column["id"] in with_text:
             yield f'Its column "{name}" has a type that the Postgres column does not write.'
         elif field is None:
-            yield f'It has a column "{name}" that the Postgres table lacks.'
-        elif not _is_same_type(field, column) or field.get("stored") == VARIANT:
+            if column["required"] or not only_adds:
+                yield f'It has a column "{name}" that the Postgres table lacks.'
+        elif not has_known_type(field) or field.get("stored") == VARIANT:
             yield f'Its column "{name}" has a type that the Postgres column does not write.'
         elif _needs_members(column):
             yield f'Its column "{name}" has members that cannot be null.'

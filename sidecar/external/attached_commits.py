@@ -7,21 +7,24 @@ attempts at most one can ever succeed, however late it arrives.
 from collections.abc import Iterable
 from uuid import uuid4
 
+import numpy as np
+
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg.metadata import MAIN, current_snapshot
 from pglake.iceberg.schemas import Json
 from pglake.iceberg.updates import apply_updates
-from pglake.protocol import Alteration, Changes, Definition, LoadedTable, Request
+from pglake.protocol import Alteration, Changes, Definition, LoadedTable, Pending, Request
 from pglake.rest.client import CatalogError
 from pglake.storage import web
 from pglake_sidecar.access.protected_paths import ProtectedPaths
 from pglake_sidecar.external.alterations import altered, updates_between
 from pglake_sidecar.external.attached_tables import load
 from pglake_sidecar.external.catalogs import answers_of, catalog_of
-from pglake_sidecar.metadata.file_sets import FileSet
+from pglake_sidecar.metadata.file_sets import NO_IDS, FileSet, Ids
 from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.pending.write_settings import WriteSettings
 from pglake_sidecar.services import Services
+from pglake_sidecar.table import flushed_rows
 from pglake_sidecar.table.attached_versions import files_of, metadata_of
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
@@ -70,16 +73,28 @@ def _refusal(error: LakeError) -> int | None:
     return status if 400 <= status < 500 and status != 408 else None
 
 
+def _taken_tids(pending: Pending | None, services: Services) -> Ids:
+    if not pending or pending["replaced"]:
+        return NO_IDS
+    changes = services.tables.changes(pending, FileSet())
+    taken = flushed_rows.others_tids(pending, changes)
+    flushed_rows.require_removed_rows(pending, changes, taken)
+    return taken
+
+
 class Commit:
     def __init__(self, request: Request, services: Services, backend: Backend) -> None:
         self._request, self._services = request, services
         self._backend, self._source = backend, request["source"]
         self._loaded: LoadedTable = request["loaded"]
+        self._pending: Pending | None = request.get("pending")
         self._base = metadata_of(self._loaded, services.storage)
         self._definition: Definition = request["definition"]
         #: None if the transaction has only altered the table.
         self._changes: Changes | None = request["changes"]
         self._alteration = self._definition.get("unsent") or Alteration(updates=[], requirements=[])
+        #: The TIDs of the rows that it takes from other transactions' commits to the buffer.
+        self._taken = _taken_tids(self._pending, services)
         # Not the transaction's id, which the next one gets again after a crash.
         self._id: str = request["commit_id"] or str(uuid4())
         #: The snapshots that were sent, and how many of them got no clear answer.
@@ -117,6 +132,7 @@ class Commit:
                 if any(snapshot["snapshot-id"] in self.sent for snapshot in metadata["snapshots"]):
                     return True
                 if any(self._has_our_id(snapshot) for snapshot in metadata["snapshots"]):
+                    self._require_no_flush()
                     return False
                 if metadata["current-snapshot-id"] != head:
                     self._require_trace(metadata)
@@ -124,6 +140,7 @@ class Commit:
                     head, self._doubts = metadata["current-snapshot-id"], 0
                 self._check_conflicts(latest, metadata, self._changes)
                 updates = updates + self._write_snapshot(self._altered(metadata), self._changes)
+                updates += self._list_taken(metadata)
                 steady = unchanged(metadata)
                 requirements = steady + [each for each in requirements if each not in steady]
             try:
@@ -139,6 +156,33 @@ class Commit:
                     raise
             web.pause(min(attempt, 4))
         raise self._conflict("Other writers kept getting ahead of this one.")
+
+    def _flushed(self, metadata: Json) -> flushed_rows.Flushed:
+        text = flushed_rows.stated_in(metadata, self._definition["uuid"])
+        return flushed_rows.Flushed.parse(text, self._pending["epochs"] if self._pending else "")
+
+    def _unflushed(self) -> Ids:
+        """The taken rows that its files have."""
+        if not len(self._taken):
+            return NO_IDS
+        return np.setdiff1d(self._taken, self._flushed(self._base).tids, assume_unique=True)
+
+    def _list_taken(self, metadata: Json) -> list[Json]:
+        if not len(self._taken):
+            return []
+        flushed = self._flushed(metadata)
+        if np.isin(self._unflushed(), flushed.tids).any():
+            raise flushed_rows.concurrent_flush()
+        return [flushed.update(self._definition["uuid"], self._taken)]
+
+    def _require_no_flush(self) -> None:
+        """To leave the table as it is would lose those rows."""
+        if len(self._unflushed()):
+            raise LakeError(
+                SqlState.OBJECT_NOT_IN_PREREQUISITE_STATE,
+                f'"{self._loaded["name"]}" has commit "{self._id}", but not the buffered rows',
+                hint="Call lake_iceberg.flush() without a commit id, and try again.",
+            )
 
     def _altered(self, metadata: Json) -> Json:
         """An error if others have altered the table first."""

@@ -1,6 +1,7 @@
 """Loads a table of another catalog, and matches its columns with those of the Postgres table."""
 
 import threading
+from contextlib import suppress
 from hashlib import sha256
 
 from pglake.errors import LakeError
@@ -17,7 +18,7 @@ from pglake_sidecar.external.alterations import altered
 from pglake_sidecar.external.catalogs import answers_of, catalog_of
 from pglake_sidecar.lru import Lru
 from pglake_sidecar.metadata.external_files import distrusted
-from pglake_sidecar.table import external_tables
+from pglake_sidecar.table import external_tables, flushed_rows
 from pglake_sidecar.table.attached_versions import loaded_table, metadata_of
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
@@ -47,15 +48,34 @@ def load(
 def load_table(
     request: Request, storage: Storage, registry: LocationRegistry, backend: Backend
 ) -> LoadedTable | None:
-    """All processes of a parallel query get the version that the first of them got."""
-    key = tuple(request["key"])
-    if first := _loaded.get(key):
+    """All processes of a parallel query get the version that the first of them got.
+
+    A buffered table is loaded again for each "snapshot", since that may lack rows which a flush has
+    moved to a later version.
+    """
+    key, snapshot = tuple(request["key"]), request["snapshot"]
+    if (first := _loaded.get(key)) and first["snapshot"] == snapshot:
         return first
     with answers_of(source := request["source"]), tolerating(404 if request["missing_ok"] else 0):
         loaded = load(source, storage, registry, backend)
+        flushed = flushed_rows.stated_in(metadata_of(loaded, storage), request["uuid"])
         with _loading:
-            return _loaded.get(key) or _loaded.put(key, loaded)
+            loaded["flushed"] = flushed
+            if (first := _loaded.get(key)) and first["flushed"] == flushed:
+                loaded = first
+            return _loaded.put(key, loaded | {"snapshot": snapshot})
     return None
+
+
+def _matched_as_last_known(declared: list[Field], metadata: Json, name: str) -> list[Field]:
+    """Buffered rows must reach the table although others have changed its columns since."""
+    with suppress(LakeError):
+        return external_tables.matched(declared, metadata, name)
+    for schema in reversed(metadata["schemas"]):
+        earlier = metadata | {"current-schema-id": schema["schema-id"]}
+        with suppress(LakeError):
+            return external_tables.matched(declared, earlier, name)
+    return external_tables.matched(declared, metadata, name)
 
 
 @handler("bind")
@@ -67,7 +87,9 @@ def bind(request: Request, storage: Storage) -> Json:
         metadata = altered(metadata_of(loaded, storage), own.get("unsent"))
         columns = current_schema(metadata)["fields"]
         required = {column["id"] for column in columns if column["required"]}
-        fields = external_tables.matched(own["fields"], metadata, loaded["name"])
+        only_adds = request["only_adds"]
+        match = _matched_as_last_known if only_adds else external_tables.matched
+        fields = match(own["fields"], metadata, loaded["name"])
         for field, declared in zip(fields, own["fields"], strict=True):
             field["required"] = declared["required"] and field["id"] in required
         version = {"format_version": str(metadata["format-version"])}
@@ -83,7 +105,8 @@ def bind(request: Request, storage: Storage) -> Json:
             "is_attached": True,
         }
         bound["token"] = sha256(serialize(dict(bound))).hexdigest()[:32]
-        return {"definition": bound, "obstacle": next(writability.obstacles(metadata, bound), "")}
+        obstacles = writability.obstacles(metadata, bound, only_adds=only_adds)
+        return {"definition": bound, "obstacle": next(obstacles, "")}
 
 
 def _fit(field: Field, column: Field, loaded: LoadedTable, metadata: Json) -> str:

@@ -49,7 +49,7 @@ class _Steps:
         self._request["loaded"] = attached_tables.load(
             self._source, self._storage, self._registry, self._backend
         )
-        self._request |= attached_tables.bind(self._request, self._storage)
+        self._request |= attached_tables.bind(self._request | {"only_adds": False}, self._storage)
 
     def write(self) -> None:
         definition = self._request["definition"]

@@ -21,7 +21,7 @@ from pglake_sidecar.metadata.metadata_store import MetadataStore
 from pglake_sidecar.metadata.tid_runs import TidRuns
 from pglake_sidecar.pending.buffers import BufferView
 from pglake_sidecar.pending.streams import Streams
-from pglake_sidecar.table import attached_versions, snapshot_files
+from pglake_sidecar.table import attached_versions, flushed_rows, snapshot_files
 from pglake_sidecar.table.state import PendingChanges, TableState, external_copy_key
 from pglake_sidecar.table.tids import Tids
 from pglake_sidecar.wire.backends import Backend
@@ -91,10 +91,12 @@ class Tables:
             segments += [segment._replace(first=start + segment.first) for segment in own]
             ranges += [[start + low, start + high] for low, high in rows["ranges"]]
             streamed = TidRuns.of_list(rows["tids"])
-        if not pending["buffer"]:
+        flushed = flushed_rows.to_pass_over(pending, view)
+        if not (pending["buffer"] or len(flushed)):
             return PendingChanges(segments, ranges, NO_IDS, streamed)
         removed = view.removed
-        gone = view.hidden, view.tids.positions_of(removed), start + streamed.positions_of(removed)
+        left = np.concatenate([removed, flushed])
+        gone = view.hidden, view.tids.positions_of(left), start + streamed.positions_of(left)
         deleted = [
             self.tids.row_ids(files, removed),
             PENDING_ROWS + np.unique(np.concatenate(gone)),

@@ -36,6 +36,9 @@ FROM pglake.row_changes WHERE kind <> 'l';
 CREATE FUNCTION pglake.reserve_tids(relid oid, count bigint) RETURNS bigint
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'reserve_file_tids';
 
+CREATE FUNCTION pglake.tid_epochs(relid oid) RETURNS text
+LANGUAGE c STRICT PARALLEL SAFE AS 'MODULE_PATHNAME';
+
 -- Each array has the first TID and the count of each of some runs.
 CREATE FUNCTION pglake.note_file_rows(relid oid, added bigint[], removed bigint[]) RETURNS void
 LANGUAGE c STRICT AS 'MODULE_PATHNAME';
@@ -43,7 +46,8 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 CREATE FUNCTION pglake.publish_buffer(relid oid) RETURNS boolean
 LANGUAGE c STRICT AS 'MODULE_PATHNAME';
 
-REVOKE ALL ON FUNCTION pglake.reserve_tids, pglake.note_file_rows, pglake.publish_buffer FROM PUBLIC;
+REVOKE ALL ON FUNCTION pglake.reserve_tids, pglake.tid_epochs, pglake.note_file_rows, pglake.publish_buffer
+    FROM PUBLIC;
 
 CREATE FUNCTION lake_iceberg.flush(regclass) RETURNS bigint
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'flush_buffer';

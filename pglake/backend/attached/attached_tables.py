@@ -1,7 +1,8 @@
 """Tables whose versions another catalog keeps.
 
 Such a table has no rows in pglake.files. A transaction asks the catalog for its version when it
-first needs it, and keeps to that one, which keeps row ids steady. Columns are matched by name.
+first needs it, and keeps to that one, which keeps row ids steady. Only a flush of the table's
+buffer makes it go on to a later one. Columns are matched by name.
 """
 
 import json
@@ -18,7 +19,15 @@ from pglake.backend.runtime.calls import call
 from pglake.backend.tables import catalog, object_store_catalog
 from pglake.backend.tables.kinds import IcebergTable, Sealed
 from pglake.errors import LakeError, SqlState, unsupported
-from pglake.protocol import Alteration, Changes, Definition, LoadedTable, Pending, TableRef
+from pglake.protocol import (
+    Alteration,
+    Changes,
+    Definition,
+    LoadedTable,
+    Pending,
+    TableRef,
+    removes_rows,
+)
 
 
 class Bound(NamedTuple):
@@ -28,9 +37,11 @@ class Bound(NamedTuple):
     obstacle: str
 
 
+_KEEP_SNAPSHOT = ("repeatable read", "serializable")
+
 _transaction = 0
 _loaded: dict[int, LoadedTable] = {}
-_bound: dict[tuple[str, str], Bound] = {}
+_bound: dict[tuple[str, str, bool], Bound] = {}
 _sealed_locations: set[str] = set()
 #: Tables whose columns are being brought in line. They look empty, so that nothing is scanned.
 syncing: set[int] = set()
@@ -59,6 +70,13 @@ class AttachedTable(IcebergTable):
         """A table's catalog and files are reached with its owner's rights, whoever uses it."""
         return privileges.acting_as(pg_class.owner_of(self.relid))
 
+    @property
+    def is_buffered(self) -> bool:
+        return "flush_interval" in self.definition["options"]
+
+    def _snapshot(self) -> str | None:
+        return postgres.value("SELECT pg_current_snapshot()::text") if self.is_buffered else None
+
     def find(self, *, missing_ok: bool) -> LoadedTable | None:
         _notice_transaction()
         if self.relid not in _loaded:
@@ -69,6 +87,8 @@ class AttachedTable(IcebergTable):
                     source=source,
                     missing_ok=missing_ok,
                     key=[_transaction, self.relid],
+                    snapshot=self._snapshot(),
+                    uuid=self.definition["uuid"],
                 )
                 if found is None:
                     return None
@@ -83,12 +103,12 @@ class AttachedTable(IcebergTable):
         assert found
         return found
 
-    def bind(self) -> Bound:
-        loaded = self.load()
-        key = loaded["key"], f"{self.definition['token']} {self.definition.get('unsent')}"
+    def bind(self, *, only_adds: bool = False) -> Bound:
+        loaded, own = self.load(), self.definition
+        key = loaded["key"], f"{own['token']} {own.get('unsent')}", only_adds
         if key not in _bound:
             _bound[key] = Bound(
-                **sidecar.request("bind", loaded=loaded, definition=self.definition)
+                **sidecar.request("bind", loaded=loaded, definition=own, only_adds=only_adds)
             )
         return _bound[key]
 
@@ -97,7 +117,17 @@ class AttachedTable(IcebergTable):
         if self.relid in syncing:
             token = self.definition["token"]
             return {"relid": self.relid, "definition": token, "version": None, "pending": None}
-        bound = self.bind().definition
+        # A transaction that has removed rows keeps flushes away, or fails at its commit.
+        if self.load()["snapshot"] != self._snapshot() and not removes_rows(pending):
+            del _loaded[self.relid]
+        if pending and postgres.setting("transaction_isolation") in _KEEP_SNAPSHOT:
+            pending = pending | {"may_be_late": True}
+        return self._reference(pending, self.bind().definition)
+
+    def _reference(self, pending: Pending | None, bound: Definition) -> TableRef:
+        if pending:
+            epochs = postgres.value("SELECT pglake.tid_epochs($1::oid)", self.relid)
+            pending = pending | {"epochs": epochs, "flushed": self.load()["flushed"]}
         return {
             "relid": self.relid,
             "definition": bound["token"],
@@ -107,9 +137,7 @@ class AttachedTable(IcebergTable):
             "raw_text": True,
         }
 
-    def writable(self) -> Definition:
-        """The definition to write rows with."""
-        _notice_transaction()
+    def _require_writing(self) -> None:
         name = pg_class.name_of(self.relid)
         if dumps.looks_like_restore():
             raise LakeError(
@@ -121,10 +149,15 @@ class AttachedTable(IcebergTable):
             )
         if self.definition["options"].get("read_only") == "true":
             raise LakeError(SqlState.WRONG_OBJECT_TYPE, f'table "{name}" is attached read-only')
-        bound = self.bind()
+
+    def writable(self, *, only_adds: bool = False) -> Definition:
+        """The definition to write rows with."""
+        _notice_transaction()
+        self._require_writing()
+        bound = self.bind(only_adds=only_adds)
         if bound.obstacle:
             raise unsupported(
-                f'cannot write to "{name}" as its catalog has it',
+                f'cannot write to "{pg_class.name_of(self.relid)}" as its catalog has it',
                 detail=bound.obstacle,
                 hint="If its columns have changed there, call lake.refresh_table().",
             )
@@ -156,10 +189,17 @@ class AttachedTable(IcebergTable):
         catalog.forget(self.relid)
 
     def writer(self) -> list[str]:
-        return table_writer(self.writable())
+        return table_writer(self.writable(only_adds=self.is_buffered))
+
+    def buffer_writer(self) -> list[str]:
+        return table_writer(self.bind(only_adds=True).definition)
+
+    def checker(self) -> str:
+        self._require_writing()
+        return table_writer(self.definition)[0]
 
     def seal(self, pending: Pending | None) -> Sealed | None:
-        only_altered = _Sealed(self, None, False) if "unsent" in self.definition else None
+        only_altered = _Sealed(self) if "unsent" in self.definition else None
         if (pending or only_altered) and postgres.value("SELECT pglake.is_preparing()"):
             message = "cannot PREPARE a transaction that has written to a table of another catalog"
             raise unsupported(message)
@@ -169,25 +209,27 @@ class AttachedTable(IcebergTable):
             name = pg_class.name_of(self.relid)
             plpy.warning(f'attached table "{name}" was not truncated: its catalog keeps its rows')
             return only_altered
-        if (location := self.writable()["location"]) in _sealed_locations:
+        bound = self.writable(only_adds=self.is_buffered and not removes_rows(pending))
+        if (location := bound["location"]) in _sealed_locations:
             # The second commit would be taken for a repetition of the first.
             message = f'a transaction cannot write to "{self.load()["name"]}" through two tables'
             raise unsupported(message)
         _sealed_locations.add(location)
-        changes = sidecar.request("seal", writes=True, table=self.reference(pending))
+        table = self._reference(pending, bound)
+        changes = sidecar.request("seal", writes=True, table=table)
         is_change = changes["added"] or changes["removed"] or pending["replaced"]
-        return _Sealed(self, changes, pending["replaced"]) if is_change else only_altered
+        # The catalog may have the buffered rows that it has removed.
+        is_change = is_change or (self.is_buffered and removes_rows(pending))
+        return _Sealed(self, table, changes) if is_change else only_altered
 
-    def commit(self, changes: Changes | None, replace: bool) -> None:
+    def commit(self, table: TableRef | None, changes: Changes | None) -> None:
         # In turn: rivals would only retry, and not every catalog checks and commits atomically.
         postgres.rows("SELECT pglake.lock_pointer($1::oid)", self.relid)
         commit_id = postgres.setting("pglake.commit_id")
-        members: dict[str, Any] = {"changes": changes, "replace": replace}
-        members |= {
-            "commit_id": commit_id,
-            "loaded": self.load(),
-            "definition": self.bind().definition,
-        }
+        table = table or self._reference(None, self.bind().definition)
+        pending = table["pending"]
+        members: dict[str, Any] = {"changes": changes, "pending": pending, "commit_id": commit_id}
+        members |= {"replace": bool(pending and pending["replaced"]), **table["attached"]}
         with self._as_owner():
             source = source_of(self.definition["options"])
             is_new = sidecar.request("commit_attached", writes=True, source=source, **members)
@@ -200,10 +242,10 @@ class AttachedTable(IcebergTable):
 
 class _Sealed(NamedTuple):
     table: AttachedTable
-    #: None if the table has only been altered.
-    changes: Changes | None
-    replace: bool
+    #: Both None if the table has only been altered.
+    reference: TableRef | None = None
+    changes: Changes | None = None
     can_roll_back: bool = False
 
     def publish(self) -> None:
-        self.table.commit(self.changes, self.replace)
+        self.table.commit(self.reference, self.changes)

@@ -21,7 +21,7 @@ _NAMING = ("catalog_name", "catalog_namespace", "catalog_table_name")
 _FIXED = ("catalog", *_NAMING)
 #: A change to these goes to the catalog.
 _SENT = ("column_stats_mode", "format_version", "max_snapshot_age", "partition_by", "sort_by")
-_NOT_ATTACHED = ("flush_interval", "multidimensional_arrays")
+_NOT_ATTACHED = ("multidimensional_arrays",)
 
 _DEPEND = """
 INSERT INTO pg_depend
@@ -46,6 +46,8 @@ def check_options(old: Definition, chosen: dict[str, str]) -> None:
             raise unsupported(f'option "{name}" of an attached table cannot be changed', hint=hint)
     if unfit := [name for name in _NOT_ATTACHED if name in chosen]:
         raise unsupported(f'option "{unfit[0]}" does not apply to a table of another catalog')
+    if "flush_interval" in chosen and chosen.get("read_only") == "true":
+        raise invalid('a read-only table cannot have the option "flush_interval"')
 
 
 def end(relid: int) -> None:
@@ -108,6 +110,13 @@ class AttachedDdl(TableDdl):
         if not old["token"]:
             postgres.rows("SELECT pglake.keep_files($1::oid)", self.relid)
             dumps.leave_out_rows(self.relid)
+        self._tell_catalog(old, new)
+        # Or it would take rows that no flush can write.
+        is_newly_buffered = "flush_interval" in new["options"].keys() - old["options"].keys()
+        if is_newly_buffered and not dumps.looks_like_restore():
+            AttachedTable(self.relid, catalog.table(self.relid).definition).writable()
+
+    def _tell_catalog(self, old: Definition, new: Definition) -> None:
         is_same = all(old["options"].get(name) == new["options"].get(name) for name in _SENT)
         if self.relid in attached_tables.syncing or (is_same and old["fields"] == new["fields"]):
             return

@@ -21,11 +21,15 @@ def publish_now(relid: int) -> None:
 
 def flush(relid: str) -> None:
     """A busy table is left for the next run: its writer may want the lock that this one holds."""
+    table = catalog.find(int(relid))
     is_free = postgres.value(
         """SELECT pglake.take_lock('pg_class', relid, 0, 'RowExclusiveLock', wait => false)
+                  AND (NOT $2::bool
+                       OR pglake.take_lock('pg_class', relid, 3, 'ExclusiveLock', wait => false))
                   AND pglake.lock_for_removal(relid, wait => false)
            FROM pglake.buffers WHERE relid = $1::oid LIMIT 1""",
         relid,
+        bool(table and table.is_attached),
     )
     if is_free:
         postgres.rows("SELECT lake_iceberg.flush($1::oid)", relid)

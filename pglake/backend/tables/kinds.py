@@ -31,6 +31,14 @@ class IcebergTable(ABC):
     def writer(self) -> list[str]:
         """How C is to lay out the rows that it writes."""
 
+    def buffer_writer(self) -> list[str]:
+        """The same for the buffered rows that it shows to the sidecar."""
+        return self.writer()
+
+    def checker(self) -> str:
+        """The layout alone, for checking the rows that go to the buffer."""
+        return self.writer()[0]
+
     @abstractmethod
     def seal(self, pending: Pending | None) -> Sealed | None:
         """None if there is nothing to publish."""

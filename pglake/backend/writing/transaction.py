@@ -23,7 +23,7 @@ def traits(relid: str) -> list[int]:
     table, chosen = catalog.find(int(relid)), postgres.read_latest(lambda: options.read(int(relid)))
     is_on_branch = call.uses_branches and branches.branch_of(int(relid))
     has_tids = not (catalog.is_attached(chosen) or is_on_branch)
-    is_buffered = has_tids and "flush_interval" in chosen
+    is_buffered = not is_on_branch and "flush_interval" in chosen
     return [
         int(has_tids),
         int(is_buffered and not postgres.value(_IS_BEING_RESTORED, relid)),
@@ -38,6 +38,14 @@ def traits(relid: str) -> list[int]:
 
 def writer(relid: str) -> list[str]:
     return relations.iceberg_table(int(relid)).writer()
+
+
+def buffer_writer(relid: str) -> list[str]:
+    return relations.iceberg_table(int(relid)).buffer_writer()
+
+
+def checker(relid: str) -> list[str]:
+    return [relations.iceberg_table(int(relid)).checker()]
 
 
 def commit(*tables: str) -> None:

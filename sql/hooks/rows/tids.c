@@ -6,8 +6,40 @@
 
 #include "access/generic_xlog.h"
 #include "access/table.h"
+#include "common/hashfn.h"
+#include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/smgr.h"
+#include "utils/builtins.h"
+#include "utils/timestamp.h"
+
+/*
+ * A copy of the database gives other rows the TIDs that its original goes on to give. An epoch is
+ * what one run of one server has given, so its name and a TID together name a row everywhere.
+ */
+typedef struct Epoch
+{
+	uint64		name;
+	int64		first;
+} Epoch;
+
+/* The page has so many, from the latest back. */
+#define EPOCHS 16
+#define EPOCHS_OF(page) ((Epoch *) PageGetContents(page))
+
+static void
+note_epoch(Relation table, Page page, int64 first)
+{
+	uint64		identity[] = {PgStartTime, MyDatabaseId, FILE_NUMBER(table)};
+	uint64		name = hash_bytes_extended((unsigned char *) identity, sizeof(identity), 0);
+	Epoch	   *epochs = EPOCHS_OF(page);
+
+	if (likely(epochs->name == name))
+		return;
+	memmove(epochs + 1, epochs, (EPOCHS - 1) * sizeof(Epoch));
+	*epochs = (Epoch) {name, first};
+	((PageHeader) page)->pd_lower = (char *) (epochs + EPOCHS) - (char *) page;
+}
 
 /* Blank until the first TID is taken. */
 void
@@ -66,6 +98,7 @@ reserve_tids(Relation table, int64 count)
 	int64	   *counter = (int64 *) PageGetSpecialPointer(page);
 	int64		first = is_new ? start : *counter;
 
+	note_epoch(table, page, first);
 	*counter = Min(first + count, BRANCH_TIDS);
 	GenericXLogFinish(log);
 	UnlockReleaseBuffer(buffer);
@@ -100,4 +133,28 @@ reserve_file_tids(PG_FUNCTION_ARGS)
 
 	table_close(table, NoLock);
 	PG_RETURN_INT64(first);
+}
+
+/* A JSON object: where each epoch ends, among the TIDs of an attached table's new rows. */
+PG_FUNCTION_INFO_V1(tid_epochs);
+Datum
+tid_epochs(PG_FUNCTION_ARGS)
+{
+	Relation	table = table_open(PG_GETARG_OID(0), AccessShareLock);
+	Epoch		epochs[EPOCHS] = {0};
+	StringInfo	json = makeStringInfo();
+
+	if (smgrnblocks(RelationGetSmgr(table), MAIN_FORKNUM) > 0)
+	{
+		Buffer		buffer = ReadBuffer(table, 0);
+
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
+		memcpy(epochs, EPOCHS_OF(BufferGetPage(buffer)), sizeof(epochs));
+		UnlockReleaseBuffer(buffer);
+	}
+	table_close(table, NoLock);
+	for (int i = 0; i < EPOCHS && epochs[i].name; i++)
+		appendStringInfo(json, "%s\"" UINT64_FORMAT "\":" INT64_FORMAT, i ? "," : "", epochs[i].name,
+						 i ? MOST_TIDS + epochs[i - 1].first : LAST_TID);
+	PG_RETURN_TEXT_P(cstring_to_text(psprintf("{%s}", json->data)));
 }

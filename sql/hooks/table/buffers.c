@@ -132,7 +132,7 @@ show_view(BufferView *view, Relation table, Snapshot snapshot)
 	char	   *id = psprintf("%s." UINT64_FORMAT, sidecar_transaction(), ++views);
 	MemoryContext scratch = AllocSetContextCreate(CurTransactionContext, "pglake buffer", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext outer = MemoryContextSwitchTo(scratch);
-	List	   *writer = view->rows.count ? describe_writer(RelationGetRelid(table)) : list_make2("", "null");
+	List	   *writer = view->rows.count ? describe_buffer_writer(RelationGetRelid(table)) : list_make2("", "null");
 	Channel    *channel = channel_open(
 		psprintf("{\"op\":\"show\",%s,\"transaction\":\"%s\",\"view\":\"%s\",\"contents\":\"%u-%u\",\"definition\":%s}",
 				 request_context(false), sidecar_transaction(), id, MyDatabaseId, FILE_NUMBER(table), (char *) lsecond(writer)),

@@ -2,6 +2,7 @@
 #include "table/table.h"
 
 #include "access/table.h"
+#include "access/xlog.h"
 #include "utils/resowner.h"
 
 typedef struct TableCommit
@@ -40,6 +41,12 @@ make_indexed_rows_live(IndexedRows *indexed)
 }
 
 static bool
+is_attached(Traits *traits)
+{
+	return !traits->has_tids && !traits->is_on_branch;
+}
+
+static bool
 may_stay_buffered(Pending *pending)
 {
 	Traits	   *traits = &pending->traits;
@@ -55,6 +62,9 @@ begin_commit(Relation table, Pending *pending)
 	TableCommit *commit = palloc(sizeof(TableCommit));
 
 	*commit = (TableCommit) {table, pending, pending->must_publish || pending->removed_rows > 0};
+	/* A flush gives an attached table's rows other TIDs. */
+	if (commit->takes_all && is_attached(&pending->traits))
+		lock_part(RelationGetRelid(table), WRITERS_LOCK, ExclusiveLock);
 	if (commit->takes_all && !is_on_branch(RelationGetRelid(table)))
 		lock_part(RelationGetRelid(table), REMOVAL_LOCK, ExclusiveLock);
 	initStringInfo(&commit->view.entries);
@@ -67,6 +77,12 @@ describe(TableCommit *commit, Snapshot latest)
 {
 	if (commit->takes_all || commit->pending->changed_in != InvalidSubTransactionId)
 		view_buffer(&commit->view, commit->table, latest, !commit->takes_all);
+	/* Another catalog is to list these TIDs, so a crash must not free them for other rows. */
+	if (commit->takes_all && is_attached(&commit->pending->traits))
+	{
+		next_tid(commit->table);
+		XLogFlush(XactLastRecEnd);
+	}
 	return list_make2(oid_text(RelationGetRelid(commit->table)),
 					  pending_json(commit->pending, InvalidCommandId,
 								   show_view(&commit->view, commit->table, latest)));

@@ -157,7 +157,7 @@ check_values(Relation relation, Pending *pending, TupleTableSlot *slot)
 {
 	if (!pending->checker)
 	{
-		char	   *spec = linitial(describe_writer(rewritten_table(relation)));
+		char	   *spec = checker_spec(rewritten_table(relation));
 		MemoryContext outer = MemoryContextSwitchTo(pending_memory());
 
 		pending->checker = writer_create(RelationGetDescr(relation), spec);

@@ -10,9 +10,11 @@ pending_json(Pending *pending, CommandId before, const char *buffer)
 {
 	if (!pending || (!pending->replaced && !pending->rows.run_count && !buffer))
 		return "null";
-	return psprintf("{\"replaced\":%s,\"keeps_tids\":%d,\"rows\":%s,\"buffer\":%s}", pending->replaced ? "true" : "false",
+	return psprintf("{\"replaced\":%s,\"keeps_tids\":%d,\"rows\":%s,\"buffer\":%s,\"own_tids\":[%s]}",
+					pending->replaced ? "true" : "false",
 					pending->is_indexed || (pending->must_publish && !pending->replaced),
-					stream_json(&pending->rows, before), buffer ? buffer : "null");
+					stream_json(&pending->rows, before), buffer ? buffer : "null",
+					pending->traits.has_tids ? "" : runs_json(&pending->own_tids));
 }
 
 /* The transaction's changes and the buffered ones, as far as `snapshot` sees them. */

@@ -171,10 +171,20 @@ stream_json(Stream *stream, CommandId before)
 	}
 	if (end < 0)
 		return "null";
-	appendStringInfo(&json, INT64_FORMAT "]],\"tids\":[", end);
-	for (int i = 0; i < stream->tids.count; i++)
-		appendStringInfo(&json, "%s" INT64_FORMAT ",%d", i ? "," : "", stream->tids.items[i].first, stream->tids.items[i].count);
+	appendStringInfo(&json, INT64_FORMAT "]],\"tids\":[%s", end, runs_json(&stream->tids));
 	stream_flush(stream);
 	return psprintf("{\"id\":\"%s.%d\",\"length\":" INT64_FORMAT ",\"is_large\":%d,\"ranges\":[%s]}",
 					sidecar_transaction(), stream->id, stream->length, stream->is_large, json.data);
+}
+
+/* The elements of a JSON array: each run's first TID, and its count. */
+char *
+runs_json(Spans *tids)
+{
+	StringInfoData json;
+
+	initStringInfo(&json);
+	for (int i = 0; i < tids->count; i++)
+		appendStringInfo(&json, "%s" INT64_FORMAT ",%d", i ? "," : "", tids->items[i].first, tids->items[i].count);
+	return json.data;
 }

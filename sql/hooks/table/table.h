@@ -117,6 +117,8 @@ extern void count_update(Relation relation);
 /* traits.c */
 extern Traits traits_of(Oid relid);
 extern List *describe_writer(Oid relid);
+extern List *describe_buffer_writer(Oid relid);
+extern char *checker_spec(Oid relid);
 
 /* pending.c. The traits in the result of writable_pending are up to date. */
 extern OpenWork open_work;
@@ -208,6 +210,7 @@ extern void stream_flush(Stream *stream);
 extern void stream_close(Stream *stream);
 extern void add_stream_rows(Stream *stream, HTAB *set);
 extern char *stream_json(Stream *stream, CommandId before);
+extern char *runs_json(Spans *tids);
 extern bool streams_are_too_large(void);
 
 /* buffers.c: what a snapshot sees of a table's recorded changes. */

@@ -13,6 +13,7 @@ typedef struct Known
 	Traits		traits;
 	char	   *spec;
 	char	   *definition;
+	char	   *checker_spec;
 } Known;
 
 static MemoryContext memory;
@@ -97,4 +98,33 @@ describe_writer(Oid relid)
 		known->definition = MemoryContextStrdup(memory, lsecond(reply));
 	}
 	return reply;
+}
+
+/* The same for showing buffered rows, which can be read even if another catalog would not take them. */
+List *
+describe_buffer_writer(Oid relid)
+{
+	if (table_is_changing(relid) || traits_of(relid).has_tids)
+		return describe_writer(relid);
+	return python_read("buffer_writer", list_make1(oid_text(relid)), NULL);
+}
+
+/* A spec that serves to check rows. Another catalog is not asked for it. */
+char *
+checker_spec(Oid relid)
+{
+	if (table_is_changing(relid) || traits_of(relid).has_tids)
+		return linitial(describe_writer(relid));
+
+	Known	   *known = known_of(relid);
+	uint64		generation = schema_generation;
+
+	if (known->checker_spec)
+		return pstrdup(known->checker_spec);
+
+	char	   *spec = linitial(python_read("checker", list_make1(oid_text(relid)), NULL));
+
+	if (generation == schema_generation)
+		known_of(relid)->checker_spec = MemoryContextStrdup(memory, spec);
+	return spec;
 }
