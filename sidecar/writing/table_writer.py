@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from pglake.iceberg import vectors
 from pglake.iceberg.manifests import DATA, DELETES, FILE_PATH_ID, POSITION_ID
-from pglake.protocol import DataFile, Definition, PartitionValue, Request, TableRef
+from pglake.protocol import DataFile, Definition, PartitionValue, Request
 from pglake.storage.local import LocalStore
 from pglake.storage.urls import local_path
 from pglake_sidecar.metadata.file_sets import FileSet, Ids
@@ -94,7 +94,7 @@ class TableWriter:
         self.definition = definition
         self.settings = WriteSettings(request, definition)
         self.added: list[DataFile] = []
-        self._table: TableRef = request["table"]
+        self._request = request
         #: Of the files that `add_rows` writes.
         self._fields = definition["fields"]
         self._names = services.registry.names(request, definition)
@@ -162,7 +162,9 @@ class TableWriter:
         tids = services.tables.tids.except_at(file, deleted)
         rows = rows_of(file, deleted, services.storage, services.cache, self._work.check_cancelled)
         if self.keeps_lineage:
-            (file,) = kept_lineage.with_first_row_ids([file], self._table, services.metadata)
+            (file,) = kept_lineage.with_first_row_ids(
+                [file], self._request["table"], services.metadata
+            )
             rows = kept_lineage.of_moved_rows(rows, file, deleted)
         for batch in rows:
             yield with_tids(batch, tids[: len(batch)])
