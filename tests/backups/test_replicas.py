@@ -4,6 +4,7 @@ import psycopg
 import pytest
 from support.cluster import running_cluster
 from support.files import NO_RETENTION, location, referenced, stored
+from support.indexes import BY_INDEX, index_faults
 from support.queries import column
 from support.readers import assert_pyiceberg_reads_every_table, metadata_location
 from support.replicas import base_backup, catch_up, recover
@@ -88,6 +89,41 @@ def test_a_standby_answers_queries_and_takes_over(primary):
         replace_rows(standby, 9)
         assert files(standby) == referenced(standby, "t")
         assert_pyiceberg_reads_every_table(standby)
+        standby.close()
+
+
+def test_a_standby_uses_indexes_and_keeps_keys_once_promoted(primary):
+    def assert_same_rows():
+        catch_up(standby, db)
+        for table in ("t", "buffered"):
+            assert rows(standby, table) == rows(db, table)
+            assert list(index_faults(standby, table, ["a > 0"])) == []
+
+    with new_database(primary, "indexed") as db, base_backup(primary) as copy:
+        recover(copy, "standby", primary_conninfo=primary.url(), hot_standby_feedback="on")
+        standby = copy.connect("indexed")
+        db.execute("""CREATE EXTENSION amcheck; ALTER TABLE t ADD PRIMARY KEY (a);
+            CREATE UNIQUE INDEX ON buffered (a); INSERT INTO t SELECT generate_series(11, 3000);
+            INSERT INTO buffered VALUES (1), (2), (3)""")
+        assert_same_rows()
+        reader = copy.connect("indexed")
+        reader.execute(f"{BY_INDEX}; BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        wait_until(lambda: any(column(db, "SELECT backend_xmin FROM pg_stat_replication")))
+        for table in ("t", "buffered"):
+            db.execute(f"SELECT lake_iceberg.flush('{table}')")
+            db.execute(f"DELETE FROM {table} WHERE a = 1; UPDATE {table} SET a = 5000 WHERE a = 2")
+            db.execute(f"VACUUM FULL {table}")
+        assert_same_rows()
+        for table in ("t", "buffered"):
+            assert column(reader, f"SELECT a FROM {table} WHERE a < 4 ORDER BY a") == [1, 2, 3]
+        reader.close()
+
+        standby.execute("SELECT pg_promote()")
+        for table in ("t", "buffered"):
+            with pytest.raises(psycopg.errors.UniqueViolation):
+                standby.execute(f"INSERT INTO {table} VALUES (5000)")
+            standby.execute(f"INSERT INTO {table} VALUES (1)")
+            assert list(index_faults(standby, table, ["a > 0"])) == []
         standby.close()
 
 

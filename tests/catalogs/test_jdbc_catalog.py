@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 from psycopg import errors
 from support.files import NO_RETENTION
+from support.indexes import index_faults
 from support.queries import column
 from support.readers import assert_readers_agree
 
@@ -75,6 +76,37 @@ def test_spark_and_postgres_take_turns(db, spark, outside):
     db.execute("ALTER TABLE t RENAME kind TO source")
     assert column(db, "SELECT id FROM t ORDER BY 1") == [row[0] for row in rows]
     assert_readers_agree(db, "t")
+
+
+def test_spark_keeps_keys_and_indexes_true(db, spark, outside):
+    outside(
+        """CREATE TABLE {}.t (id int NOT NULL, kind string) USING iceberg
+           TBLPROPERTIES ('write.delete.mode' = 'merge-on-read')"""
+    )
+    db.execute("""CREATE EXTENSION amcheck; ALTER TABLE t ADD PRIMARY KEY (id);
+        CREATE INDEX ON t (kind); CREATE TABLE child (id int REFERENCES t);
+        INSERT INTO t SELECT generate_series(1, 50), 'postgres'; INSERT INTO child VALUES (1)""")
+    for refused in ("INSERT INTO {}.t VALUES (7, 'twice')", "DELETE FROM {}.t WHERE id = 1"):
+        with pytest.raises(Exception, match=r"violates (unique|foreign key) constraint"):
+            outside(refused)
+    outside("DELETE FROM {}.t WHERE id = 7", "INSERT INTO {}.t VALUES (7, 'spark')")
+    spark.delete_equal(f"{db.info.dbname}.public.t", [{"id": 8}, {"id": 9}])
+    db.execute("INSERT INTO t VALUES (9, 'again'); DELETE FROM t WHERE id = 10")
+    for upkeep in (
+        partial(
+            outside,
+            "CALL {catalog}.system.rewrite_data_files(table => 'public.t',"
+            " options => map('rewrite-all', 'true'))",
+        ),
+        partial(db.execute, "VACUUM FULL t"),
+    ):
+        assert list(index_faults(db, "t", ["id > 0", "kind > 'b'"])) == []
+        upkeep()
+    assert column(db, "SELECT kind FROM t WHERE id BETWEEN 7 AND 10 ORDER BY id") == [
+        "spark",
+        "again",
+    ]
+    assert list(index_faults(db, "t", ["id > 0", "kind > 'b'"])) == []
 
 
 def test_maps_and_lists_of_lists_stay_what_they_are(db, outside):

@@ -101,11 +101,11 @@ def assert_same_contents(source, db):
 
 
 def definitions(cluster, database):
-    lines = cluster.pg_dump(database, *BARE).splitlines()
+    """An Iceberg table ignores the storage parameters of a heap table."""
+    lines = cluster.pg_dump(database, *BARE).replace("\nWITH (fillfactor='80')", "").splitlines()
     return [line for line in lines if not line.startswith("\\")]
 
 
-@pytest.mark.skip(reason="needs indexes on Iceberg tables")
 def test_an_application_arrives_whole_and_works(cluster, source, db, dump, restore):
     printed = restore(dump("--format=custom"))
     assert "Iceberg tables: 5, heap tables: 1, rows: 43" in printed

@@ -12,13 +12,12 @@ TABLE = """CREATE TABLE t (id int PRIMARY KEY, day date, note text);
 CONDITIONS = ["id > 0", "day = '2020-01-03' AND lower(note) > '8'"]
 
 
-@pytest.fixture
-def lake(twins):
-    twins.lake.execute("CREATE EXTENSION amcheck SCHEMA public")
+@pytest.fixture(autouse=True)
+def table(twins, lake):
     twins.same_as_heap(TABLE)
-    yield twins.lake
+    yield
     twins.same_as_heap("TABLE t")
-    assert list(index_faults(twins.lake, "t", CONDITIONS)) == []
+    assert list(index_faults(lake, "t", CONDITIONS)) == []
 
 
 @pytest.mark.in_duckdb

@@ -72,9 +72,8 @@ def run_transaction(twins, chance):
 
 
 @pytest.mark.parametrize(("seed", "kind"), list(enumerate(KINDS)))
-def test_random_transactions(twins, seed, kind):
-    chance, lake = random.Random(seed), twins.lake
-    lake.execute("CREATE EXTENSION amcheck SCHEMA public")
+def test_random_transactions(twins, lake, seed, kind):
+    chance = random.Random(seed)
     twins.same_as_heap(TABLE)
     for table, options in (("t", KINDS[kind]), ("child", KINDS[kind].split(",")[0])):
         if options:
