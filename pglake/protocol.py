@@ -83,6 +83,16 @@ class SortField(TypedDict):
     nulls_first: bool
 
 
+class Key(TypedDict):
+    """A primary or unique key."""
+
+    is_primary: bool
+    fields: list[int]
+    nulls_are_equal: bool
+    is_deferrable: bool
+    is_deferred: bool
+
+
 class RecoveryProperties(TypedDict):
     """What only Postgres knows of a table. Its metadata has a copy, in case Postgres is lost."""
 
@@ -91,6 +101,7 @@ class RecoveryProperties(TypedDict):
     options: dict[str, str]
     #: By field id, where a column's "type" or "collation" is not built in: their schema and name.
     columns: dict[str, dict[str, Any]]
+    keys: NotRequired[list[Key]]
 
 
 class _Shape(TypedDict):

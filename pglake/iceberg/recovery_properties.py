@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import orjson
 
 from pglake.iceberg.schemas import Json
-from pglake.protocol import Definition, Field, RecoveryProperties
+from pglake.protocol import Definition, Field, Key, RecoveryProperties
 
 #: "<field id>:<type OID>:<type modifier>" for each field. Iceberg's own types are coarser.
 POSTGRES_TYPES = "pglake.postgres-types"
@@ -33,6 +33,16 @@ def postgres_types(metadata: Json) -> dict[str, list[int]]:
     return {field_id: [int(oid), int(typmod)] for field_id, oid, typmod in entries}
 
 
+def _key(stated: Json) -> Key:
+    return Key(
+        is_primary=bool(stated["is_primary"]),
+        fields=list(map(int, stated["fields"])),
+        nulls_are_equal=bool(stated["nulls_are_equal"]),
+        is_deferrable=bool(stated["is_deferrable"]),
+        is_deferred=bool(stated["is_deferred"]),
+    )
+
+
 def read(metadata: Json) -> RecoveryProperties | None:
     """None also if they are damaged: the table can do without."""
     try:
@@ -49,6 +59,7 @@ def read(metadata: Json) -> RecoveryProperties | None:
                 }
                 for field_id, column in stated["columns"].items()
             },
+            keys=list(map(_key, stated.get("keys", ()))),
         )
     except (LookupError, TypeError, ValueError, AttributeError):
         return None

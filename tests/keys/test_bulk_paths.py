@@ -25,7 +25,7 @@ def test_direct_writes(twins, lake):
     lake.execute("SET client_min_messages = debug1")
     notices = messages(lake)
     twins.same_as_heap("INSERT INTO t TABLE source")
-    twins.same_as_heap("UPDATE t SET day = day + 1 WHERE note < '8'")
+    twins.same_as_heap("UPDATE t SET day = day + 1 WHERE id % 2 = 0")
     assert notices.count("the sidecar handled the rows by itself") == 2
     twins.same_error("INSERT INTO t SELECT n + 4999, day FROM source")
     twins.same_error("INSERT INTO t SELECT 6000 + n / 2, day FROM source")

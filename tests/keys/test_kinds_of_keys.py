@@ -34,7 +34,7 @@ def test_each_index_method(twins, lake):
         assert list(index_faults(lake, "t", filter(None, conditions.values()))) == []
     twins.same_as_heap("SELECT brin_summarize_new_values('t_id_idx') >= 0")
     twins.same_as_heap("SELECT * FROM t WHERE id BETWEEN 5 AND 50")
-    twins.same_as_heap(f"{BY_INDEX}; SELECT * FROM t ORDER BY point(id, code) <-> '(7.1,7)' LIMIT 3")
+    twins.same_as_heap(f"{BY_INDEX}; TABLE t ORDER BY point(id, code) <-> '(7.1,7)' LIMIT 3")
 
 
 def test_exclusion_constraints(twins, lake):
@@ -78,7 +78,8 @@ def test_deferred_keys(twins, lake):
 
 @pytest.mark.in_duckdb
 def test_foreign_keys_between_both_kinds_of_table(twins, lake):
-    twins.same_as_heap("""CREATE TABLE a (id int PRIMARY KEY, boss int REFERENCES a ON DELETE SET NULL);
+    twins.same_as_heap("""
+        CREATE TABLE a (id int PRIMARY KEY, boss int REFERENCES a ON DELETE SET NULL);
         CREATE TABLE b (id int PRIMARY KEY REFERENCES a ON DELETE CASCADE ON UPDATE CASCADE)
         USING heap;
         CREATE TABLE c (id int DEFAULT 1 REFERENCES b ON DELETE SET DEFAULT ON UPDATE CASCADE);
@@ -151,7 +152,7 @@ def test_a_view_that_relies_on_a_key_is_refreshed_concurrently(twins, lake):
         assert list(index_faults(lake, "v", ["id > 0"])) == []
     twins.same_as_heap("REFRESH MATERIALIZED VIEW v; TABLE v")
     assert list(index_faults(lake, "v", ["id > 0"])) == []
-    twins.same_as_heap("SELECT t, upper(note), sum(id) FROM t GROUP BY id ORDER BY note, id LIMIT 9")
+    twins.same_as_heap("SELECT t, upper(note), sum(id) FROM t GROUP BY id ORDER BY 2, 3 LIMIT 9")
     twins.same_as_heap("SELECT note, count(*) FROM t GROUP BY GROUPING SETS ((id), (id, note))")
 
 
@@ -168,7 +169,8 @@ def test_a_view_that_relies_on_a_key_is_refreshed_concurrently(twins, lake):
 def test_a_key_is_of_the_value_as_it_is_stored(lake, type_, option, given, stored):
     lake.execute(f"""CREATE TABLE t (v {type_} PRIMARY KEY, n int) WITH ({option});
         CREATE TABLE source AS SELECT '{given}'::{type_} AS v, 1 AS n;
-        CREATE TABLE parent (v {type_} PRIMARY KEY) USING heap; INSERT INTO parent SELECT v FROM source;
+        CREATE TABLE parent (v {type_} PRIMARY KEY) USING heap;
+        INSERT INTO parent SELECT v FROM source;
         CREATE TABLE child (v {type_} REFERENCES parent) WITH ({option})""")
     lake.execute("INSERT INTO t TABLE source")
     for statement in (f"VALUES ('{given}')", f"VALUES ('{stored}')", "TABLE source"):
@@ -182,6 +184,19 @@ def test_a_key_is_of_the_value_as_it_is_stored(lake, type_, option, given, store
     assert list(index_faults(lake, "t", [f"v = '{stored}'"])) == []
     with pytest.raises(errors.ForeignKeyViolation):
         lake.execute("INSERT INTO child SELECT v FROM source")
+
+
+@pytest.mark.in_duckdb
+def test_a_serializable_insert_fails_at_once(lake, connect):
+    other = connect(options="-c search_path=iceberg")
+    lake.execute("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int)")
+    for insert in ("INSERT INTO b VALUES (1)", "INSERT INTO b SELECT id + 1 FROM a"):
+        lake.execute("INSERT INTO a VALUES (1)")
+        lake.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT * FROM a WHERE id = 1")
+        other.execute("BEGIN ISOLATION LEVEL SERIALIZABLE; TABLE b; DELETE FROM a; COMMIT")
+        with pytest.raises(errors.SerializationFailure):
+            lake.execute(insert)
+        lake.execute("ROLLBACK")
 
 
 def test_a_dump_has_the_changes_that_wait_in_buffers(cluster, lake, open_database):
@@ -201,8 +216,9 @@ def test_a_dump_has_the_changes_that_wait_in_buffers(cluster, lake, open_databas
     copy = open_database()(options="-c search_path=iceberg,public")
     dump_and_restore(cluster, lake, copy)
     copy.execute("SELECT lake.finish_restore()")
-    for table in ("t", "c", "totals"):
+    for table in ("t", "c"):
         assert texts(copy, table) == texts(lake, table)
+    assert_rollup_equals(copy, "totals", totals)
     assert list(index_faults(copy, "t", ["id > 0"])) == []
     copy.execute("DELETE FROM t WHERE id = 1")
     assert texts(copy, "c") == []

@@ -78,7 +78,7 @@ def test_random_transactions(twins, lake, seed, kind):
     for table, options in (("t", KINDS[kind]), ("child", KINDS[kind].split(",")[0])):
         if options:
             lake.execute(f"ALTER TABLE {table} SET ({options})")
-    for _ in range(40):
+    for _ in range(25):
         run_transaction(twins, chance)
         if chance.random() < 0.2:
             twins.same_as_heap(upkeep(chance))

@@ -177,7 +177,8 @@ def test_a_recovered_table_has_its_keys(cluster, open_database):
     key = "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 't'::regclass"
     key += " AND contype <> 'n' ORDER BY 1"
     lost.execute(f"SET pg_lake_iceberg.default_location_prefix = '{folder}'")
-    lost.execute("""CREATE TABLE t (a int, "B b" float8, note text, PRIMARY KEY ("B b", a) DEFERRABLE)
+    lost.execute("""CREATE TABLE t (a int, "B b" float8, note text,
+                                    PRIMARY KEY ("B b", a) DEFERRABLE)
                     USING iceberg WITH (sort_by = 'note');
                     INSERT INTO t SELECT n, n % 3, md5(n::text) FROM generate_series(1, 3000) n""")
     lost.execute("DELETE FROM t WHERE a % 100 = 0; UPDATE t SET note = '' WHERE a = 7")

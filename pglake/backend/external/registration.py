@@ -9,7 +9,7 @@ from pglake.backend.runtime import postgres, sidecar
 from pglake.backend.runtime.calls import call
 from pglake.backend.runtime.pg_class import qualified
 from pglake.backend.runtime.roles import run_as_caller
-from pglake.backend.tables import locations, options, pointers, recovery_properties
+from pglake.backend.tables import locations, options, pointers, recovered_keys, recovery_properties
 from pglake.errors import LakeError, SqlState, invalid
 from pglake.protocol import Outline
 
@@ -89,4 +89,6 @@ def register(schema: str, name: str, change: Commit) -> str:
         # A standby knows a table by a file with our name, and this one may have no other.
         table = {"uuid": outline["uuid"], "location": location}
         sidecar.request("retain_files", writes=True, tables=[table])
+    if former := outline["recovery_properties"]:
+        recovered_keys.add(relid, former.get("keys", []), outline["fields"])
     return version

@@ -9,7 +9,7 @@ from pglake.backend.access import privileges
 from pglake.backend.columns import array_shapes, fields, stored_forms
 from pglake.backend.runtime import pg_class, postgres, sidecar
 from pglake.backend.runtime.calls import call
-from pglake.backend.tables import locations, options
+from pglake.backend.tables import locations, options, recovered_keys
 from pglake.errors import LakeError
 from pglake.protocol import Field, Outline, RecoveryProperties
 from pglake.types import SHAPED_ARRAYS
@@ -55,12 +55,15 @@ def describe(relid: int, columns: list[Field], chosen: dict[str, str]) -> Recove
     special = {
         r.pop("attnum"): r for r in postgres.rows(_SPECIAL_COLUMNS, relid, _FIRST_UNPINNED_OID)
     }
-    return RecoveryProperties(
+    described = RecoveryProperties(
         schema=schema,
         name=table,
         options={name: chosen[name] for name in _OPTIONS if name in chosen},
         columns={str(c["id"]): special[c["attnum"]] for c in columns if c["attnum"] in special},
     )
+    if keys := recovered_keys.describe(relid, columns):
+        described["keys"] = keys
+    return described
 
 
 def _form(field: Field) -> object:

@@ -179,7 +179,7 @@ note_new_relation(Oid relid)
 	RelationClose(relation);
 }
 
-/* A partition gets and loses its primary key by statements that name only its parent. */
+/* A partition gets and loses its keys by statements that name only its parent. */
 static void
 note_key(Oid constraint, bool is_new)
 {
@@ -200,7 +200,7 @@ note_key(Oid constraint, bool is_new)
 		return;
 	if (is_new && kind == CONSTRAINT_FOREIGN)
 		require_tids(relid);
-	if (kind == CONSTRAINT_PRIMARY)
+	if (kind == CONSTRAINT_PRIMARY || kind == CONSTRAINT_UNIQUE)
 	{
 		LockRelationOid(relid, AccessExclusiveLock);
 		touch_table(relid, NIL);

@@ -117,6 +117,8 @@ name_new_row(Relation relation, CommandId command, Arrival arrival)
 	{
 		if (pending->is_indexed)
 			lock_part(RelationGetRelid(relation), WRITERS_LOCK, RowShareLock);
+		/* So that the statement fails, as on heap. Later readers meet the row's entry, or the commit. */
+		CheckForSerializableConflictIn(relation, NULL, InvalidBlockNumber);
 		pending->command = command;
 		pending->subtransaction = GetCurrentSubTransactionId();
 		pending->command_rows = 0;
@@ -151,7 +153,14 @@ read_back(Relation relation, BatchWriter *writer, TupleTableSlot *slot)
 	MemoryContextDelete(scratch);
 }
 
-/* Refuses now what no file can hold. An index must get the values that the file will have. */
+/* An index, or the check of a foreign key, must get the values that the file will have. */
+static bool
+needs_stored_values(Relation relation, Pending *pending)
+{
+	return pending->traits.is_lossy && (pending->is_indexed || RelationGetFKeyList(relation));
+}
+
+/* Refuses now what no file can hold. */
 static void
 check_values(Relation relation, Pending *pending, TupleTableSlot *slot)
 {
@@ -165,7 +174,7 @@ check_values(Relation relation, Pending *pending, TupleTableSlot *slot)
 	}
 	writer_clear(pending->checker);
 	writer_append(pending->checker, slot->tts_values, slot->tts_isnull);
-	if (pending->is_indexed && pending->traits.is_lossy)
+	if (needs_stored_values(relation, pending))
 		read_back(relation, pending->checker, slot);
 }
 
@@ -193,7 +202,7 @@ store_new_row(Relation relation, TupleTableSlot *slot, NewRow *new)
 	Pending    *pending = pending_of(relation);
 
 	slot_getallattrs(slot);
-	if (new->is_buffered || (pending->is_indexed && pending->traits.is_lossy))
+	if (new->is_buffered || needs_stored_values(relation, pending))
 		check_values(relation, pending, slot);
 	tid_of_row(&slot->tts_tid, new->row);
 	slot->tts_tableOid = RelationGetRelid(relation);

@@ -6,6 +6,7 @@
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "optimizer/optimizer.h"
+#include "storage/predicate.h"
 #include "utils/memutils.h"
 
 /* As pull_varattnos gives them, with the TID. NULL for all. */
@@ -126,6 +127,7 @@ accept_sidecar_rows(Relation table, Channel *channel, int64 count, CommandId com
 	Span		rows = take_own_tids(table, count);
 
 	stream_reserve(&pending->rows, channel, rows, command);
+	CheckForSerializableConflictIn(table, NULL, InvalidBlockNumber);
 	if (!pending->is_indexed)
 		return;
 	announce_rows(table, rows, command);
