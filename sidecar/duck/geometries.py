@@ -19,6 +19,11 @@ _FIRST_POINT = (
 
 def wkb_of(texts: pa.ChunkedArray, srid: int | None = None) -> pa.ChunkedArray:
     """A shape that has another SRID than this keeps it inside. Without `srid`, none does."""
+    own = ".{8}" if srid is None else srid.to_bytes(4, "little").hex().upper()
+    # Shapes in two dimensions need only lose their SRID, which takes a quarter of the time.
+    if pc.all(pc.match_substring_regex(texts, f"^01..000020{own}")).as_py():
+        bare = pc.binary_replace_slice(texts, 8, 18, "00")
+        return computed("unhex(text)", pa.table({"text": bare}))
     may_drop = "true" if srid is None else f"{geometry_sql.srid_of('text')} = {srid:d}"
     return computed(geometry_sql.wkb_of("text", may_drop), pa.table({"text": texts}))
 

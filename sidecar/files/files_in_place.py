@@ -18,6 +18,7 @@ from pglake.storage.urls import canonical
 from pglake.types import is_float
 from pglake_sidecar.access.table_locations import TableLocations
 from pglake_sidecar.files.listing import some_files_at
+from pglake_sidecar.metadata.file_sets import NO_IDS
 from pglake_sidecar.metadata.uploads import Uploads
 from pglake_sidecar.parquet import column_stats
 from pglake_sidecar.parquet.external_footers import Footer, read_footers
@@ -27,7 +28,9 @@ from pglake_sidecar.services import Services
 from pglake_sidecar.table.tables import Tables
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
+from pglake_sidecar.writing.file_rows import rows_of
 from pglake_sidecar.writing.publishing import NextVersion
+from pglake_sidecar.writing.table_writer import TableWriter
 
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _TYPES = {
@@ -211,6 +214,27 @@ def describe_files(
     return files
 
 
+def _in_microseconds(
+    files: list[DataFile],
+    request: Request,
+    definition: Definition,
+    uploads: Uploads,
+    services: Services,
+    backend: Backend,
+) -> list[DataFile]:
+    """Files with nanoseconds are copied, since Spark would take those for microseconds."""
+    writer = TableWriter(request, definition, uploads, services, backend.work)
+    writer.add_rows(
+        batch
+        for file in files
+        if "nanoseconds" in file
+        for batch in rows_of(
+            file, NO_IDS, services.storage, services.cache, backend.work.check_cancelled
+        )
+    )
+    return [file for file in files if "nanoseconds" not in file] + writer.added
+
+
 @handler("add_files")
 def add_files(request: Request, services: Services, backend: Backend) -> Published:
     files: list[DataFile] = request["files"]
@@ -221,6 +245,7 @@ def add_files(request: Request, services: Services, backend: Backend) -> Publish
         raise LakeError(SqlState.DUPLICATE_OBJECT, f'the table already has the file "{min(twice)}"')
     with Uploads() as uploads:
         version = NextVersion(request, uploads, services, backend)
+        files = _in_microseconds(files, request, version.definition, uploads, services, backend)
         mapping = name_mapping.read(version.metadata) or []
         for file in files:
             mapping = name_mapping.extended(mapping, file.get("names", {}))

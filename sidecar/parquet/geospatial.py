@@ -77,7 +77,7 @@ def _box_in_statistics(footer: pq.FileMetaData, index: int) -> list[float] | Non
     groups = map(footer.row_group, range(footer.num_row_groups))
     found = (group.column(index).geo_statistics for group in groups)
     boxes = [each and _checked([each.xmin, each.ymin, each.xmax, each.ymax]) for each in found]
-    return reduce(around, boxes) if boxes and all(boxes) else None
+    return reduce(around, filter(None, boxes)) if boxes and all(boxes) else None
 
 
 def _checked(box: list[Any]) -> list[float] | None:

@@ -17,7 +17,6 @@ from pglake_sidecar.duck import geometry_sql, relation_sql
 from pglake_sidecar.duck.columns import computed
 from pglake_sidecar.duck.geometries import require_simple, srids_of, wkb_of
 from pglake_sidecar.parquet.checksums import append_checksums
-from pglake_sidecar.parquet.column_stats import count_digits
 from pglake_sidecar.parquet.file_fields import file_fields
 from pglake_sidecar.parquet.geospatial import Wkb
 from pglake_sidecar.wire.batches import arrow_field
@@ -33,12 +32,10 @@ def variant_ids(fields: list[Field]) -> list[int]:
 def _decimals(texts: pa.ChunkedArray, iceberg_type: str) -> pa.ChunkedArray:
     """Null for a number that it does not hold exactly. Arrow's cast would wrap around."""
     precision, scale = decimal_digits(iceberg_type)
-    digits = count_digits(texts) if texts.null_count < len(texts) else [0, 0, 0]
-    if not digits or digits[0] > precision - scale or digits[2] > scale:
-        is_plain = pc.match_substring_regex(texts, r"^-?\d+(\.\d+)?$")
+    fitting = rf"^-?\d{{1,{precision - scale}}}(\.\d{{0,{scale}}})?$"
+    if not pc.all(pc.match_substring_regex(texts, fitting), min_count=0).as_py():
         bare = pc.replace_substring_regex(texts, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
-        pattern = rf"^-?\d{{1,{precision - scale}}}(\.\d{{0,{scale}}})?$"
-        texts = pc.if_else(pc.and_(is_plain, pc.match_substring_regex(bare, pattern)), bare, None)
+        texts = pc.if_else(pc.match_substring_regex(bare, fitting), bare, None)
     return texts.cast(pa.decimal128(precision, scale))
 
 

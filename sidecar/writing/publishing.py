@@ -100,7 +100,7 @@ class NextVersion:
         #: Pipelines have yet to read the snapshots from this one on.
         self._needed = float(request.get("needed_sequence") or "inf")
         self.settings = WriteSettings(request, definition)
-        self.texts = TextColumns(definition, services, backend.work.check_cancelled)
+        self.texts = TextColumns(definition, services, backend)
         version = self._table["version"]
         base = services.metadata.metadata(version) if version else blank
         self.base = base or empty()

@@ -14,6 +14,7 @@ from pglake.protocol import (
     Changes,
     DataFile,
     Definition,
+    Field,
     Pending,
     Request,
     TableRef,
@@ -26,6 +27,7 @@ from pglake_sidecar.pending.row_streams import Segment
 from pglake_sidecar.services import Services
 from pglake_sidecar.table.deletes import Deletes
 from pglake_sidecar.table.state import PendingChanges, TableState
+from pglake_sidecar.table.tables import Tables
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
 from pglake_sidecar.writing.file_rows import is_kept
@@ -75,6 +77,14 @@ def _keeps_tids(table: TableRef, pending: Pending, definition: Definition) -> bo
     return not ("attached" in table or "branch" in table) and bool(
         is_named or not (is_clustered and is_many)
     )
+
+
+@handler("count_digits")
+def count_digits(request: Request, tables: Tables, backend: Backend) -> list[object]:
+    """Of some columns of a new table, whose rows are about to be sealed."""
+    changes = tables.changes(request["table"]["pending"], FileSet(), is_last_read=True)
+    state = TableState(tables.definition(request["table"], backend), FileSet(), changes)
+    return list(map(state.digits, request["attnums"]))
 
 
 @handler("seal")
@@ -128,6 +138,10 @@ def _write_deletes(
     return removed, rewritten
 
 
+def _file_schema(fields: list[Field]) -> object:
+    return schema_fields(fields), [field.get("counterpart") for field in fields]
+
+
 def _add_segments(
     writer: TableWriter, changes: PendingChanges, keeps_tids: bool, updates: Updates
 ) -> Iterator[pa.RecordBatch]:
@@ -143,7 +157,7 @@ def _add_segments(
             and counted == segment.rows
             and np.searchsorted(deleted, first) == np.searchsorted(deleted, end)
             and not (segment.is_draft or definition["partition"] or definition["sort"])
-            and schema_fields(segment.fields) == schema_fields(definition["fields"])
+            and _file_schema(segment.fields) == _file_schema(definition["fields"])
             and not (updates and updates.has_any(changes.tids.part(first, end)))
         ):
             writer.add_file([], segment.file, None if tids is None else tids.part(first, end))

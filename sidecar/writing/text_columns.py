@@ -1,7 +1,5 @@
 """Shows other engines a numeric column as text, from the first number that its decimal lacks."""
 
-from collections.abc import Callable
-
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import branches, counterparts, evolution
 from pglake.iceberg.manifests import DATA
@@ -11,14 +9,13 @@ from pglake.iceberg.schemas import Json
 from pglake.protocol import Changes, DataFile, Definition
 from pglake_sidecar.parquet.external_footers import read_footers
 from pglake_sidecar.services import Services
+from pglake_sidecar.wire.backends import Backend
 
 
 class TextColumns:
-    def __init__(
-        self, definition: Definition, services: Services, check_cancelled: Callable[[], None]
-    ) -> None:
+    def __init__(self, definition: Definition, services: Services, backend: Backend) -> None:
         self._definition, self._services = definition, services
-        self._check_cancelled = check_cancelled
+        self._ask, self._check_cancelled = backend.ask, backend.work.check_cancelled
 
     def updates_before(self, changes: Changes, replace: bool, metadata: Json) -> list[Json]:
         """What has to come before a snapshot with these changes."""
@@ -30,6 +27,12 @@ class TextColumns:
         for head in heads if replace else [current_snapshot(metadata), *heads]:
             files = store.listed(metadata, store.manifests(head), self._check_cancelled)
             self._require([file for file in files if file["path"] not in removed], new)
+        for field in (field for field in self._definition["fields"] if field["id"] in new):
+            self._ask(
+                "notice",
+                f'other engines will see column "{field["name"]}" as text from now on,'
+                f" since it has a number that does not fit {field['counterpart']['type']}",
+            )
         return evolution.schema_updates(metadata, self._definition, new)
 
     def check_earlier_files(self, files: list[DataFile], metadata: Json) -> None:

@@ -316,8 +316,8 @@ def test_the_oldest_metadata_and_a_replaced_file(db, written):
 
 
 def test_what_cannot_be_read_is_named(db, written):
-    path = written(pa.table({"id": [1]}), lambda m, _: add_columns(m, {"type": "variant"}))
-    with pytest.raises(errors.FeatureNotSupported, match='"c100" has type variant'):
+    path = written(pa.table({"id": [1]}), lambda m, _: add_columns(m, {"type": "tensor"}))
+    with pytest.raises(errors.FeatureNotSupported, match='"c100" has type tensor'):
         attach(db, path)
     attach(db, path, "id bigint")
     assert column(db, "TABLE t") == [1]

@@ -195,15 +195,16 @@ def test_nanoseconds_are_rounded_down(db, folder):
     moments = pa.array([-1, 1999, 86_400 * 10**9 - 1], pa.timestamp("ns"))
     more = pa.ListArray.from_arrays([0, 1, 2, 3], moments)
     add(db, write(folder / "a.parquet", at=moments.cast(pa.timestamp("ns", "UTC")), more=more))
-    (added,) = snapshot_ids(db, "t")
     assert files_scanned(db, "at >= '1970-01-02'") == 0
-    query = "SELECT at::timestamp::text FROM {} WHERE at::timestamp = more[1] ORDER BY at"
+    query = "SELECT at::timestamp::text FROM t WHERE at::timestamp = more[1] ORDER BY at"
     expected = [
         "1969-12-31 23:59:59.999999",
         "1970-01-01 00:00:00.000001",
         "1970-01-01 23:59:59.999999",
     ]
-    assert column(db, query.format("t")) == expected
-    db.execute("VACUUM FULL t")
-    assert column(db, query.format("t")) == expected
-    assert column(db, query.format(f"lake_iceberg.at(NULL::t, {added})")) == expected
+    assert column(db, query) == expected
+    assert_readers_agree(db, "t")
+    db.execute("CREATE TABLE strict (at timestamp NOT NULL) USING iceberg")
+    gap = write(folder / "b.parquet", at=pa.array([1, None], pa.timestamp("ns")))
+    with pytest.raises(errors.NotNullViolation):
+        db.execute("SELECT lake_iceberg.add_files('strict', %s)", [str(gap)])

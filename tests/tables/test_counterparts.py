@@ -5,6 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 from random import Random
 
+import pyarrow.compute as pc
 import pytest
 from psycopg import errors
 from support.peers.duckdb_peer import duckdb_peer
@@ -43,7 +44,10 @@ def test_a_number_that_the_decimal_lacks_makes_the_column_text(twins, odd):
     assert shown_type(db, "t", "v") == "decimal(38, 20)"
     assert read_with_pyiceberg(db, "t")["v"].to_pylist() == list(map(Decimal, numbers))
     db.execute("SELECT lake_iceberg.create_tag('t', 'exact')")
+    notices = []
+    db.add_notice_handler(lambda notice: notices.append(notice.message_primary))
     twins.same_as_heap(f"INSERT INTO t VALUES ('{odd}')")
+    assert 'column "v" as text' in notices.pop()
     for change in ("UPDATE t SET note = 'x' WHERE v < 0", f"DELETE FROM t WHERE v = '{odd}'"):
         written = column(db, "SELECT v::text FROM t")
         assert sorted(read_with_pyiceberg(db, "t")["v"].to_pylist()) == sorted(written)
@@ -51,6 +55,21 @@ def test_a_number_that_the_decimal_lacks_makes_the_column_text(twins, odd):
         twins.same_as_heap("TABLE t")
     then = "SELECT count(v) FROM lake_iceberg.at(NULL::t, 'exact'::text)"
     assert column(db, then) == [len(numbers)]
+
+
+@pytest.mark.parametrize("rows", [2, 130_000])
+def test_a_new_tables_rows_choose_the_scale(db, rows):
+    db.execute(f"""CREATE TABLE t USING iceberg AS
+        SELECT n / 3.0 / 1e6 AS share, n * 1e20 + 0.5 AS wei, n * 1.5 AS usual, 1e40 AS huge
+        FROM generate_series(1, {rows}) n""")
+    expected = ["decimal(38, 24)", "decimal(38, 16)" if rows == 2 else "decimal(38, 12)"]
+    expected += ["decimal(38, 20)", "string"]
+    db.execute("ALTER TABLE t ADD note text; INSERT INTO t VALUES (1e-24, 1e21, 1)")
+    assert [shown_type(db, "t", name) for name in ("share", "wei", "usual", "huge")] == expected
+    theirs = read_with_pyiceberg(db, "t").select(["share", "wei"])
+    for name in ("share", "wei"):
+        assert theirs[name].null_count == 0
+        assert [pc.max(theirs[name]).as_py()] == column(db, f"SELECT max({name}) FROM t")
 
 
 def test_another_engine_writes_the_decimal_alone(cluster, db, minio):

@@ -145,10 +145,11 @@ def test_geoparquet_files_are_skipped_too(twins, cluster):
     db.execute(f"COPY ({points}) TO '{folder}' (partition_by tile)")
     files, add = f"{folder}/*/*.parquet", "SELECT lake_iceberg.add_files('added', %s)"
     db.execute(f"CREATE FOREIGN TABLE tiled () SERVER pg_lake OPTIONS (path '{files}')")
-    db.execute("CREATE TABLE added (n int, g geometry, tile int) WITH (partition_by = tile)")
+    db.execute("CREATE TABLE added (n int, g geometry)")
     with pytest.raises(errors.Error, match="has SRID 4326"):
         db.execute(add, [files])
-    db.execute("ALTER TABLE added ALTER g TYPE geometry(Point, 4326)")
+    db.execute("DROP TABLE added")
+    db.execute("CREATE TABLE added (n int, g geometry(Point, 4326))")
     db.execute(add, [files])
     for table in ("tiled", "added"):
         query = f"SELECT sum(n) FROM {table} WHERE g && ST_MakeEnvelope(19, 0, 21, 1, 4326)"

@@ -1,4 +1,4 @@
-"""Reads the catalog tables.
+"""Reads the catalog tables, and stores definitions.
 
 A table's definition is read as it is now, as Postgres reads pg_attribute; its version and files as
 the statement's snapshot sees them, as Postgres reads a heap.
@@ -7,6 +7,7 @@ the statement's snapshot sees them, as Postgres reads a heap.
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from typing import NamedTuple
 
 from pglake import __version__
@@ -60,6 +61,21 @@ def find(relid: int) -> Table | None:
 
 def forget(relid: int) -> None:
     _tables.pop(relid, None)
+
+
+def store(relid: int, definition: Definition, rewritten: bool = False) -> None:
+    postgres.execute_latest(
+        """UPDATE pglake.tables SET definition = $2::json, epoch = epoch + $3::bool::int
+           WHERE relid = $1::oid""",
+        relid,
+        json.dumps(definition, ensure_ascii=False),  # only a UTF-8 database can take escapes apart
+        rewritten,
+    )
+    forget(relid)
+
+
+def token_of(definition: Definition) -> str:
+    return sha256(json.dumps(definition | {"token": ""}).encode()).hexdigest()[:32]
 
 
 def table(relid: int) -> Table:

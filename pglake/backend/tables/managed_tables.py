@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pglake.backend.columns.batch_layout import table_writer
 from pglake.backend.runtime import postgres, sidecar
-from pglake.backend.tables import catalog, pointers
+from pglake.backend.tables import catalog, decimal_scales, pointers
 from pglake.backend.tables.kinds import IcebergTable, Sealed
 from pglake.protocol import Changes, Pending, TableRef, removes_rows
 
@@ -75,6 +75,8 @@ class ManagedTable(IcebergTable):
         return table_writer(self.definition)
 
     def seal(self, pending: Pending | None) -> Sealed:
+        if pending:
+            self.definition = decimal_scales.fit(self.relid, self.definition, pending)
         if pending and _is_small_append(pending):
             return _SmallAppend(self.relid, pending)
         return _Sealed(self.relid, self._write(pending), bool(pending and pending["replaced"]))
