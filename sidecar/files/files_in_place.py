@@ -214,6 +214,17 @@ def describe_files(
     return files
 
 
+def _without_gaps(batch: pa.RecordBatch, fields: list[Field]) -> pa.RecordBatch:
+    """Other constraints are checked later, but a file cannot hold these nulls."""
+    ids = (int((column.metadata or {}).get(FIELD_ID, -1)) for column in batch.schema)
+    nulls = {at: column.null_count for at, column in zip(ids, batch.columns, strict=True)}
+    for field in fields:
+        if field["required"] and nulls.get(field["id"], "default" not in field):
+            message = f'column "{field["name"]}" is NOT NULL, but a file has nulls for it'
+            raise LakeError(SqlState.NOT_NULL_VIOLATION, message)
+    return batch
+
+
 def _in_microseconds(
     files: list[DataFile],
     request: Request,
@@ -225,7 +236,7 @@ def _in_microseconds(
     """Files with nanoseconds are copied, since Spark would take those for microseconds."""
     writer = TableWriter(request, definition, uploads, services, backend.work)
     writer.add_rows(
-        batch
+        _without_gaps(batch, definition["fields"])
         for file in files
         if "nanoseconds" in file
         for batch in rows_of(

@@ -8,6 +8,7 @@ from random import Random
 import pyarrow.compute as pc
 import pytest
 from psycopg import errors
+from support.column_lives import live_through_everything
 from support.peers.duckdb_peer import duckdb_peer
 from support.peers.sql_catalog import append, sql_catalog
 from support.queries import column, column_types, texts
@@ -139,3 +140,7 @@ def test_jsonb_as_variant(db):
     assert column_types(db, "theirs")["v"] == "jsonb"
     assert column(db, "SELECT v FROM theirs ORDER BY n") == values
     assert column(db, "SELECT n FROM theirs WHERE v -> 'b' ->> 1 = 'é'") == [1]
+
+
+def test_with_the_rest_of_the_product(twins, cluster):
+    live_through_everything(twins, cluster, "t", "numeric", "round(n / 8.0, n % 5)")

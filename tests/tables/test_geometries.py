@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
+from support.column_lives import live_through_everything
 from support.peers.duckdb_peer import duckdb_peer
 from support.plans import plan_nodes
 from support.queries import column, column_types, texts
@@ -189,3 +190,8 @@ def test_geoparquet(twins, cluster):
         "SRID=4326;POINT(1 2)",
         "SRID=4326;LINESTRING(0 0 0,1 1 1)",
     ]
+
+
+def test_with_the_rest_of_the_product(twins, cluster):
+    point = "ST_Point(n, 1, n % 2 * 3857)"
+    live_through_everything(twins, cluster, "lived", "geometry", point, ", format_version = 3")

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
 from support.cluster import SETTINGS, ClusterUnderTest, cluster_folder
+from support.column_lives import live_through_everything
 from support.peers.environments import program
 from support.plans import rows_from_sidecar
 from support.queries import column, rows, texts
@@ -93,3 +94,10 @@ def test_vectors_in_files(twins, cluster):
     db.execute("DROP TABLE t")
     db.execute("SELECT lake_iceberg.register_table('iceberg', 't', %s)", [url])
     assert texts(db, "t") == ['("[1,2.5]")'] * 3 + ["()"] * 3
+
+
+def test_with_the_rest_of_the_product(twins, cluster):
+    live_through_everything(twins, cluster, "lived", "vector(2)", "ARRAY[n, 0.5]::vector")
+    twins.lake.execute("CREATE INDEX ON lived USING hnsw (v vector_l2_ops)")
+    twins.same_as_heap("INSERT INTO lived VALUES (99, '[9.1,0]')")
+    twins.same_as_heap("SELECT n FROM lived ORDER BY v <-> '[9.4,0]' LIMIT 3", ordered=True)
