@@ -1,11 +1,12 @@
 """The steps of a purge that concern snapshots: forgetting them, and examining those that stay."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from pglake.errors import LakeError, SqlState
 from pglake.iceberg import branches, snapshots, streaming_writers, vectors
-from pglake.iceberg.metadata import MAIN, by_id
+from pglake.iceberg.metadata import MAIN, by_id, current_snapshot
 from pglake.iceberg.properties import is_gc_enabled
 from pglake.iceberg.schemas import Json
 from pglake.protocol import DataFile, Request
@@ -21,12 +22,27 @@ from pglake_sidecar.table import history
 from pglake_sidecar.table.state import TableState
 from pglake_sidecar.wire.backends import Backend
 from pglake_sidecar.wire.handlers import handler
-from pglake_sidecar.writing.branches import snapshot_after
+from pglake_sidecar.writing.branches import only_appends, snapshot_after
 from pglake_sidecar.writing.publishing import NextVersion
 
 
 def _needed_from(request: Request) -> float:
     return float(request["needed_sequence"] or "inf")
+
+
+@handler("branches_to_spare")
+def branches_to_spare(request: Request, services: Services, backend: Backend) -> list[str]:
+    """Those that could no longer be published if main's files with deleted rows were rewritten."""
+    table, store = request["table"], services.metadata
+    files_of = partial(services.tables.of_snapshot, table, backend=backend)
+    metadata = with_history(store, history.metadata_of(table, store))
+    return [
+        name
+        for name in branches.names(metadata)
+        if (base := files_of(branches.base(metadata, name))).deletes
+        and only_appends(base, files_of(current_snapshot(metadata)))
+        and not only_appends(base, files_of(branches.head(metadata, name)))
+    ]
 
 
 def _remove_snapshots(version: NextVersion, needed_from: float) -> None:

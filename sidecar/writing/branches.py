@@ -60,7 +60,7 @@ def _state_of(files: FileSet) -> list[tuple[str, set[str]]]:
     return [(path, {each["path"] for each in files.deletes.get(path, ())}) for path in paths]
 
 
-def _only_appends(before: FileSet, after: FileSet) -> bool:
+def only_appends(before: FileSet, after: FileSet) -> bool:
     return _state_of(after)[: len(before.data)] == _state_of(before)
 
 
@@ -84,7 +84,7 @@ def commit_to_branch(request: Request, services: Services, backend: Backend) -> 
         check_columns(version.base, head, version.definition)
         if request["read_at"]:
             read = branches.head(services.metadata.metadata(request["read_at"]), name)
-            if read != head and not _only_appends(files_of(read), files_of(head)):
+            if read != head and not only_appends(files_of(read), files_of(head)):
                 raise concurrent_change()
         version.apply(version.texts.updates_before(request["changes"], False, version.metadata))
         writer = snapshot_after(version, head)
@@ -110,7 +110,7 @@ def _added(before: FileSet, after: FileSet) -> list[DataFile]:
 
 def _merged(name: str, base: FileSet, main: FileSet, branch: FileSet) -> Changes:
     """What main is to get of a branch, when both have moved on."""
-    if not (_only_appends(base, branch) or _only_appends(base, main)):
+    if not (only_appends(base, branch) or only_appends(base, main)):
         detail = "Since it was created, rows were deleted, updated or moved both on it and on main."
         raise _refused(name, detail)
     added = _added(base, branch)

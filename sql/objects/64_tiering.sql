@@ -26,7 +26,7 @@ CREATE TABLE pglake.tiered_rows (
     whole text COLLATE "C" NOT NULL,
     writer xid8 NOT NULL DEFAULT pg_current_xact_id()
 ) USING heap;
-ALTER TABLE pglake.tiered_rows REPLICA IDENTITY FULL;
+ALTER TABLE pglake.tiered_rows REPLICA IDENTITY FULL, ALTER whole SET STATISTICS 0;
 
 -- No cast, since the table's owner could define one.
 CREATE FUNCTION pglake_internal.log_tiered_row() RETURNS trigger

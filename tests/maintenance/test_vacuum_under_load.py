@@ -22,10 +22,10 @@ def fill(db, table="t"):
 
 @pytest.mark.parametrize("options", ["VERBOSE", "VERBOSE, FULL"])
 def test_one_vacuum_rewrites_a_row_once(db, connect, options):
-    """Each round waits for a writer, who has left it more to do."""
+    """Each round waits for a commit, whose writer has left it more to do."""
     fill(db)
     writer, inserter, said = connect(), connect(), messages(db)
-    lock = "BEGIN; SELECT FROM t LIMIT 1 FOR UPDATE"
+    lock = "BEGIN; SELECT pglake.lock_for_removal('t'::regclass)"
     writer.execute(lock)
     with ThreadPoolExecutor(1) as pool:
         vacuum = pool.submit(db.execute, f"VACUUM ({options}) t")
@@ -40,38 +40,19 @@ def test_one_vacuum_rewrites_a_row_once(db, connect, options):
     assert row_counts(db, "t") == [*[1] * 20, 105]
 
 
-def test_autovacuum_takes_its_turn_among_writers_and_passes_one_that_stays():
-    settings = {"pg_lake_iceberg.autovacuum_naptime": "2s", "pg_lake_iceberg.autovacuum": "off"}
-    with (
-        running_cluster(settings) as cluster,
-        cluster.connect() as db,
-        cluster.connect() as idle,
-        cluster.connect() as writer,
-        cluster.connect() as other,
-        ThreadPoolExecutor(1) as pool,
-    ):
+def test_autovacuum_works_beside_a_writer_and_passes_a_locked_table():
+    settings = {"pg_lake_iceberg.autovacuum_naptime": "1s", "pg_lake_iceberg.autovacuum": "off"}
+    with running_cluster(settings) as cluster, cluster.connect() as db, cluster.connect() as writer:
         db.execute("CREATE EXTENSION IF NOT EXISTS pglake CASCADE")
-        fill(db, "stuck")
+        fill(db, "locked")
         fill(db)
-        update = "BEGIN; UPDATE t SET a = a WHERE a = 1"
-        idle.execute("BEGIN; DELETE FROM stuck WHERE a = 1")
-        writer.execute(update)
+        writer.execute("BEGIN; LOCK locked IN SHARE MODE; UPDATE t SET a = -1 WHERE a = 1")
         db.execute("ALTER SYSTEM SET pg_lake_iceberg.autovacuum = on")
         db.execute("SELECT pg_reload_conf()")
-
-        def hand_over():
-            """The lock goes from one writer to the next, and is never free."""
-            nonlocal writer, other
-            queued = pool.submit(other.execute, update)
-            waits = f"{WAITING} AND pid = {other.info.backend_pid}"
-            wait_until(lambda: column(db, waits) == [1])
-            writer.execute("COMMIT")
-            queued.result()
-            writer, other = other, writer
-            return max(row_counts(db, "t")) > 100
-
-        wait_until(hand_over)
-        assert len(row_counts(db, "stuck")) == 6
+        wait_until(lambda: row_counts(db, "t") == [105])
+        assert len(row_counts(db, "locked")) == 6
+        writer.execute("COMMIT")
+        assert column(db, "SELECT a FROM t WHERE a IN (-1, 1)") == [-1]
         assert "lock timeout" not in cluster.log()
 
 

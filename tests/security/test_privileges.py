@@ -123,7 +123,7 @@ REFUSED = {
     "pglake_internal.lend_new_location": [BUCKET],
     "pglake_internal.restore_state": ["receipts", "public.t", "[]"],
     "pglake_internal.set_namespace_property": ["public", "a", "b"],
-    "pglake_internal.start_purge": ["t"],
+    "pglake_internal.start_purge": ["t", "1 second"],
     "pglake_internal.swap_metadata": ["public", "t", FILE, FILE],
 }
 #: These may succeed, or fail in another way, but show and change nothing of others.

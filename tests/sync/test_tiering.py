@@ -63,6 +63,8 @@ def test_no_writer_waits_for_the_copy(cluster, db, open_database):
                        UPDATE {table} SET at = at + 1000 WHERE id = 4;
                        INSERT INTO {table} VALUES (101, '1999-01-01'), (102, '1999-01-01');
                        DELETE FROM {table} WHERE id = 102""")
+    with pytest.raises(psycopg.errors.DependentObjectsStillExist, match="is being moved"):
+        db.execute("CALL lake_iceberg.purge('events', wait => '0')")
     db.execute("SELECT pg_advisory_unlock(1); RESET lock_timeout")
     assert await_round(db) is None
     assert column(db, ICEBERG) == ["old", "viewed"]

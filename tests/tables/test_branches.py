@@ -71,8 +71,8 @@ def test_write_audit_publish(db, work):
 
 def test_publishing_checks_keys_and_constraints(db, work):
     db.execute(
-        """CREATE TABLE p (n int PRIMARY KEY) USING iceberg;
-           CREATE TABLE t (n int REFERENCES p) USING iceberg;
+        """CREATE TABLE p (n int PRIMARY KEY) USING iceberg; CREATE DOMAIN key AS int;
+           CREATE TABLE t (n key REFERENCES p) USING iceberg;
            CREATE TABLE heap (n int REFERENCES p);
            INSERT INTO p VALUES (1), (2); INSERT INTO t VALUES (1)"""
     )
@@ -85,6 +85,7 @@ def test_publishing_checks_keys_and_constraints(db, work):
     for obstacle, error in (
         ("INSERT INTO heap VALUES (1)", errors.ForeignKeyViolation),
         ("ALTER TABLE t ADD CHECK (n < 3)", errors.CheckViolation),
+        ("ALTER DOMAIN key ADD CHECK (VALUE < 3)", errors.CheckViolation),
     ):
         with pytest.raises(error):
             db.execute(f"{obstacle}; {publish}")
@@ -160,6 +161,37 @@ def test_an_indexed_table_behaves_as_heap_does(twins):
              FROM pglake.files JOIN pglake.pointers USING (relid)
              WHERE (file ->> 'rows')::int > 1000 AND file ->> 'content' = '0'"""
     assert column(db, sql) == [True]
+
+
+def test_an_audit_finds_duplicate_keys(db, work):
+    db.execute(
+        """CREATE TABLE t (n int PRIMARY KEY) USING iceberg;
+           SELECT lake_iceberg.create_branch('t', 'work')"""
+    )
+    work.execute("INSERT INTO t VALUES (1), (1)")
+    work.execute("SET pg_lake_table.enable_full_query_pushdown = off")
+    assert column(work, "SELECT count(*) FROM (VALUES (1), (2)) v (n) LEFT JOIN t USING (n)") == [3]
+
+
+def test_no_change_of_columns_strands_a_branch(db, work):
+    db.execute("CREATE TABLE t USING iceberg AS SELECT 1 AS n")
+    db.execute("SELECT lake_iceberg.create_branch('t', 'work')")
+    work.execute("INSERT INTO t VALUES (2)")
+    for change in ("ADD k int DEFAULT 7", "ALTER n TYPE int USING -n", "ALTER n TYPE text"):
+        with pytest.raises(errors.DependentObjectsStillExist, match='has branch "work"'):
+            db.execute(f"ALTER TABLE t {change}")
+    db.execute("ALTER TABLE t ALTER n TYPE bigint; ALTER TABLE t SET (format_version = 3)")
+    db.execute("ALTER TABLE t ADD k int DEFAULT 7")
+    db.execute("SELECT lake_iceberg.publish_branch('t', 'work')")
+    assert rows(db, "TABLE t ORDER BY n") == [(1, 7), (2, 7)]
+
+
+def test_a_twin_follows_its_heap_table_from_a_branch(db, work):
+    db.execute("CREATE TABLE heap (n int PRIMARY KEY); SELECT lake.sync_table('heap', 't')")
+    work.execute("INSERT INTO heap VALUES (1), (2)")
+    db.execute("SELECT lake_iceberg.create_branch('t', 'work')")
+    work.execute("INSERT INTO heap VALUES (3); DELETE FROM heap WHERE n = 1")
+    assert (numbers(db), numbers(db, "t WHERE n = 3"), numbers(work)) == ([2, 3], [3], [1, 2])
 
 
 def test_rivals_on_a_branch_and_its_age(db, work, connect):

@@ -2,8 +2,10 @@
 
 import gzip
 import re
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
+from threading import Event
 
 import fastavro
 import pyarrow.parquet as pq
@@ -53,7 +55,7 @@ def traces(db, tag, bucket=()):
         """SELECT current_setting('data_directory'), datname, oid
            FROM pg_database WHERE datname = current_database()""",
     )
-    folders = [f"{data}/base/{oid}", f"{data}/pglake/{name}", f"{data}/pgsql_tmp_pglake"]
+    folders = [f"{data}/base/{oid}", f"{data}/../warehouse/{name}", f"{data}/pgsql_tmp_pglake"]
     files = [*bucket, *(file for folder in folders for file in local_files(folder))]
     victim = VICTIM.format(tag).encode()
     return sorted(name for name, data in files if victim in decoded(data))
@@ -80,7 +82,7 @@ def test_nothing_is_left_on_disk_or_in_the_bucket(db, minio):
     for first in range(0, 500, 100):
         fill(db, "t", "all", first, first + 19)
     db.execute("INSERT INTO a SELECT 50, email FROM a WHERE n = 0")
-    db.execute("ANALYZE t; SELECT lake_iceberg.clone_table('a', 'x')")
+    db.execute("ANALYZE t, pglake.row_changes; SELECT lake_iceberg.clone_table('a', 'x')")
     db.execute("DROP TABLE c, x; ALTER TABLE t DETACH PARTITION d; DROP TABLE d")
     db.execute("CREATE INDEX ON t (email); CREATE INDEX ON t (n); SET enable_seqscan = off")
     for _ in range(4):
@@ -89,7 +91,7 @@ def test_nothing_is_left_on_disk_or_in_the_bucket(db, minio):
     db.execute("SELECT lake_engine.cache_status(true)")
     db.execute("DELETE FROM t WHERE email <> 'kept'")
     before = " ".join(traces(db, "all", objects(minio, place)))
-    for kind in (".parquet", ".avro", "s3://", "/base/", "/files/", "/native/", "/blocks/"):
+    for kind in (".parquet", ".avro", "s3://", "/warehouse/", "/base/", "/files/", "/native/", "/blocks/"):
         assert kind in before
     ((rewritten, expired, deleted, dropped),) = rows(db, "CALL lake_iceberg.purge('t')")
     assert (rewritten >= 1, expired >= 3, deleted > 20, dropped) == (True, True, True, 3)
@@ -137,6 +139,52 @@ def test_it_names_whatever_still_has_the_rows(db, cluster):
     assert traces(db, "held") == []
     assert column(db, "SELECT count(*) FROM lake_iceberg.at(NULL::t, 'late')") == [19]
     assert len(rows(db, "TABLE c")) == 20
+
+
+def test_it_covers_the_tables_that_inherit(db):
+    db.execute("CREATE TABLE t (n int, email text) USING iceberg")
+    for child in ("live", "dropped"):
+        db.execute(f"CREATE TABLE {child} () INHERITS (t) USING iceberg")
+        fill(db, child, "child")
+    db.execute("ANALYZE t, live; DROP TABLE dropped; DELETE FROM t WHERE n = 1")
+    db.execute("CALL lake_iceberg.purge('t')")
+    assert (traces(db, "child"), column(db, "SELECT count(*) FROM t")) == ([], [19])
+
+
+def test_a_branch_that_it_names_can_still_be_published(db):
+    db.execute("CREATE TABLE t (n int, email text) USING iceberg")
+    fill(db, "t", "branch")
+    db.execute("DELETE FROM t WHERE n = 1")
+    db.execute("SELECT lake_iceberg.create_branch('t', 'work')")
+    db.execute("SET LOCAL pglake.branch = 'work'; DELETE FROM t WHERE n = 2")
+    assert refusal(db) == [("Branch", "work")]
+    db.execute("SELECT lake_iceberg.publish_branch('t', 'work')")
+    db.execute("CALL lake_iceberg.purge('t')")
+    assert (traces(db, "branch"), column(db, "SELECT count(*) FROM t")) == ([], [18])
+
+
+def test_it_gets_its_turn_in_a_table_that_is_never_idle(db, connect):
+    db.execute("CREATE TABLE t (n int PRIMARY KEY, email text) USING iceberg")
+    fill(db, "t", "busy")
+    db.execute("DELETE FROM t WHERE n = 1")
+    with (reader := connect()).transaction():
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; TABLE t")
+        with pytest.raises(errors.DependentObjectsStillExist, match=str(reader.info.backend_pid)):
+            db.execute("CALL lake_iceberg.purge('t', wait => '0')")
+    purged = Event()
+
+    def read(connection, seconds):
+        while not purged.is_set():
+            connection.execute(f"SELECT pg_sleep({seconds}) FROM t WHERE n = 2")
+
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(read, connect(), seconds) for seconds in (0.11, 0.13, 0.17)]
+        try:
+            db.execute("CALL lake_iceberg.purge('t')")
+        finally:
+            purged.set()
+    assert [each.exception() for each in readers] == [None] * 3
+    assert traces(db, "busy") == []
 
 
 def test_a_file_added_in_place_is_named_until_it_is_gone(db, minio):

@@ -12,6 +12,7 @@ from pglake.backend.columns import array_shapes, defaults, fields, stored_forms
 from pglake.backend.columns.batch_layout import table_writer
 from pglake.backend.runtime import postgres
 from pglake.backend.tables import (
+    branches,
     buffers,
     catalog,
     locations,
@@ -220,9 +221,12 @@ def settle(relid: str, rewritten: str, derived: str | None) -> list[str | None]:
     """When a statement ends: "changed" or "same", or "outdated" if it takes a rewrite first.
 
     Then C gets the next definition too, and hands it back as `derived` during and after that.
+    `rewritten` is "altered" if Postgres has written the rows anew for a change of their columns.
     """
     old = _stored(int(relid))
     new, outdates_files = (json.loads(derived), False) if derived else _evolve(int(relid), old)
+    if outdates_files or rewritten == "altered":
+        branches.require_none(int(relid))
     if outdates_files and not rewritten:
         return ["outdated", json.dumps(new)]
     return ["changed" if _store(int(relid), old, new, bool(rewritten)) else "same", None]

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from typing import Any
 
@@ -19,30 +19,41 @@ from pglake.errors import invalid
 Steps = Generator[None, None, None]
 
 _COUNTS = ("rewritten_files", "expired_snapshots", "deleted_files", "dropped_tables")
-#: How long it waits for other transactions, each time that it does.
-_PATIENCE_SECONDS = 10
+#: Other sessions queue behind a request for a lock, so the first one gives up soon.
+_FIRST_LOCK_MS = 50
 #: A time in the deletion queue that is past any retention period.
 _LONG_AGO = "'epoch'::timestamptz"
 
 _MEMBERS = """
+WITH RECURSIVE tree (relid) AS (
+    SELECT $1::oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = relid
+)
 SELECT oid::int8 AS relid, oid::regclass::text AS name, relkind,
-       oid IN (SELECT relid FROM pglake.tables) AS is_iceberg
-FROM pg_class WHERE oid IN (SELECT $1::oid UNION SELECT relid FROM pg_partition_tree($1::oid))
-ORDER BY oid
+       oid IN (SELECT relid FROM pglake.tables) AS is_iceberg, relhasindex
+FROM pg_class WHERE oid IN (TABLE tree) ORDER BY oid
 """
-#: ANALYZE keeps the old statistics of a table that has no rows left.
+#: ANALYZE keeps the old statistics of a table that has no rows left. Lists those to analyze anew.
 _FORGET_STATISTICS = """
-WITH tables AS (SELECT unnest($1::oid[]) AS relid
-                UNION SELECT relid FROM unnest($1::oid[]) each, pg_partition_ancestors(each)),
+WITH RECURSIVE tables (relid) AS (
+    SELECT unnest($1::oid[])
+    UNION SELECT inhparent FROM tables JOIN pg_inherits ON inhrelid = relid),
 extended AS (DELETE FROM pg_statistic_ext_data WHERE stxoid IN (
     SELECT oid FROM pg_statistic_ext WHERE stxrelid IN (TABLE tables))),
 plain AS (DELETE FROM pg_statistic WHERE starelid IN (
     TABLE tables UNION SELECT indexrelid FROM pg_index WHERE indrelid IN (TABLE tables))
     RETURNING starelid)
-SELECT EXISTS (TABLE plain)
+SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
+WHERE oid IN (TABLE tables) AND NOT relispartition AND EXISTS (TABLE plain)
 """
-#: Their dead rows have buffered rows, column bounds and common values.
-_CATALOGS = ("pglake.files", "pglake.row_changes", "pg_statistic", "pg_statistic_ext_data")
+#: Their dead rows have column bounds, buffered and tiered rows, and common values.
+_CATALOGS = (
+    "pglake.files",
+    "pglake.row_changes",
+    "pglake.tiered_rows",
+    "pg_statistic",
+    "pg_statistic_ext_data",
+)
+_MOVING = "SELECT partition::int8 FROM pglake.partition_moves WHERE partition = ANY ($1::oid[])"
 _SEEN = f"""
 SELECT {deletion.HORIZON}, ARRAY(SELECT uuid FROM pglake.table_locations) AS known,
        ARRAY(SELECT version FROM pglake.table_locations
@@ -66,12 +77,13 @@ def _transaction() -> str:
     return str(postgres.value("SELECT pg_current_xact_id()"))
 
 
-def start_purge(relid: str | None) -> None:
+def start_purge(relid: str | None, wait: str | None) -> None:
     global _running
-    if relid is None:
-        raise invalid("the table must not be null")
+    if relid is None or wait is None:
+        raise invalid('the table and "wait" must not be null')
     privileges.require_owner(int(relid))
-    purge = _Purge(int(relid))
+    seconds = postgres.value("SELECT extract(epoch FROM $1::interval)::float8", wait)
+    purge = _Purge(int(relid), seconds)
     _running = purge, purge.steps(), _transaction()
 
 
@@ -90,16 +102,6 @@ def continue_purge() -> list[int]:
     return [purge.done[name] for name in _COUNTS]
 
 
-def _until(is_done: Callable[[], object]) -> Generator[None, None, bool]:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not is_done():
-        if time.monotonic() > deadline:
-            return False
-        postgres.rows("SELECT pg_sleep(0.2)")
-        yield
-    return True
-
-
 def _lock(relid: int) -> bool:
     """False if the table has been dropped."""
     postgres.rows("SELECT pglake.lock_for_maintenance($1::oid, true)", relid)
@@ -113,22 +115,24 @@ def _request(op: str, uuid: str, location: str) -> Any:
     return sidecar.request(op, writes=True, uuid=uuid, location=location, **seen)
 
 
-def _rewrite(relation: str) -> bool:
-    """As VACUUM FULL does. It gives up soon, since other sessions queue behind it."""
-    postgres.rows("SELECT set_config('lock_timeout', '50ms', true)")
+def _rewrite(relation: str, timeouts_ms: Iterator[float]) -> bool:
+    """As VACUUM FULL does."""
+    postgres.rows("SELECT set_config('lock_timeout', $1, true)", str(int(next(timeouts_ms))))
     try:
         postgres.rows("SELECT pglake.rewrite_storage($1::regclass)", relation)
-    except plpy.spiexceptions.LockNotAvailable:
+    except (plpy.spiexceptions.LockNotAvailable, plpy.spiexceptions.DeadlockDetected):
         return False
     return True
 
 
 class _Purge:
-    def __init__(self, relid: int) -> None:
+    def __init__(self, relid: int, wait_seconds: float) -> None:
         self.relid, self._name = relid, pg_class.name_of(relid)
+        #: For other transactions, each time that it waits.
+        self._wait_seconds = wait_seconds
         self._members = postgres.rows(_MEMBERS, relid)
         self._tables = [row["relid"] for row in self._members if row["is_iceberg"]]
-        if next(row for row in self._members if row["relid"] == relid)["relkind"] != "p":
+        if not (self._tables or any(row["relkind"] == "p" for row in self._members)):
             catalog.table(relid)
         for table in self._tables:
             catalog.require_managed(table)
@@ -138,24 +142,53 @@ class _Purge:
         self.done: Counter[str] = Counter()
 
     def steps(self) -> Steps:
+        for move in postgres.rows(_MOVING, [row["relid"] for row in self._members]):
+            self._holders.add("move", "", move["partition"])
         for relid in self._tables:
             if _lock(relid):
                 buffers.publish_now(relid)
             yield
-            self.done["rewritten_files"] += yield from vacuum.rewrite_deleted_rows(relid)
+            if not self._must_wait_for_branch(relid):
+                self.done["rewritten_files"] += yield from vacuum.rewrite_deleted_rows(relid)
             self._forget_history(relid)
             yield
         self._renew_statistics()
         last = _transaction()
         yield
         sql = "SELECT pglake.oldest_reader() > $1::xid8"
-        if (yield from _until(lambda: postgres.value(sql, last))):
+        if (yield from self._until(lambda: postgres.value(sql, last))):
             yield from self._delete_files()
             yield from self._rewrite_storage()
         else:
             self._holders.add_old_transactions(last)
         self._holders.require_none(self._name, [self.done[name] for name in _COUNTS])
         self._mention_others()
+
+    def _until(self, is_done: Callable[[], object]) -> Generator[None, None, bool]:
+        deadline = time.monotonic() + self._wait_seconds
+        while not is_done():
+            if time.monotonic() > deadline:
+                return False
+            postgres.rows("SELECT pg_sleep(0.2)")
+            yield
+        return True
+
+    def _lock_timeouts_ms(self) -> Iterator[float]:
+        """They grow, since a table that is never idle can be locked only by waiting in line."""
+        timeout: float = _FIRST_LOCK_MS
+        while True:
+            yield timeout
+            timeout = max(min(2 * timeout, 1000 * self._wait_seconds, 2**31 - 1), _FIRST_LOCK_MS)
+
+    def _must_wait_for_branch(self, relid: int) -> bool:
+        if not _lock(relid):
+            return False
+        names = postgres.read_latest(
+            lambda: sidecar.request("branches_to_spare", table=catalog.reference(relid))
+        )
+        for name in names:
+            self._holders.add("branch", name, relid)
+        return bool(names)
 
     def _forget_history(self, relid: int) -> None:
         if not _lock(relid):
@@ -172,9 +205,8 @@ class _Purge:
             postgres.rows(sql, catalog.table(relid).definition["uuid"])
 
     def _renew_statistics(self) -> None:
-        if postgres.value(_FORGET_STATISTICS, [row["relid"] for row in self._members]):
-            sql = "SELECT coalesce(pg_partition_root($1::oid), $1::oid::regclass)::text"
-            postgres.execute(f"ANALYZE {postgres.value(sql, self.relid)}")
+        if tables := postgres.value(_FORGET_STATISTICS, [row["relid"] for row in self._members]):
+            postgres.execute(f"ANALYZE {tables}")
 
     def _delete_files(self) -> Steps:
         """Dropped clones go first, since they keep the files of the others."""
@@ -244,9 +276,13 @@ class _Purge:
 
     def _rewrite_storage(self) -> Steps:
         """Of heap partitions, of indexes, and of the catalogs that have had the table's values."""
-        stored = [row["name"] for row in self._members if row["relkind"] in ("r", "m")]
+        stored = [
+            row["name"]
+            for row in self._members
+            if row["relkind"] in ("r", "m") and (row["relhasindex"] or not row["is_iceberg"])
+        ]
         for relation in (*stored, *_CATALOGS):
-            if not (yield from _until(lambda: _rewrite(relation))):  # noqa: B023
+            if not (yield from self._until(partial(_rewrite, relation, self._lock_timeouts_ms()))):
                 self._holders.add("busy", relation)
             yield
         for row in self._members:

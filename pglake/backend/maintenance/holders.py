@@ -4,6 +4,7 @@ from pglake.backend.runtime import pg_class, postgres
 from pglake.errors import LakeError, SqlState
 
 _MOST_SHOWN = 20
+_END_OR_WAIT = 'End long transactions, or give the purge a longer "wait".'
 
 #: By kind: what it is, and the way out.
 _KINDS = {
@@ -60,8 +61,12 @@ _KINDS = {
         'Partition "{table}" is a foreign table.',
         "Purge the other partitions one by one.",
     ),
-    "transaction": ("{name} may still read deleted rows.", "End the transaction."),
-    "busy": ('"{name}" was in use, and could not be rewritten.', "End long transactions."),
+    "move": (
+        'Partition "{table}" is being moved to Iceberg, and its copy may have deleted rows.',
+        "Wait until it has been moved.",
+    ),
+    "transaction": ("{name} may still read deleted rows.", _END_OR_WAIT),
+    "busy": ('"{name}" was in use, and could not be rewritten.', _END_OR_WAIT),
 }
 _PIPELINES = """
 SELECT string_agg(format('"%s"', pipeline), ', ' ORDER BY pipeline) FROM pglake.pipeline_progress p

@@ -22,7 +22,7 @@ from pglake.backend.runtime.roles import run_as
 from pglake.backend.sync import shapes
 from pglake.backend.sync.obstacles import obstacle
 from pglake.backend.sync.source import PORTABLE
-from pglake.backend.tables import options
+from pglake.backend.tables import options, origins
 from pglake.types import SHAPED_ARRAYS
 
 _MOST_CHANGED_BYTES = 256 << 20
@@ -141,8 +141,10 @@ class Move:
         )
         set_grants(copy, json.loads(self._old["dependents"])["grants"])
         self._describe()
-        sql = "INSERT INTO pglake.partition_moves VALUES ($1::oid, $2::oid, $3::regclass, $4)"
-        postgres.rows(sql, self._parent, self._relid, copy, self._digest)
+        sql = """INSERT INTO pglake.partition_moves VALUES ($1::oid, $2::oid, $3::regclass, $4)
+                 RETURNING copy::int8"""
+        copy_relid = postgres.value(sql, self._parent, self._relid, copy, self._digest)
+        origins.note_copy(self._relid, copy_relid)
 
     def _fill(self, copy: str) -> None:
         snapshot = self._run(

@@ -16,6 +16,7 @@ from pglake.backend.tables import (
 from pglake.errors import LakeError, SqlState, invalid
 
 _MOST_NAME_BYTES = 255
+_IS_NEW = "SELECT version IS NULL FROM pglake.pointers WHERE relid = $1::oid"
 
 
 def _tables(relid: int) -> list[int]:
@@ -56,6 +57,8 @@ def create_branch(relid: str | None, name: str | None, max_age: str | None) -> N
     if max_age_ms is not None and max_age_ms <= 0:
         raise invalid('"max_age" must be positive')
     for table in _tables(int(relid)):
+        if postgres.value(_IS_NEW, table):
+            postgres.rows("SELECT pglake.keep_files($1::oid)", table)
         buffers.publish_now(table)
         _change("create_branch", table, name=name, max_age_ms=max_age_ms)
 

@@ -15,6 +15,7 @@ from pglake.backend.tables.managed_tables import ManagedTable
 from pglake.errors import LakeError, SqlState
 from pglake.protocol import Changes, Definition, Pending, TableRef, removes_rows
 
+_VERSION = "SELECT version FROM pglake.pointers WHERE relid = $1::oid"
 _LEAVES = """
 SELECT oid::int8 FROM pg_class
 WHERE relkind IN ('r', 'm', 'f')
@@ -69,7 +70,7 @@ def _names_in(version: str) -> list[str]:
 def has_branch(relid: int, name: str | None) -> bool:
     if name is None or not (table := catalog.find(relid)) or table.is_attached:
         return False
-    version = postgres.value("SELECT version FROM pglake.pointers WHERE relid = $1::oid", relid)
+    version = postgres.value(_VERSION, relid)
     return bool(version) and name in _names_in(version)
 
 
@@ -108,6 +109,20 @@ def require_same_branch(relid: int) -> None:
             f'table "{pg_class.name_of(relid)}" has uncommitted changes on branch'
             f' "{written or "main"}"',
             hint="Commit them before you use the table on another branch.",
+        )
+
+
+def require_none(relid: int) -> None:
+    """For a rewrite, which gives only main's rows their new values."""
+    if catalog.table(relid).is_attached:
+        return
+    version = postgres.execute_latest(_VERSION, relid)
+    if version and (names := _names_in(version)):
+        raise LakeError(
+            SqlState.DEPENDENT_OBJECTS_STILL_EXIST,
+            f'cannot rewrite table "{pg_class.name_of(relid)}" while it has branch "{names[0]}"',
+            detail="The rows of the branch would no longer fit the table's columns.",
+            hint="Publish the branch if you need its changes, and drop it.",
         )
 
 

@@ -23,17 +23,19 @@ FROM pg_attribute
 WHERE attrelid = $1::oid AND attnum > 0 AND attnotnull AND NOT attisdropped
       AND attnum <> ALL ($2::int2[])
 """
-#: What Postgres saw to in the rows that it wrote itself.
-_EXTERNAL_CONDITIONS = """
+#: Of the columns $2, and of domains, which may have gained constraints since a row was written.
+_TYPE_CONDITIONS = """
 SELECT format('the type of column "%s"', attname) AS name, '22000' AS state,
        format('%1$I::text = %1$I::text::%2$s::text', attname, format_type(atttypid, atttypmod))
        AS condition
 FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
 WHERE attrelid = $1::oid AND NOT attisdropped AND (attnum = ANY ($2::int2[]) OR typtype = 'd')
-UNION ALL
-SELECT format('the generation expression of column "%s"', attname), '23514',
+"""
+#: Postgres saw to these in the rows that it wrote itself.
+_GENERATION_CONDITIONS = """
+SELECT format('the generation expression of column "%s"', attname) AS name, '23514' AS state,
        format('%I::text IS NOT DISTINCT FROM (%s)::%s::text',
-              attname, pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
+              attname, pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod)) AS condition
 FROM pg_attribute JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
 WHERE attrelid = $1::oid AND attgenerated = 's'
 """
@@ -52,7 +54,8 @@ def _check(relid: int, conditions: list[postgres.Row], rows: str) -> None:
 
 
 def check_snapshot(relid: int) -> None:
-    _check(relid, postgres.rows(_CONDITIONS, relid, []), "that snapshot")
+    for conditions in (_TYPE_CONDITIONS, _CONDITIONS):
+        _check(relid, postgres.rows(conditions, relid, []), "that snapshot")
     for key in foreign_keys.keys_to_check(relid, adds=True, removes=True):
         foreign_keys.check(key)
 
@@ -90,10 +93,10 @@ def check_new_files(relid: int, added: list[DataFile], *, are_external: bool = T
         if all(file["columns"].get(str(column["id"]), {}).get("nulls") == 0 for file in data)
     ]
     narrow = [c["attnum"] for c in columns if any(map(_is_narrower, fields.walk([c])))]
-    conditions = []
+    conditions = [*postgres.rows(_TYPE_CONDITIONS, relid, narrow if are_external else [])]
     if are_external:
         note_external_rows(relid)
-        conditions += postgres.rows(_EXTERNAL_CONDITIONS, relid, narrow)
+        conditions += postgres.rows(_GENERATION_CONDITIONS, relid)
     conditions += postgres.rows(_CONDITIONS, relid, filled)
     keys = foreign_keys.keys_to_check(relid, adds=True, removes=False)
     catalog.rows_from[relid] = min(file["first_row"] for file in data)

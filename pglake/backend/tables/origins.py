@@ -4,11 +4,12 @@ from pglake.backend.runtime import postgres
 from pglake.backend.tables import catalog
 
 _NOTE_PARTITION = """
+WITH RECURSIVE wholes (whole) AS (
+    SELECT $2::oid UNION SELECT inhparent FROM wholes JOIN pg_inherits ON inhrelid = whole
+)
 INSERT INTO pglake.origins
 SELECT (definition ->> 'uuid')::uuid, definition ->> 'location', whole::text
-FROM pglake.tables,
-     (SELECT $1::oid UNION SELECT relid FROM pg_partition_ancestors($1::oid)) _ (whole)
-WHERE relid = $1::oid ON CONFLICT DO NOTHING
+FROM pglake.tables, wholes WHERE relid = $1::oid ON CONFLICT DO NOTHING
 """
 #: Each with the table of $1 that it began as a clone of, or was itself before a fork.
 _DESCENDANTS = """
@@ -52,7 +53,12 @@ def note_clone(source: int, clone: int) -> None:
 def note_leaving(*relids: str | int) -> None:
     """Before tables are dropped, forked or detached."""
     for relid in relids:
-        postgres.execute_latest(_NOTE_PARTITION, relid)
+        postgres.execute_latest(_NOTE_PARTITION, relid, relid)
+
+
+def note_copy(partition: int, copy: int) -> None:
+    """It is to take a heap partition's place, but may be dropped before."""
+    postgres.execute_latest(_NOTE_PARTITION, copy, partition)
 
 
 def descendants(members: list[int]) -> list[postgres.Row]:

@@ -13,7 +13,9 @@ rewrite_storage(PG_FUNCTION_ARGS)
 {
 	Oid			relid = PG_GETARG_OID(0);
 	bool		has_files = is_iceberg_oid(relid);
-	Relation	table = try_relation_open(relid, has_files ? ShareLock : AccessExclusiveLock);
+
+	/* REINDEX's weaker lock would deadlock with a reader of the index who goes on to write. */
+	Relation	table = try_relation_open(relid, AccessExclusiveLock);
 
 	if (!table)
 		PG_RETURN_VOID();

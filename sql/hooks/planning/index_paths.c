@@ -27,9 +27,10 @@ hide_unfit_indexes(PlannerInfo *root, Oid relid, RelOptInfo *rel)
 	if (!root->parse->jointree)
 		rel->rel_parallel_workers = 0;
 
-	/* An earlier snapshot need not even have had unique keys. Files' own bounds do what BRIN would. */
+	/* An earlier snapshot or a branch need not even have unique keys. Files' own bounds do what BRIN would. */
 	foreach(cell, rel->indexlist)
-		if (is_time_travel(planner_rt_fetch(rel->relid, root)) || ((IndexOptInfo *) lfirst(cell))->relam == BRIN_AM_OID)
+		if (is_time_travel(planner_rt_fetch(rel->relid, root)) || is_on_branch(relid) ||
+			((IndexOptInfo *) lfirst(cell))->relam == BRIN_AM_OID)
 			rel->indexlist = foreach_delete_current(rel->indexlist, cell);
 }
 

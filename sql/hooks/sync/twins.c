@@ -58,9 +58,21 @@ keep_twin(PG_FUNCTION_ARGS)
 	SetUserIdAndSecContext(trigger->tg_relation->rd_rel->relowner,
 						   security | SECURITY_LOCAL_USERID_CHANGE | SECURITY_RESTRICTED_OPERATION | SECURITY_NOFORCE_RLS);
 	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, ERROR, false);
-	run_statements(sql_call("twin_statements", list_make3(oid_text(RelationGetRelid(trigger->tg_relation)), operation,
-														  TRIGGER_FIRED_FOR_ROW(event) ? "ROW" : "STATEMENT")),
-				   trigger);
+
+	/* A heap table has no branches, so its changes are for the twin's main. */
+	bool		was_ignored = ignore_branch(true);
+
+	PG_TRY();
+	{
+		run_statements(sql_call("twin_statements", list_make3(oid_text(RelationGetRelid(trigger->tg_relation)), operation,
+															  TRIGGER_FIRED_FOR_ROW(event) ? "ROW" : "STATEMENT")),
+					   trigger);
+	}
+	PG_FINALLY();
+	{
+		ignore_branch(was_ignored);
+	}
+	PG_END_TRY();
 	AtEOXact_GUC(false, settings);
 	SetUserIdAndSecContext(user, security);
 	restore_settings(portable);

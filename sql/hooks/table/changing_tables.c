@@ -101,8 +101,9 @@ char *
 settle_definition(Change *change)
 {
 	Pending    *contents = contents_of(change->relid);
-	List	   *reply = python_write("settle", list_make3(oid_text(change->relid),
-														  change->contents != contents ? "rewritten" : "", change->derived));
+	bool		has_new_values = change->contents && change->alters_columns && contents->replaced;
+	char	   *rewritten = change->contents == contents ? "" : has_new_values ? "altered" : "replaced";
+	List	   *reply = python_write("settle", list_make3(oid_text(change->relid), rewritten, change->derived));
 
 	change->derived = lsecond(reply) ? MemoryContextStrdup(GetMemoryChunkContext(change), lsecond(reply)) : NULL;
 	change->contents = contents;
