@@ -13,9 +13,9 @@ from pglake.iceberg import counterparts
 from pglake.iceberg.name_mapping import FIELD_ID
 from pglake.protocol import Field
 from pglake.types import VARIANT, decimal_digits
-from pglake_sidecar.duck import geometry_sql, relation_sql
+from pglake_sidecar.duck import relation_sql
 from pglake_sidecar.duck.columns import computed
-from pglake_sidecar.duck.geometries import require_simple, srids_of, wkb_of
+from pglake_sidecar.duck.geometries import require_simple, srids_of, texts_of, wkb_of
 from pglake_sidecar.parquet.checksums import append_checksums
 from pglake_sidecar.parquet.file_fields import file_fields
 from pglake_sidecar.parquet.geospatial import Wkb
@@ -116,10 +116,9 @@ def from_file_form(
         elif place is None or pa.types.is_string(batch.schema.types[place]):
             continue
         else:
-            columns = {"wkb": batch.column(place)}
-            if (srids := places.get(field.get("srid_id", -2))) is not None:
-                columns["srid"] = batch.column(srids)
-            srid = "srid" if "srid" in columns else field["srid"]
-            texts = computed(geometry_sql.text_of("wkb", srid), pa.table(columns))
+            srids = field["srid"]
+            if (other := places.get(field.get("srid_id", -2))) is not None:
+                srids = pa.chunked_array([batch.column(other)])
+            texts = texts_of(pa.chunked_array([batch.column(place)]), srids)
         batch = batch.set_column(place, arrow_field(field), texts.combine_chunks())
     return batch

@@ -192,6 +192,19 @@ def test_geoparquet(twins, cluster):
     ]
 
 
+def test_text_in_a_file_is_parsed(twins, cluster):
+    path = cluster.scratch_folder() / "shapes.csv"
+    twins.same_as_heap("CREATE TABLE parsed (g geometry(Point, 4326))")
+    for text, check in (
+        ("POINT(1 2)\n0101000000000000000000f03f0000000000000040\n", twins.same_as_heap),
+        ("0101000020E6100000ZZ\n", twins.same_error),
+        ("SRID=3857;POINT(1 2)\n", twins.same_error),
+    ):
+        path.write_text(text)
+        check(f"COPY parsed FROM 'file://{path}' (header false)")
+    assert column(twins.lake, "SELECT ST_AsEWKT(g) FROM parsed") == ["SRID=4326;POINT(1 2)"] * 2
+
+
 def test_with_the_rest_of_the_product(twins, cluster):
     point = "ST_Point(n, 1, n % 2 * 3857)"
     live_through_everything(twins, cluster, "lived", "geometry", point, ", format_version = 3")
