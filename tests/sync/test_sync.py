@@ -34,14 +34,16 @@ LEFT_ON_SOURCE = """SELECT slot_name FROM pg_replication_slots WHERE database = 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with running_cluster(QUICK_RESTARTS | {"wal_level": "logical"}) as cluster:
+    settings = {"wal_level": "logical", "max_prepared_transactions": "1"}
+    with running_cluster(settings | QUICK_RESTARTS) as cluster:
         cluster.execute("CREATE EXTENSION pglake CASCADE", database="template1")
         yield cluster
 
 
 @pytest.fixture(scope="module")
 def server():
-    with source_server({"TimeZone": "UTC"}) as server:
+    settings = {"logical_decoding_work_mem": "64kB", "max_prepared_transactions": 1}
+    with source_server(settings | {"TimeZone": "UTC"}) as server:
         yield server
 
 
@@ -159,6 +161,24 @@ def test_it_follows_the_schema(source, lake, url):
                       INSERT INTO renamed VALUES (2)""")
     assert_in_step(source, lake, "t", "p", "renamed")
     assert states(lake)["public.fresh"] == "gone" and "dropped or renamed" in errors(lake)
+
+
+def test_changes_that_arrive_before_or_after_their_columns(source, lake, url):
+    source.execute("""
+        CREATE TABLE t (id int PRIMARY KEY, n numeric(5, 1), at timestamp(0), s varchar(1));
+        CREATE TABLE keyless AS SELECT n, 'old' AS t, json '{}' AS j, n AS gone
+        FROM generate_series(1, 5) n; ALTER TABLE keyless REPLICA IDENTITY FULL""")
+    create_sync(lake, url, every="1h")
+    await_check(lake)
+    lake.execute("CREATE UNIQUE INDEX ON keyless (n)")
+    source.execute("""
+        ALTER TABLE keyless DROP gone; UPDATE keyless SET t = 'new' WHERE n = 1;
+        ALTER TABLE t ALTER n TYPE numeric, ALTER at TYPE timestamp, ALTER s TYPE text;
+        INSERT INTO t VALUES (1, 1.25, '2020-01-01 00:00:00.5', 'a ')""")
+    wait_until(lambda: rows(lake, "TABLE t"))
+    source.execute("""DELETE FROM keyless WHERE n = 2; UPDATE keyless SET t = NULL WHERE n = 3;
+                      ALTER TABLE keyless ADD added int DEFAULT 5; UPDATE keyless SET n = -n""")
+    assert_in_step(source, lake, "t", "keyless")
 
 
 def test_what_cannot_be_followed_is_named(server, source, lake, url):
@@ -301,11 +321,13 @@ def test_a_plain_subscription(source, lake, url):
     source.execute(f"{table.format('heap')}; CREATE PUBLICATION p FOR TABLE t")
     source.execute(fill := f"INSERT INTO t SELECT generate_series(1, 300), 0, {TOASTED}")
     lake.execute(table.format("iceberg"))
-    lake.execute(f"CREATE SUBSCRIPTION plain CONNECTION '{url}' PUBLICATION p")
+    lake.execute(f"""CREATE SUBSCRIPTION plain CONNECTION '{url}' PUBLICATION p
+                     WITH (streaming = on, two_phase = on)""")
     for change in (
         "SELECT",
         "UPDATE t SET n = 1 WHERE id < 290; UPDATE t SET id = -id, n = 2 WHERE id % 3 = 0",
-        "DELETE FROM t WHERE id % 2 = 0",
+        "BEGIN; DELETE FROM t WHERE id % 2 = 0; PREPARE TRANSACTION 'even'",
+        "COMMIT PREPARED 'even'",
         f"TRUNCATE t; {fill}; UPDATE t SET n = 3",
     ):
         source.execute(change)

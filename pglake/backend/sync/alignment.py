@@ -46,6 +46,8 @@ class Alignment:
         self.leftovers = set(leftovers)
         #: Changes that are on their way, or were applied, do not fit the columns any more.
         self.breaks_stream = False
+        #: Changes that came before it did were rounded or cut to a column's old type.
+        self.has_retyped = False
 
     def _alter(self, clause: str) -> None:
         run_as(call.user, f"ALTER TABLE {self._table} {clause}", settings=PORTABLE)
@@ -120,7 +122,7 @@ class Alignment:
 
     def _retype(self, column: Column) -> None:
         """Without USING where possible, since a wider type then keeps the table's files."""
-        name = quote_ident(column["name"])
+        name, self.has_retyped = quote_ident(column["name"]), True
         change = f"ALTER {name} TYPE {_type(column)}"
         try:
             self._alter(change)

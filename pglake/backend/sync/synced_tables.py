@@ -39,6 +39,8 @@ WHERE sync = $1 AND name = $2
 _STORED = ("relid", "shape", "leftovers", "doubts", "settle_lsn", "wants_copy", "trouble", "error")
 _TRIGGERS = ("pglake_clear_for_copy", "pglake_replace_kept_row")
 _ERRORS = (LakeError, plpy.SPIError)
+#: A collation, or a generated column's function.
+_UNDEFINED = ("42704", "42883")
 COPY_AGAIN = "pglake sync --copy-again --table {}, or lake.copy_again()"
 
 
@@ -182,8 +184,8 @@ class SyncedTable:
             or shapes.has_new_spellings(old, new)
         ):
             self._unsubscribe()
-        doubts = {known[id_] for id_ in changed if id_ in known and self._state}
-        self._settle_later(aligned.leftovers, sorted(doubts))
+        doubts = {"true"} if aligned.has_retyped else {known[id_] for id_ in changed & known.keys()}
+        self._settle_later(aligned.leftovers, sorted(doubts) if self._state else [])
         self._row["shape"] = json.dumps({"shape": new, "bounds": bounds})
 
     def _add_trigger(self, name: str, events: str, call: str) -> None:
@@ -292,7 +294,10 @@ class SyncedTable:
         if not failure and (not followed or followed["shape"]["types"] != shape["types"]):
             # Apart, since an enum's new value cannot be used before the commit.
             failure = self._guarded(custom_types.follow, shape)
-        failure = failure or self._guarded(self._advance, shape)
+        if not failure:
+            failure = self._guarded(self._advance, shape)
+            if failure and failure.sqlstate in _UNDEFINED:
+                failure.hint = "Create it here as it is on the source."
         if failure and not failures.may_pass(failure.sqlstate):
             failure = self._guarded(self._stop, shape, "stopped", failure.in_full())
         if failure:

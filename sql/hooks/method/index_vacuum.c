@@ -5,11 +5,27 @@
 #include "access/transam.h"
 #include "miscadmin.h"
 
+#define SAMPLE_STEP 32
+
 typedef struct Sweep
 {
 	Oid			relid;
 	HTAB	   *live;			/* of the chunks that have been looked at */
 } Sweep;
+
+/* A bulk update has a live duplicate of every key, and to look at them all would cost more than the update. */
+static bool
+sample_has_dead_row(Relation relation, TM_IndexDeleteOp *request)
+{
+	int			seen = 0;
+	TransactionId removed_by;
+
+	for (TM_IndexDelete *entry = request->deltids; entry < request->deltids + request->ndeltids; entry++)
+		if (request->status[entry->id].promising && seen++ % SAMPLE_STEP == 0 &&
+			row_is_dead(RelationGetRelid(relation), row_of_tid(&entry->tid), &removed_by))
+			return true;
+	return seen < SAMPLE_STEP;
+}
 
 /* For an index page that is about to be split. Returns what a standby's queries must have seen. */
 TransactionId
@@ -17,6 +33,8 @@ find_dead_entries(Relation relation, TM_IndexDeleteOp *request)
 {
 	TransactionId latest = InvalidTransactionId;
 
+	if (request->bottomup && !sample_has_dead_row(relation, request))
+		return latest;
 	for (TM_IndexDelete *entry = request->deltids; entry < request->deltids + request->ndeltids; entry++)
 	{
 		TM_IndexStatus *status = &request->status[entry->id];

@@ -1,5 +1,5 @@
 /*
- * Stands between a sync's apply worker and its connection. It takes the changes that can be batched
+ * Stands between a sync's worker and its connection. It takes the changes that can be batched
  * out of the stream, and drops commits that follow closely on another, so that several source
  * transactions commit here as one.
  *
@@ -10,6 +10,7 @@
 #include "sync/sync.h"
 
 #include "access/xact.h"
+#include "catalog/pg_subscription_rel.h"
 #include "libpq/pqformat.h"
 #include "miscadmin.h"
 #include "replication/logicalproto.h"
@@ -157,6 +158,10 @@ take_message(char *message, int length)
 static int
 receive(WalReceiverConn *connection, char **message, pgsocket *socket)
 {
+	/* A table's copy comes through here too, before the changes that were made meanwhile. */
+	if (am_tablesync_worker() && MyLogicalRepWorker->relstate != SUBREL_STATE_CATCHUP)
+		return next_receive(connection, message, socket);
+
 	long		pause = held_commit.len ? TimestampDifferenceMilliseconds(GetCurrentTimestamp(), next_commit) : 0;
 
 	if (has_committed)
@@ -191,7 +196,7 @@ void
 batch_apply_stream(void)
 {
 	is_batching = false;
-	if (next_receive || !is_worker_of_sync() || OidIsValid(MyLogicalRepWorker->relid) || !WalReceiverFunctions)
+	if (next_receive || !is_worker_of_sync() || !WalReceiverFunctions)
 		return;
 
 	MemoryContext outer = MemoryContextSwitchTo(TopMemoryContext);

@@ -9,6 +9,7 @@
 #include "commands/trigger.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "rewrite/rewriteHandler.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -19,31 +20,40 @@
 #define begin_lookups(table, index, snapshot, keys) index_beginscan(table, index, snapshot, keys, 0)
 #endif
 
+#define MANY_REMOVALS 256
+
 typedef struct Input
 {
 	FmgrInfo	function;
 	FmgrInfo	output;
 	Oid			parameter;
 	int32		modifier;
-	int			place;
+	int			place;			/* negative if the source does not send the column */
+	ExprState  *unsent;			/* its default then, if it has one */
 } Input;
 
 static Input *
-inputs_of(LogicalRepRelMapEntry *entry)
+inputs_of(LogicalRepRelMapEntry *entry, EState *estate)
 {
 	TupleDesc	columns = RelationGetDescr(entry->localrel);
-	Input	   *inputs = palloc(columns->natts * sizeof(Input));
+	Input	   *inputs = palloc0(columns->natts * sizeof(Input));
 	Oid			function;
 	bool		is_varlena;
 
 	for (int i = 0; i < columns->natts; i++)
 	{
-		inputs[i].modifier = TupleDescAttr(columns, i)->atttypmod;
+		Form_pg_attribute column = TupleDescAttr(columns, i);
+
+		inputs[i].modifier = column->atttypmod;
 		if ((inputs[i].place = entry->attrmap->attnums[i]) < 0)
+		{
+			if (!column->attisdropped && !column->attgenerated)
+				inputs[i].unsent = ExecPrepareExpr((Expr *) build_column_default(entry->localrel, i + 1), estate);
 			continue;
-		getTypeInputInfo(TupleDescAttr(columns, i)->atttypid, &function, &inputs[i].parameter);
+		}
+		getTypeInputInfo(column->atttypid, &function, &inputs[i].parameter);
 		fmgr_info(function, &inputs[i].function);
-		getTypeOutputInfo(TupleDescAttr(columns, i)->atttypid, &function, &is_varlena);
+		getTypeOutputInfo(column->atttypid, &function, &is_varlena);
 		fmgr_info(function, &inputs[i].output);
 	}
 	return inputs;
@@ -67,6 +77,8 @@ store_row(TupleTableSlot *slot, LogicalRepTupleData *row, Input *inputs, EState 
 	{
 		slot->tts_isnull[i] = inputs[i].place < 0 || row->colstatus[inputs[i].place] == LOGICALREP_COLUMN_NULL;
 		slot->tts_values[i] = slot->tts_isnull[i] ? 0 : value_in(row, &inputs[i]);
+		if (inputs[i].unsent)
+			slot->tts_values[i] = ExecEvalExpr(inputs[i].unsent, GetPerTupleExprContext(estate), &slot->tts_isnull[i]);
 	}
 	MemoryContextSwitchTo(estate->es_query_cxt);
 	return ExecStoreVirtualTuple(slot);
@@ -97,52 +109,78 @@ typedef struct WantedRow
 	int64		count;
 } WantedRow;
 
-/* One scan serves the whole batch. It comes after the inserts, some of which it may have to undo. */
+static void
+want(HTAB *wanted, StringInfo text)
+{
+	bool		found;
+	WantedRow  *row = hash_search(wanted, text, HASH_ENTER, &found);
+
+	if (!found)
+		*row = (WantedRow) {{memcpy(palloc(text->len), text->data, text->len), text->len}};
+	row->count++;
+}
+
+/* Whether a row like this one is still to be deleted. It then counts as found. */
+static bool
+take_wanted(HTAB *wanted, StringInfo text)
+{
+	WantedRow  *row = hash_search(wanted, text, HASH_FIND, NULL);
+
+	return row && row->count-- > 0;
+}
+
+/* A row that the batch both adds and removes is left out. One scan serves the rest. */
 static void
 delete_by_value(TableBatch *batch, Relation table, Input *inputs, EState *estate)
 {
 	HTAB	   *wanted = new_text_table(sizeof(WantedRow));
 	TupleTableSlot *slot = table_slot_create(table, &estate->es_tupleTable);
 	StringInfo	text = makeStringInfo();
-	WantedRow  *row;
-	bool		found;
-	ListCell   *cell;
+	int64		left = batch->removals;
 
-	foreach(cell, batch->changes)
-	{
-		if (!((Change *) lfirst(cell))->removed.colstatus)
-			continue;
-		print_row(text, store_row(slot, &((Change *) lfirst(cell))->removed, inputs, estate), inputs, estate);
-		row = hash_search(wanted, text, HASH_ENTER, &found);
-		if (!found)
-			*row = (WantedRow) {{memcpy(palloc(text->len), text->data, text->len), text->len}};
-		row->count++;
-	}
-	UpdateActiveSnapshotCommandId();
+	for (int pass = 0; pass < 2; pass++)
+		for (int i = 0; i < list_length(batch->changes); i++)
+		{
+			Change	   *change = list_nth(batch->changes, i);
+			LogicalRepTupleData *row = pass == 0 ? &change->removed : &change->added;
+
+			if (!row->colstatus)
+				continue;
+			print_row(text, store_row(slot, row, inputs, estate), inputs, estate);
+			if (row == &change->removed)
+				want(wanted, text);
+			else if (take_wanted(wanted, text))
+			{
+				row->colstatus = NULL;
+				left--;
+			}
+		}
+	if (left == 0)
+		return;
 
 	TableScanDesc scan = table_beginscan(table, GetActiveSnapshot(), 0, NULL);
 
-	for (int64 left = batch->removals; left > 0 && table_scan_getnextslot(scan, ForwardScanDirection, slot);)
+	while (left > 0 && table_scan_getnextslot(scan, ForwardScanDirection, slot))
 	{
 		CHECK_FOR_INTERRUPTS();
 		ResetPerTupleExprContext(estate);
 		print_row(text, slot, inputs, estate);
-		if (!(row = hash_search(wanted, text, HASH_FIND, NULL)) || row->count-- <= 0)
+		if (!take_wanted(wanted, text))
 			continue;
 		simple_table_tuple_delete(table, &slot->tts_tid, GetActiveSnapshot());
 		left--;
 	}
 	table_endscan(scan);
-	write_claims();
-	CommandCounterIncrement();
 }
 
+/* With a dirty snapshot, as Postgres's worker has, the open batch of claims can tell that a row is live. */
 static void
 delete_by_key(TableBatch *batch, Relation table, Input *inputs, EState *estate)
 {
 	Relation	index = index_open(batch->index, NoLock);
 	int			count = list_length(batch->key);
-	IndexScanDesc scan = begin_lookups(table, index, GetActiveSnapshot(), count);
+	SnapshotData dirty = {.snapshot_type = SNAPSHOT_DIRTY};
+	IndexScanDesc scan = begin_lookups(table, index, &dirty, count);
 	TupleTableSlot *slot = table_slot_create(table, &estate->es_tupleTable);
 	ScanKeyData keys[INDEX_MAX_KEYS];
 	ListCell   *cell;
@@ -169,8 +207,6 @@ delete_by_key(TableBatch *batch, Relation table, Input *inputs, EState *estate)
 	}
 	index_endscan(scan);
 	index_close(index, NoLock);
-	write_claims();
-	CommandCounterIncrement();
 }
 
 static void
@@ -188,7 +224,6 @@ insert_rows(TableBatch *batch, Relation table, Input *inputs, EState *estate)
 			ExecSimpleRelationInsert(target, estate, store_row(slot, &((Change *) lfirst(cell))->added, inputs, estate));
 	AfterTriggerEndQuery(estate);
 	ExecCloseIndices(target);
-	CommandCounterIncrement();
 }
 
 /* In the form that pglake/backend/sync/failures.py looks for. */
@@ -214,15 +249,18 @@ apply_to_table(TableBatch *batch)
 	PushCopiedSnapshot(GetTransactionSnapshot());
 
 	LogicalRepRelMapEntry *entry = logicalrep_rel_open(batch->id, RowExclusiveLock);
-	Input	   *inputs = inputs_of(entry);
+	Input	   *inputs = inputs_of(entry, estate);
 
 	GetUserIdAndSecContext(&user, &security);
 	SetUserIdAndSecContext(entry->localrel->rd_rel->relowner, security | SECURITY_RESTRICTED_OPERATION);
-	if (batch->removals && batch->by_key)
-		delete_by_key(batch, entry->localrel, inputs, estate);
+	if (batch->removals > MANY_REMOVALS)
+		expect_many_claims(GetCurrentCommandId(true));
+	if (batch->removals)
+		(batch->by_key ? delete_by_key : delete_by_value) (batch, entry->localrel, inputs, estate);
+	CommandCounterIncrement();
 	insert_rows(batch, entry->localrel, inputs, estate);
-	if (batch->removals && !batch->by_key)
-		delete_by_value(batch, entry->localrel, inputs, estate);
+	write_claims();
+	CommandCounterIncrement();
 	AtEOXact_GUC(false, settings);
 	SetUserIdAndSecContext(user, security);
 	ExecResetTupleTable(estate->es_tupleTable, false);

@@ -20,7 +20,9 @@ typedef struct TableBatch
 	LogicalRepRelId id;
 	char	   *name;
 	XLogRecPtr	lsn;			/* of the last change's transaction */
+	XLogRecPtr	ready_from;		/* earlier transactions are in the table's copy */
 	bool		is_eligible;
+	bool		is_ignored;		/* by a worker that copies another table */
 	bool		has_old_rows;	/* whole ones, from REPLICA IDENTITY FULL */
 	Oid			index;			/* the primary key, if changes come with all of its columns */
 	List	   *key;			/* their places in a message */

@@ -9,13 +9,17 @@
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "common/hashfn.h"
+#include "replication/worker_internal.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#define BATCH_BYTES (32 << 20)
+/* A small batch still has its claims in memory when it checks the new keys. Deleting by value takes a scan. */
+#define BATCH_BYTES (2 << 20)
+#define SCANNING_BATCH_BYTES (32 << 20)
 
 static MemoryContext memory;
 static HTAB *tables;
+static bool needs_scan;
 
 static uint32
 hash_key(const void *key, Size unused)
@@ -41,9 +45,12 @@ new_text_table(Size entry_size)
 	return hash_create("pglake changes", 64, &options, HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
 }
 
-/* No trigger may see the changes, and no column may have to keep its value. */
+/*
+ * No trigger may see the changes, and no column may have to keep its value. But without a key, Postgres would
+ * compare the columns that the source has not sent too, and skip the change for want of a matching row.
+ */
 static bool
-is_eligible(LogicalRepRelMapEntry *entry)
+is_eligible(TableBatch *batch, LogicalRepRelMapEntry *entry)
 {
 	Relation	table = entry->localrel;
 
@@ -54,11 +61,19 @@ is_eligible(LogicalRepRelMapEntry *entry)
 		if (TRIGGER_FOR_ROW(trigger->tgtype) && trigger->tgenabled != TRIGGER_FIRES_ON_ORIGIN && trigger->tgenabled != TRIGGER_DISABLED)
 			return false;
 	}
-	for (int i = 0; i < table->rd_att->natts; i++)
+	for (int i = 0; batch->by_key && i < table->rd_att->natts; i++)
 		if (entry->attrmap->attnums[i] < 0 && !TupleDescAttr(table->rd_att, i)->attisdropped &&
 			!TupleDescAttr(table->rd_att, i)->attgenerated)
 			return false;
-	return entry->state == SUBREL_STATE_READY && table->rd_rel->relkind == RELKIND_RELATION && !table->rd_rel->relrowsecurity;
+	return table->rd_rel->relkind == RELKIND_RELATION && !table->rd_rel->relrowsecurity;
+}
+
+static XLogRecPtr
+ready_from(LogicalRepRelMapEntry *entry)
+{
+	if (am_tablesync_worker() || entry->state == SUBREL_STATE_READY)
+		return InvalidXLogRecPtr;
+	return entry->state == SUBREL_STATE_SYNCDONE ? entry->statelsn : PG_UINT64_MAX;
 }
 
 static void
@@ -102,8 +117,10 @@ batch_for(LogicalRepRelId id)
 
 	batch->name = psprintf("%s.%s", entry->remoterel.nspname, entry->remoterel.relname);
 	batch->has_old_rows = entry->remoterel.replident == REPLICA_IDENTITY_FULL;
-	if ((batch->is_eligible = is_eligible(entry)))
-		find_key(batch, entry);
+	batch->is_ignored = am_tablesync_worker() && entry->localreloid != MyLogicalRepWorker->relid;
+	batch->ready_from = ready_from(entry);
+	find_key(batch, entry);
+	batch->is_eligible = !batch->is_ignored && is_eligible(batch, entry);
 	logicalrep_rel_close(entry, NoLock);
 	PopActiveSnapshot();
 	return batch;
@@ -147,6 +164,7 @@ note_removal(TableBatch *batch, LogicalRepTupleData *row)
 	if (!found)
 		change->removed = *row;
 	batch->removals += !found;
+	needs_scan |= !batch->by_key;
 	change->added.colstatus = NULL;
 }
 
@@ -203,15 +221,16 @@ batch_change(char action, StringInfo message, XLogRecPtr lsn)
 			new.colvalues[i] = old.colvalues[i];
 		}
 
-	bool		is_taken = batch->is_eligible && is_whole(batch, &old) && is_whole(batch, &new) &&
+	bool		is_taken = batch->is_eligible && lsn >= batch->ready_from && is_whole(batch, &old) && is_whole(batch, &new) &&
 		(batch->by_key || batch->has_old_rows || action == LOGICAL_REP_MSG_INSERT);
 
 	if (is_taken && action != LOGICAL_REP_MSG_INSERT)
 		note_removal(batch, old.colstatus ? &old : &new);
 	if (is_taken && action != LOGICAL_REP_MSG_DELETE)
 		note_addition(batch, &new);
+	is_taken |= batch->is_ignored;
 	MemoryContextSwitchTo(outer);
-	if (MemoryContextMemAllocated(memory, false) > BATCH_BYTES)
+	if (MemoryContextMemAllocated(memory, false) > (needs_scan ? SCANNING_BATCH_BYTES : BATCH_BYTES))
 		apply_batch();
 	return is_taken;
 }
@@ -231,4 +250,5 @@ apply_batch(void)
 			apply_to_table(batch);
 	MemoryContextDelete(memory);
 	memory = NULL;
+	needs_scan = false;
 }
