@@ -114,8 +114,10 @@ PEER_FRAMES = [
     *("", "RANGE BETWEEN 1 PRECEDING AND 2 FOLLOWING", "GROUPS 1 PRECEDING EXCLUDE TIES"),
     "RANGE BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING EXCLUDE GROUP",
 ]
-#: A function that only Postgres can run, so that a query has to be divided.
-OPAQUE = """CREATE FUNCTION public.opaque(anyelement) RETURNS anyelement
+#: A function that counts as its body, and one that only Postgres can run, which divides a query.
+OPAQUE = """CREATE FUNCTION public.inlined(anyelement) RETURNS anyelement
+    LANGUAGE sql IMMUTABLE PARALLEL SAFE AS 'SELECT CASE WHEN $1 IS NOT NULL THEN $1 END';
+    CREATE FUNCTION public.opaque(anyelement) RETURNS anyelement
     LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1; END';"""
 
 
@@ -176,7 +178,8 @@ class Generator:
 
     def expression(self, kind, scope, depth):
         if self.opacity and self.chance(self.opacity):
-            return f"opaque({self.expression(kind, scope, depth)})"
+            function = self.pick(["opaque", "opaque", "inlined"])
+            return f"{function}({self.expression(kind, scope, depth)})"
         if depth <= 0 or (kind != "bool" and self.chance(0.4)):
             return self.constant(kind) if self.chance(0.15) else self.column(kind, scope)
         if self.chance(0.08):
@@ -248,7 +251,8 @@ class Generator:
         argument = self.expression(kind, scope, 1)
         if not any(sql in argument for _, sql in scope):
             return self.constant(kind)
-        names = {"int": ["count", "sum"], "num": ["sum", "avg", "sum"], "bool": ["bool_or"]}
+        names = {"int": ["count", "sum"], "bool": ["bool_or"]}
+        names["num"] = ["sum", "avg", "sum", self.pick(["variance", "stddev_pop"])]
         name = self.pick(names.get(kind, []) + ["min", "max"] * (kind != "bool"))
         if not over and kind in ("int", "text", "date", "stamp") and self.chance(0.2):
             ordered = self.pick(["mode()", "percentile_disc(0.4)"])

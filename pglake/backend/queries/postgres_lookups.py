@@ -34,7 +34,8 @@ _DEFAULT_COLLATION = """
            coalesce(to_jsonb(d) ->> 'datlocale', to_jsonb(d) ->> 'daticulocale') AS locale
     FROM pg_database d WHERE datname = current_database()
 """
-_OFFSET = "LATERAL (SELECT date_part('epoch', timezone($1, to_timestamp(t)))::int8 - t) o (east)"
+_OFFSET = """LATERAL (SELECT date_part('epoch', timezone($1, to_timestamp(t)))::int8 - t
+                      OFFSET 0) o (east)"""
 
 
 def _row(sql: str, oid: int) -> list[Any]:
@@ -114,12 +115,13 @@ def class_ranges(collation: int, name: str, end: int) -> list[list[int]]:
 
 def zone_offsets(name: str, first: int, last: int) -> str | None:
     """[second, offset] pairs in JSON: weekly, and in the quarter hours around each change."""
+    # Written so that the planner expects few changes, and does not compile the query.
     sql = f"""
-        WITH days AS (SELECT t, east, lag(east) OVER (ORDER BY t) <> east AS changed
+        WITH days AS (SELECT t, east, (lag(east) OVER (ORDER BY t) <> east)::int AS changes
                       FROM generate_series($2::int8, $3::int8, 86400) t, {_OFFSET}),
         quarters AS (SELECT t, east, lag(east) OVER w <> lead(east) OVER w AS near
-                     FROM (SELECT generate_series(t - 87300, t + 900, 900) AS t
-                           FROM days WHERE changed) q, {_OFFSET} WINDOW w AS (ORDER BY t))
+                     FROM (SELECT t + step AS t FROM days, generate_series(-87300, 900, 900) step
+                           WHERE changes = 1) q, {_OFFSET} WINDOW w AS (ORDER BY t))
         SELECT json_agg(ARRAY[t, east])::text
         FROM (SELECT t, east FROM days WHERE t % (7 * 86400) = 0
               UNION ALL SELECT t, east FROM quarters WHERE near) samples"""
