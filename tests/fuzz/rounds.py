@@ -14,7 +14,9 @@ from support.random_queries import (
     many_rows,
     random_change,
     random_query,
+    random_ranking,
     random_reduction,
+    random_repeats,
     tables,
 )
 from support.readers import assert_pyiceberg_reads_every_table
@@ -25,6 +27,7 @@ from fuzz.keyed_tables import CONDITIONS, KeyedTables
 from fuzz.tables import LakeOnly, RandomTable
 
 ROUND, LARGE_QUERIES, REDUCTIONS, REPEATED, WITH_KEYS = 200, 50, 25, 10, 120
+RANKINGS, SHAPES, RUNS_OF_A_SHAPE = 5, 4, 8
 #: For a database, before its first round.
 SETUP = f"{TYPES}{OPAQUE}; ALTER FUNCTION public.opaque PARALLEL SAFE; CREATE EXTENSION amcheck"
 #: The plan of each statement comes as a notice.
@@ -81,7 +84,10 @@ class Round:
         if self.seed % 4 == 0:
             self._look_into_documents(native)
         self._run_reductions()
+        for number in range(RANKINGS):
+            self._count(random_ranking(f"{self.seed} {number}"))
         if native:
+            self._repeat_with_other_constants()
             self._read_derived_columns()
         assert_pyiceberg_reads_every_table(self.twins.lake)
 
@@ -137,6 +143,13 @@ class Round:
             if not self._count(random_reduction(f"{self.seed} {number}")):
                 self.counts["reducible"] += 1
                 self.counts["reduced"] += not _SCAN_OF_MANY.search("".join(self._plans))
+
+    def _repeat_with_other_constants(self):
+        """The sidecar keeps the SQL of such a query while native copies have all its rows."""
+        self._must(BUILD_COPIES)
+        for number in range(SHAPES):
+            for query in random_repeats(f"{self.seed} {number}", RUNS_OF_A_SHAPE):
+                self._count(query)
 
     def _read_derived_columns(self):
         """An expression that comes again gets a column of a copy, beside which new rows lack it."""

@@ -364,6 +364,31 @@ def random_reduction(seed, opacity=0.12):
     return generator.with_clause() + query
 
 
+def random_ranking(seed):
+    """The first rows or groups of `many`, where text breaks the ties of a number."""
+    generator, own = Reducible(seed, 0), columns_of("many")
+    text = generator.expression("text", own, 1)
+    where = f" WHERE {generator.expression('bool', own, 1)}" * generator.chance(0.4)
+    number, group = generator.pick([("k / 40", ""), ("k", ""), ("count(*)", " GROUP BY 2")])
+    order = f"1{generator.pick(WAYS)}, 2{generator.pick(WAYS)}"
+    limit = generator.pick(["LIMIT 1", "LIMIT 30 OFFSET 70", "FETCH FIRST 3 ROWS WITH TIES"])
+    query = f"SELECT {number}, {text} || k % 9 FROM many{where}{group} ORDER BY {order} {limit}"
+    return generator.with_clause() + query
+
+
+def random_repeats(seed, runs):
+    """Queries of `many` that differ only in the constants that its columns are compared with."""
+    generator, own = Reducible(seed, 0), columns_of("many")
+    kinds, joiner = generator.kinds(1, 2), generator.pick([" AND ", " AND ", " OR "])
+    terms = {f"{generator.column(k, own)} {generator.pick(COMPARISONS)}": k for k in kinds}
+    results = ", ".join(generator.aggregate(kind, own) for kind in generator.kinds(1, 2))
+    query = f"{generator.with_clause()}SELECT count(*), {results} FROM many WHERE "
+    return [
+        query + joiner.join(f"{term} {generator.constant(kind)}" for term, kind in terms.items())
+        for _ in range(runs)
+    ]
+
+
 def random_query(seed, opacity=0):
     """`opacity` is the share of expressions that are passed through `OPAQUE`."""
     generator = Generator(seed, opacity)

@@ -10,6 +10,7 @@ from pglake.translate.expressions.expression import aliased, expression, handles
 from pglake.translate.expressions.quantifiers import condition
 from pglake.translate.expressions.scope import Groups, Scope
 from pglake.translate.functions import Call, find_rule, is_allowed
+from pglake.translate.functions.aggregates import SPREADS
 from pglake.translate.tree import oids
 from pglake.translate.tree.environment import Unpushable
 from pglake.translate.tree.nodes import Node, walk
@@ -20,6 +21,7 @@ from pglake.translate.values.value import Form, Value
 
 _EMPTY, _SIMPLE, _ROLLUP, _CUBE, _SETS = range(5)
 _SUM_OF_INTEGERS, _COUNT = 2108, 2147
+_CALCULATING = ("sum", "avg", "min", "max", *SPREADS.split())
 #: The signs of int24pl and int24mi.
 _SHIFTS = {178: 1, 182: -1}
 
@@ -175,6 +177,8 @@ def _aggregate(scope: Scope, node: Node) -> Value:
     only = node.aggfilter and condition(rows, node.aggfilter)
 
     def as_input(value: Value) -> Value:
+        if value.form is Form.DIGITS and routine.name in _CALCULATING:
+            value = numerics.usable(value)  # here, where a native copy may have it parsed
         value = filtered(value, only)
         return value.through(groups.input) if value.varies else value
 

@@ -11,7 +11,7 @@ from pglake.translate.values.value import Digits, Value
 
 #: No table has as many as 10^12 rows.
 _ROW_DIGITS = 12
-_SPREADS = "variance var_samp var_pop stddev stddev_samp stddev_pop"
+SPREADS = "variance var_samp var_pop stddev stddev_samp stddev_pop"
 
 
 def _every_row(call: Call) -> None:
@@ -71,7 +71,7 @@ def _average(call: Call, value: Value) -> Value:
     return numerics.divide(_sum_exact(call, value), _counted(call, value))
 
 
-@rule(_SPREADS, f"{INTEGER}|numeric", fallible=True)
+@rule(SPREADS, f"{INTEGER}|numeric", fallible=True)
 def _spread(call: Call, value: Value) -> Value:
     """(n * sum(x^2) - sum(x)^2) / (n * (n - 1)), or / n^2, as numeric_stddev_internal has it."""
     _every_row(call)
@@ -116,7 +116,7 @@ def _average_floats(call: Call, value: Value) -> str:
     return unless(huge, call.fold("avg", value.sql))
 
 
-@rule(_SPREADS, FLOAT, fallible=True)
+@rule(SPREADS, FLOAT, fallible=True)
 @rule("covar_pop covar_samp", "float8 float8", fallible=True)
 def _statistic(call: Call, *values: Value) -> str:
     result = call.fold(call.name, *(value.sql for value in values))

@@ -250,6 +250,14 @@ def _for_division(value: Value) -> tuple[variable_scale.Number, str | None]:
     return as_variable_scale(value), None
 
 
+def _length(value: Value, number: variable_scale.Number) -> int | None:
+    """Of a mantissa that fits 64 bits and has its type's scale."""
+    if not value.digits or isinstance(number, str):
+        return None
+    length = value.digits.whole + value.digits.scale
+    return length if length <= _NARROW else None
+
+
 def divide(left: Value, right: Value) -> Value:
     left, right = usable(left), usable(right)
     if exact := _by_reciprocal(left, right):
@@ -257,7 +265,10 @@ def divide(left: Value, right: Value) -> Value:
     short = right.digits is not None and right.digits.whole + right.digits.scale <= 15
     short = short and not (right.digits and right.digits.padded)
     (dividend, divisor), decimals = zip(*map(_for_division, (left, right)), strict=True)
-    sql = variable_scale.divide(dividend, divisor, decimals, short_divisor=short)
+    # Sums are never that narrow, and for their few quotients only the time of planning counts.
+    a, b = _length(left, dividend), _length(right, divisor)
+    lengths = (a, b) if a and b else None
+    sql = variable_scale.divide(dividend, divisor, decimals, lengths, short_divisor=short)
     return quotient(sql, estimates.arithmetic("/", left, right))
 
 

@@ -16,6 +16,9 @@ TYPE = "STRUCT(m HUGEINT, k INTEGER)"
 _SUM_SCALE = 28
 #: Takes away more than two casts to DOUBLE and a division can add.
 _A_LITTLE_LESS = "0.999999999999998e0"
+#: Room for a digit in base 10,000.
+_DIGIT_BITS = 14
+_WIDEST = 38
 
 
 class Parts(NamedTuple):
@@ -25,6 +28,8 @@ class Parts(NamedTuple):
 
 #: The SQL of a struct, or that of its two members.
 Number = str | Parts
+#: The most digits of a dividend and a divisor, if both have a known scale and fit 64 bits.
+_Lengths = tuple[int, int] | None
 
 
 def _over(body: Callable[..., str], *numbers: Number) -> str:
@@ -56,6 +61,12 @@ def _sum(*terms: str, less: Sequence[str] = ()) -> str:
 
 def power_of_ten(exponent: str) -> str:
     return f"('1e' || ({exponent}))::HUGEINT"
+
+
+def _listed_power(exponent: str, most: int = _SUM_SCALE) -> str:
+    """Eight times as quick for a row as `power_of_ten`, but null beyond `most`."""
+    powers = ",".join(f"1e{n}" for n in range(most + 1))
+    return f"('[{powers}]'::HUGEINT[])[{exponent} + 1]"
 
 
 def _struct(mantissa: str, scale: str, *operands: Parts) -> str:
@@ -106,19 +117,31 @@ def with_scale(number: Parts, scale: str) -> str:
     return _over(body, number, Parts("0", scale))
 
 
-def _quotient_scale(a: Parts, b: Parts, shown: Sequence[str]) -> str:
+def _magnitude(a: Parts) -> str:
+    """In base 10,000: the weight of the first digit, shifted by `_DIGIT_BITS`, plus that digit."""
+
+    def body(e: str, digits: str) -> str:
+        return f"({e} >> 2) * {1 << _DIGIT_BITS} + left({digits} || '000', ({e} & 3) + 1)::INTEGER"
+
+    exponent = _sum(f"strlen({_digits(a)})", less=[a.k, "1"])
+    return let(body, f"CASE WHEN {a.m} = 0 THEN 0 ELSE {exponent} END", _digits(a))
+
+
+def _short_magnitude(a: Parts, length: int) -> str:
+    """The same without printing, for a known scale and a mantissa that fits 64 bits."""
+    scale, arms = int(a.k), []
+    for weight in range((length - scale - 1) // 4, -scale // 4 - 1, -1):
+        zeros = 4 * weight + scale
+        digit = f"{{0}} // {10**zeros}" if zeros > 0 else f"{{0}} * {10**-zeros}"
+        arms.append(f"WHEN {{0}} >= {10 ** max(zeros, 0)} THEN {digit} + {weight << _DIGIT_BITS}")
+    return let(f"CASE {' '.join(arms)} ELSE 0 END".format, f"abs({a.m}::BIGINT)")
+
+
+def _quotient_scale(a: Parts, b: Parts, shown: Sequence[str], lengths: _Lengths) -> str:
     """select_div_scale: 16 significant digits, judged by the leading digits in base 10,000."""
-
-    def exponent(number: Parts) -> str:
-        return _sum(f"strlen({_digits(number)})", less=[number.k, "1"])
-
-    def body(e: str, a_digits: str, f: str, b_digits: str) -> str:
-        leading = "left({} || '000', ({} & 3) + 1)::INTEGER"
-        larger = f"({leading.format(a_digits, e)} > {leading.format(b_digits, f)})::INTEGER"
-        return f"4 * (({f} >> 2) - ({e} >> 2) - {larger}) + 20"
-
-    first = f"CASE WHEN {a.m} = 0 THEN 0 ELSE {exponent(a)} END"
-    return f"greatest({let(body, first, _digits(a), exponent(b), _digits(b))}, {', '.join(shown)})"
+    first, second = map(_short_magnitude, (a, b), lengths) if lengths else map(_magnitude, (a, b))
+    weight = f"({first} - ({second}) - 1) >> {_DIGIT_BITS}"
+    return f"greatest(16 - 4 * ({weight})::INTEGER, {', '.join(shown)})"
 
 
 def _roughly(dividend: str, divisor: str) -> str:
@@ -137,7 +160,12 @@ def _rounded_quotient(a: Parts, b: Parts, dividend: str, unit: str = "") -> str:
 
 
 def divide(
-    left: Number, right: Number, shown: Sequence[str | None] = (None, None), *, short_divisor: bool
+    left: Number,
+    right: Number,
+    shown: Sequence[str | None] = (None, None),
+    lengths: _Lengths = None,
+    *,
+    short_divisor: bool,
 ) -> str:
     """Rounded half away from zero. Only a divisor of over 15 digits needs a longer dividend.
 
@@ -146,18 +174,23 @@ def divide(
 
     def at_scale(a: Parts, b: Parts, scale: str) -> str:
         shift, unit = _sum(scale, b.k, less=[a.k]), []
-        if not short_divisor:
-            room = f"greatest(38 - strlen({_digits(a)}), 0)"
-            shift, unit = (
-                f"least({shift}, {room})",
-                [power_of_ten(f"greatest({shift} - {room}, 0)")],
-            )
-        mantissa = let(partial(_rounded_quotient, a, b), f"{a.m} * {power_of_ten(shift)}", *unit)
+        if lengths:
+            most = _WIDEST - lengths[0]
+            power = _listed_power(f"least({shift}, {most})", most)
+            beyond = power_of_ten(f"{shift} - {most}")
+            unit = [f"CASE WHEN {shift} > {most} THEN {beyond} ELSE 1 END"]
+        elif short_divisor:
+            power = power_of_ten(shift)
+        else:
+            room = f"greatest({_WIDEST} - strlen({_digits(a)}), 0)"
+            power = power_of_ten(f"least({shift}, {room})")
+            unit = [power_of_ten(f"greatest({shift} - {room}, 0)")]
+        mantissa = let(partial(_rounded_quotient, a, b), f"{a.m} * {power}", *unit)
         return _struct(mantissa, scale, a, b)
 
     def body(a: Parts, b: Parts, given: Parts) -> str:
         decimals = [given.m if shown[0] else a.k, given.k if shown[1] else b.k]
-        return let(partial(at_scale, a, b), _quotient_scale(a, b, decimals))
+        return let(partial(at_scale, a, b), _quotient_scale(a, b, decimals, lengths))
 
     return _over(body, left, right, Parts(*(sql or "0" for sql in shown)))
 
@@ -220,17 +253,11 @@ def key(number: Number) -> str:
     return _over(body, number)
 
 
-def _listed_power(exponent: str) -> str:
-    """Five times as quick for a row as `power_of_ten`, but null beyond `_SUM_SCALE`."""
-    powers = ",".join(f"1e{n}" for n in range(_SUM_SCALE + 1))
-    return f"('[{powers}]'::HUGEINT[])[{exponent} + 1]"
-
-
 def _near_whole(a: Parts) -> str:
     """DuckDB divides HUGEINTs bit by bit, and a sum needs only some whole number that is close."""
-    quick = f"({a.m}::DOUBLE / pow(10, {a.k}))"
     exact = f"{a.m} // {power_of_ten(a.k)}"
-    return f"CASE WHEN {quick} BETWEEN -1e15 AND 1e15 THEN {quick}::BIGINT ELSE {exact} END"
+    template = f"CASE WHEN {{0}} BETWEEN -1e15 AND 1e15 THEN {{0}}::BIGINT ELSE {exact} END"
+    return let(template.format, f"({a.m}::DOUBLE / pow(10, {a.k}))")
 
 
 def whole_part(number: Number) -> str:
