@@ -1,5 +1,7 @@
 """Queries as analysts and their tools write them, on an application's tables, against heap."""
 
+import re
+from pathlib import Path
 from statistics import geometric_mean
 
 from support.twins import outcome
@@ -15,6 +17,7 @@ LOCALES = {
     "libc": "LOCALE 'en_US.UTF-8'",
 }
 WORST_SHOWN = 5
+READS_FOR_A_COPY = 3
 
 
 def statements(path):
@@ -40,8 +43,13 @@ def load(bench, db):
     db.execute("VACUUM ANALYZE")
 
 
-def one_pass(bench, database, schema, queries):
-    """The time and the answer of each query, run once."""
+def peak_memory(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return f"{int(re.search(r'VmHWM:(.*)kB', status)[1]) // 1024} MB"
+
+
+def one_pass(bench, database, schema, queries, label=None):
+    """The time and the answer of each query, run once. With a label, also notes the memory."""
     times, answers = {}, {}
     with bench.connect(database) as db:
         db.execute(f"SET search_path = {schema}, public")
@@ -52,7 +60,19 @@ def one_pass(bench, database, schema, queries):
 
         for name in queries:
             times[name] = timed(run, name)
+        if label:
+            backend, sidecar = map(peak_memory, (db.info.backend_pid, bench.cluster.sidecar_pid()))
+            bench.note(f"{label}, peak memory", f"backend {backend}, sidecar {sidecar}")
     return times, answers
+
+
+def build_copies(bench, database):
+    """With the derived columns that one pass has asked for."""
+    with bench.connect(database) as db:
+        for table in TABLES * READS_FOR_A_COPY:
+            db.execute(f"SELECT sum(account_id) FROM iceberg.{table}")
+            cache = bench.settle(db)
+    return cache
 
 
 def compare(bench, label, ours, heap, targets):
@@ -78,17 +98,13 @@ def run_under(bench, collation):
         name = db.info.dbname
         heap = one_pass(bench, name, "heap", queries)
         with bench.without_cache():
-            ours = one_pass(bench, name, "iceberg", queries)
+            ours = one_pass(bench, name, "iceberg", queries, f"{label}, Parquet only")
         compare(bench, f"{label}, Parquet only", ours, heap, ("", "1.5x"))
-        bench.empty_cache()
-        for _ in range(2):
-            one_pass(bench, name, "iceberg", queries)
-            with bench.connect(name) as waiting:
-                cache = bench.settle(waiting)
-        bench.note(f"{label}, cache", cache)
+        bench.note(f"{label}, cache", build_copies(bench, name))
         # The native copies stay, and every plan, translation and prepared statement goes.
         bench.cluster.restart()
-        compare(bench, label, one_pass(bench, name, "iceberg", queries), heap, ("0.1x", "1.0x"))
+        ours = one_pass(bench, name, "iceberg", queries, label)
+        compare(bench, label, ours, heap, ("0.1x", "1.0x"))
 
 
 def everyday_icu(bench):

@@ -73,6 +73,7 @@ class Bench:
             yield
         finally:
             self.cluster.execute(f"ALTER SYSTEM RESET {CACHE_SIZE}")
+            self.cluster.execute("SELECT pg_reload_conf()")
 
     def chosen(self, queries):
         return {name: query for name, query in queries.items() if re.fullmatch(self.only, name)}

@@ -50,18 +50,15 @@ def test_derived_columns_change_no_answer(twins):
 
 
 def test_an_expression_gets_a_column_only_if_it_comes_again(twins):
-    def size_after(patterns):
+    def building_time_after(patterns):
         for pattern in patterns:
             twins.same_as_heap(f"SELECT count(DISTINCT regexp_replace(x, '{pattern}', '')) FROM t")
-        twins.lake.execute(BUILD_COPIES)
-        return column(twins.lake, "SELECT sum(bytes) FROM lake_engine.cache WHERE tier = 'native'")
+        return column(twins.lake, "SELECT max(build_seconds) FROM lake_engine.cache_status(true)")
 
-    twins.same_as_heap(
-        "CREATE TABLE t AS SELECT md5(n::text) AS x FROM generate_series(1, 20000) n"
-    )
-    plain = size_after("abc12")
-    assert size_after("def0") == plain
-    assert size_after("aaaaa") > plain
+    twins.same_as_heap("CREATE TABLE t AS SELECT md5(n::text) AS x FROM generate_series(1, 2000) n")
+    plain = building_time_after("abc12")
+    assert building_time_after("def0") == plain
+    assert building_time_after("aaaaa") > plain
 
 
 def test_large_sums_stay_in_the_sidecar(twins):

@@ -72,6 +72,13 @@ def test_random_queries(twins):
     assert sum(not work_left_in_postgres(twins.lake, query) for query in queries) > 45
 
 
+def test_filters_on_the_members_of_elements(twins):
+    twins.same_as_heap(f"CREATE TABLE docs AS {random_documents.rows(3, 100)}")
+    tests = ["@.a > 1 || @.b != 1.5", "@.c == null", '!(@.a >= "a" && @.A != true)', "!(@.b < 2)"]
+    found = ", ".join(f"doc @? '$[*] ? ({test})'" for test in tests)
+    check(twins, [f"SELECT id, {found} FROM docs"])
+
+
 def test_native_copies_gain_the_keys_that_queries_read(twins):
     def size_after(query):
         for _ in range(3):

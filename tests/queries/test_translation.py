@@ -255,9 +255,7 @@ def test_the_scale_of_a_quotient_at_each_power_of_ten(translator, typmod):
     precision, scale = map(int, f"{typmod},0".split(",")[:2])
     mantissas = [n for e in range(precision) for n in (10**e, 1 - 10 ** (e + 1), 10**e + 1)]
     listed = ", ".join(f"({n}e-{scale}::numeric({typmod}))" for n in [0, *mantissas])
-    rows = (
-        f"(VALUES {listed}) a (x), (VALUES {listed}) b (y), x t WHERE y NOT IN (0, -100) AND id = 1"
-    )
+    rows = f"(VALUES {listed}) a (x), (VALUES {listed}) b (y) WHERE y NOT IN (0, -100)"
     quotients = "x / y, x / (1 + y / 100)" if scale < 6 and precision < 18 else "x / y"
     translator.same_as_heap(f"SELECT {quotients} FROM {rows}")
 

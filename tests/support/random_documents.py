@@ -33,6 +33,10 @@ def document(random, depth=3, *, raw=False):
     )
 
 
+def _record(random):
+    return "{" + ", ".join(f'"{k}": {document(random, 0)}' for k in random.sample("abcA", 3)) + "}"
+
+
 def _quoted(text):
     return "'" + text.replace("'", "''") + "'"
 
@@ -40,7 +44,9 @@ def _quoted(text):
 def rows(seed, count):
     """The rows of the table, from 100 different documents."""
     random = Random(seed)
-    documents = ", ".join(["NULL", *(_quoted(document(random)) for _ in range(99))])
+    texts = [document(random) for _ in range(84)]
+    texts += [f"[{document(random, 1)}, {_record(random)}, {_record(random)}]" for _ in range(15)]
+    documents = ", ".join(["NULL", *map(_quoted, texts)])
     keys = ", ".join(["NULL", *map(_quoted, KEYS)])
     return f"""SELECT n AS id, (ARRAY[{documents}]::jsonb[])[1 + n % 100] AS doc,
                       (ARRAY[{keys}])[1 + n % {len(KEYS) + 1}] AS key
@@ -65,6 +71,11 @@ FORMS = {
         *("<part> ?| <keys>", "<part> ?& <keys>", "<part> = <document>", "<part> <> <part>"),
         *("<part> IN (<document>, <document>)", "<part> ->> <key> = 'a'", "<part> IS NULL"),
         *("<part> @? <path>", "<part> @@ <predicate>", "jsonb_path_exists(<part>, <path>)"),
+        "<part> @? '$[*] ? (<members>)'",
+    ],
+    "members": [
+        *("@.a <sign> <literal>", "@.b <sign> <literal>", "!(<members>)"),
+        *("(@.c <sign> <literal> || <members>)", "@.a <sign> <literal> && <members>"),
     ],
     "object": ["CASE jsonb_typeof(<same>) WHEN 'object' THEN <same> END"],
     "array": ["CASE jsonb_typeof(<same>) WHEN 'array' THEN <same> END"],

@@ -228,7 +228,13 @@ def _any_flat_item(document: Value, path: PathItem) -> str | None:
             f"CASE WHEN NOT list_contains({nested}, true) THEN {each(items, lambda _: members)} END"
         )
 
-    listed = jsonb.read_sql(document, lambda json: let(if_flat, head(json)))
+    def of_items(json: str) -> str:
+        found = let(if_flat, head(json))
+        if path.next and path.next.step is Step.ANY_ELEMENT and path.next.next is filtered[0]:
+            return json_text.members_of_each(json, item.ways, found)
+        return found
+
+    listed = jsonb.read_sql(document, partial(let, of_items))
     return f"list_contains({each(listed, lambda _: test)}, true)"
 
 

@@ -179,14 +179,24 @@ def operands(
 
 
 def compare(context: Context, operator: str, left: Value, right: Value, collation: int) -> str:
-    first, second = operands(context, operator, left, right, collation)
-    exact = f"({first} {operator} {second})"
     # Only with a constant: DuckDB could no longer join on any other comparison.
     if left.form is Form.VARIABLE_SCALE and right.constant is not None:
-        return estimates.comparison(left, operator, right.constant, exact)
+        return _compare_quotient(context, operator, left, right)
     if right.form is Form.VARIABLE_SCALE and left.constant is not None:
-        return estimates.comparison(right, MIRRORED[operator], left.constant, exact)
-    return exact
+        return _compare_quotient(context, MIRRORED[operator], right, left)
+    first, second = operands(context, operator, left, right, collation)
+    return f"({first} {operator} {second})"
+
+
+def _compare_quotient(context: Context, operator: str, value: Value, constant: Value) -> str:
+    if constant.constant == 0:
+        first, second = f"({context.note(value).sql}).m", "0"
+    else:
+        first, second = operands(context, operator, value._replace(estimate=None), constant, 0)
+    exact = f"({first} {operator} {second})"
+    if constant.constant == 0 and not value.estimate:
+        return exact
+    return estimates.comparison(value, operator, constant.constant, exact)
 
 
 def is_in(context: Context, left: Value, items: Sequence[Value], collation: int) -> str:

@@ -22,6 +22,8 @@ _FRACTION = r"\.1e999[0-9]"
 #: Numbers as Postgres prints them: without an exponent, and never a negative zero.
 _NUMBER = rf"(?:[0-9]+|-[1-9][0-9]*)(?:{_FRACTION}+)?|-0{_FRACTION}*[1-9][0-9]*"
 _PLAIN_KEY = re.compile(r'[^"\\*]+')
+#: A struct's names ignore case.
+_FIELD = re.compile(r"[a-z_][a-z_0-9]*")
 #: What `strtol` takes, and of that what a JSON pointer does.
 _INTEGER = re.compile(r"[ \t\n\v\f\r]*[-+]?[0-9]{1,100}")
 _POINTER_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
@@ -263,6 +265,18 @@ def members(json: str, ways: Sequence[Sequence[Step]]) -> str | None:
     """A list of the parts that these lead to, if one parse can give them."""
     paths = [path for path in map(_direct, ways) if path]
     return _listed(json, paths) if len(paths) == len(ways) else None
+
+
+def members_of_each(array: str, ways: Sequence[Sequence[Step]], otherwise: str) -> str:
+    """`members` of each element, in one parse of an array that holds no other array and no null."""
+    keys = [way[0].key for way in ways if len(way) == 1 and _FIELD.fullmatch(way[0].key or "")]
+    if len(keys) < len(ways):
+        return otherwise
+    structure = ", ".join(f'"{key}": "JSON"' for key in keys)
+    listed = ", ".join(f"struct_extract(e, '{key}')::VARCHAR" for key in keys)
+    found = each(f"json_transform({array}, '[{{{structure}}}]')", lambda _: f"[{listed}]")
+    is_plain = f"{is_array(array)} AND {array} NOT LIKE '[%[%' AND NOT contains({array}, 'null')"
+    return f"CASE WHEN {is_plain} THEN {found} ELSE {otherwise} END"
 
 
 def _listed(json: str, paths: Sequence[str]) -> str:
