@@ -1,4 +1,4 @@
-"""The order of a copy's rows, which lets DuckDB skip the row groups that a filter rules out.
+"""A copy's row groups: their size, and an order that lets DuckDB skip those a filter rules out.
 
 Rows are only dealt into a few periods of the date that queries filter on most. Within each they
 keep their order, and so most of what makes joins, grouping and lookups by a serial key quick.
@@ -11,8 +11,10 @@ from pglake.predicates import And, Compare, Or, Predicate
 from pglake.protocol import DataFile, Definition, Field
 
 _MOST_PERIODS = 8
-#: DuckDB's row group.
-_LEAST_PERIOD_ROWS = 122_880
+#: DuckDB's row group, and the vectors that it is made of.
+USUAL_GROUP_ROWS, _VECTOR_ROWS = 122_880, 2048
+#: As Parquet has them.
+_MOST_GROUP_BYTES = 16 << 20
 #: By Iceberg type, SQL for a value as its bounds count it.
 _AS_NUMBER = {
     "date": "({} - DATE '1970-01-01')",
@@ -21,6 +23,13 @@ _AS_NUMBER = {
 }
 #: As star schemas number the days from 1900 to 2100: as Julian days, or as 20240131.
 _DATE_KEYS = (range(2_415_021, 2_488_071), range(19_000_101, 21_000_102))
+
+
+def group_rows(files: list[DataFile]) -> int:
+    """Threads share a scan by row groups, so wide rows get smaller ones."""
+    rows, size = sum(file["rows"] for file in files), sum(file["size"] for file in files)
+    vectors = _MOST_GROUP_BYTES * rows // max(size * _VECTOR_ROWS, 1)
+    return min(max(vectors, 1) * _VECTOR_ROWS, USUAL_GROUP_ROWS)
 
 
 def compared_columns(predicate: Predicate) -> set[int]:
@@ -33,7 +42,7 @@ def compared_columns(predicate: Predicate) -> set[int]:
 
 def period_sql(definition: Definition, files: list[DataFile], filters: Counter[int]) -> str | None:
     """What to order the rows by. `filters` counts the scans that have compared each attnum."""
-    periods = min(sum(file["rows"] for file in files) // _LEAST_PERIOD_ROWS, _MOST_PERIODS)
+    periods = min(sum(file["rows"] for file in files) // USUAL_GROUP_ROWS, _MOST_PERIODS)
     if periods < 2 or definition["sort"] or not (field := _date(definition, files, filters)):
         return None
     if not (spans := _spans(field, files)):

@@ -22,12 +22,13 @@ from pglake_sidecar.cache.data_paths import extents_of, verified_paths
 from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.cache.integrity import checksum_of, forget_checks
 from pglake_sidecar.duck import relation_sql as sql
+from pglake_sidecar.native.layout import group_rows
 from pglake_sidecar.native.native_copies import Contents, CopiedFile, column_of, reading_of
 from pglake_sidecar.table.deletes import Deletes
 from pglake_sidecar.table.state import TableState
 
 #: In a copy's name. It goes up when files come to be read otherwise, so that copies are made anew.
-_EDITION = 4
+_EDITION = 5
 _WITHOUT_PARTS = "COLUMNS(lambda name: NOT suffix(name, '_parts'))"
 _LEAST_MEMORY = 256 << 20
 
@@ -69,6 +70,7 @@ def _contents(state: TableState, files: list[DataFile], derived: Sequence[Derive
             for file in files
         },
         derived=[(column.attnum, column.expression) for column in derived],
+        group_rows=group_rows(files),
     )
 
 
@@ -118,8 +120,11 @@ def _stored_rows(
 def _script(rows: str, contents: Contents, drafts: Path) -> str:
     left_out = sql.file_name(str(drafts / "left_out"))
     # Later formats have DICT_FSST, which decodes all of a block's strings to give a few of them.
+    options = f"STORAGE_VERSION 'v1.2.0', ROW_GROUP_SIZE {contents['group_rows']}"
     return f"""
-        ATTACH {sql.literal(str(drafts / "copy.duckdb"))} AS copy (STORAGE_VERSION 'v1.2.0');
+        ATTACH {sql.literal(str(drafts / "copy.duckdb"))} AS copy ({options});
+        -- It saves little of floats that use all their digits, and makes scans three times slower.
+        SET disabled_compression_methods = 'alprd';
         USE copy;
         CREATE TABLE contents AS SELECT {sql.literal(json.dumps(contents))} AS json;
         CREATE TABLE left_out AS SELECT id FROM read_parquet({left_out});

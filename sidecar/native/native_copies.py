@@ -20,6 +20,7 @@ from pglake.translate.tree.environment import Derived
 from pglake_sidecar.cache.integrity import fingerprint_of
 from pglake_sidecar.duck.relation_sql import duckdb_type, literal
 from pglake_sidecar.metadata.file_sets import NO_IDS, FileSet, Ids, Mask
+from pglake_sidecar.native.layout import USUAL_GROUP_ROWS
 from pglake_sidecar.parquet.external_footers import examine
 from pglake_sidecar.table.deletes import Deletes
 from pglake_sidecar.table.state import TableState
@@ -48,6 +49,8 @@ class Contents(TypedDict):
     files: dict[str, CopiedFile]
     #: The attnum and the expression of each derived column.
     derived: list[tuple[int, str]]
+    #: The most rows in a row group.
+    group_rows: int
 
 
 class Coverage(NamedTuple):
@@ -90,9 +93,13 @@ class NativeCopy:
         self.table = f"{self._name}.stored_rows"
         self._coverages: WeakKeyDictionary[FileSet, Coverage] = WeakKeyDictionary()
         with database.cursor() as cursor:
-            cursor.execute(f"ATTACH {literal(str(path))} AS {self._name} (READ_ONLY)")
+            attach = f"ATTACH {literal(str(path))} AS {self._name}"
+            cursor.execute(f"{attach} (READ_ONLY)")
             [(contents,)] = cursor.execute(f"FROM {self._name}.contents").fetchall()
             self.contents: Contents = json.loads(contents)
+            # DuckDB goes by this option, and not by the file, when it gives a scan its threads.
+            if (rows := self.contents["group_rows"]) < USUAL_GROUP_ROWS:
+                cursor.execute(f"DETACH {self._name}; {attach} (READ_ONLY, ROW_GROUP_SIZE {rows})")
             self.derived = [Derived("", *column) for column in self.contents["derived"]]
             counts = "".join(f", count({column.rest})" for column in self.derived)
             [(_, *rests)] = cursor.execute(f"SELECT count(*){counts} FROM {self.table}").fetchall()

@@ -72,6 +72,17 @@ def twins(pair):
         yield pair
 
 
+def test_a_filter_on_an_expression_of_a_merged_subquery(twins):
+    query = """SELECT rest, sum(same(id)) FROM (SELECT id, id % 1000 AS rest FROM t) merged
+               WHERE rest > 997 GROUP BY ROLLUP (rest)"""
+    twins.lake.execute(IN_WORKERS)
+    twins.same_as_heap(query)
+    assert shared_scans(twins.lake, query)
+    twins.same_as_heap("""SELECT u.k, count(same(id)) FROM u LEFT JOIN LATERAL (
+        SELECT id, coalesce(weight, 0) + t.k AS mixed FROM t WHERE id < 99) merged ON mixed = 21
+        GROUP BY ROLLUP (u.k)""")
+
+
 def force_parallel_mode(db):
     name = "debug_parallel_query" if db.info.server_version >= 160000 else "force_parallel_mode"
     db.execute(f"SET {name} = on")

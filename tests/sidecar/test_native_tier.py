@@ -8,7 +8,7 @@ import pytest
 from support.lake_files import LakeFiles, field, state
 
 from pglake_sidecar.metadata.file_sets import FileSet
-from pglake_sidecar.native import native_build
+from pglake_sidecar.native import layout, native_build
 
 NUMBER = [field(1, "long")]
 
@@ -43,6 +43,17 @@ def table(lake):
 def test_one_read_builds_nothing(lake):
     heat(lake, state(NUMBER, [lake.data_file(NUMBER, [1])]), reads=1)
     assert copies(lake) == []
+
+
+def test_wide_rows_get_smaller_row_groups(lake, monkeypatch):
+    file = lake.data_file(NUMBER, np.arange(10_000))
+    monkeypatch.setattr(layout, "_MOST_GROUP_BYTES", file["size"] // 2)
+    heat(lake, table := state(NUMBER, [file]))
+    assert tiers(lake, table) == (1, 0)
+    assert lake.rows("SELECT c1 FROM {}", table) == [(n,) for n in range(10_000)]
+    (copy,) = lake.services.native.copies_of(table.copy_key)
+    groups = f"SELECT count(DISTINCT row_group_id) FROM pragma_storage_info('{copy.table}')"
+    assert lake.services.engine.database.sql(groups).fetchall() == [(3,)]
 
 
 def test_a_small_write_keeps_the_large_copy(lake, table):

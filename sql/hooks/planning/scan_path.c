@@ -95,6 +95,18 @@ is_limited(PlannerInfo *root)
 		is_absent_or_constant(query->limitCount) && is_absent_or_constant(query->limitOffset);
 }
 
+/*
+ * The expression without the wrappers that the planner puts around a merged subquery's columns. It removes
+ * them only from the parts of a plan that it knows, and a parallel worker may be unable to read one.
+ */
+static Node *
+unwrapped(Node *node, void *context)
+{
+	if (node && IsA(node, PlaceHolderVar))
+		return unwrapped((Node *) ((PlaceHolderVar *) node)->phexpr, context);
+	return expression_tree_mutator(node, unwrapped, context);
+}
+
 /* SELECT columns FROM entry WHERE filters, the last as a list. */
 static Query *
 scan_query(RangeTblEntry *entry, List *columns, List *filters, Index varno)
@@ -117,7 +129,8 @@ static bool
 may_offer(PlannerInfo *root, RelOptInfo *rel, Node *filter)
 {
 	return !contain_subplans(filter) && !is_too_deep(filter, 0) && !has_lazy_subquery(filter, NULL) &&
-		!contain_volatile_functions(filter) && bms_is_subset(pull_varnos(root, filter), rel->relids);
+		!contain_volatile_functions(filter) && bms_is_subset(pull_varnos(root, filter), rel->relids) &&
+		bms_is_subset(pull_varnos(root, unwrapped(filter, NULL)), rel->relids);
 }
 
 /* How many of a table's rows pass the filters that the sidecar applies. Only the sidecar knows which those are. */
@@ -136,7 +149,8 @@ rows_from_sidecar(PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *entry)
 	if (offered == NIL || rel->tuples < ROWS_PER_REQUEST)
 		return rel->tuples;
 
-	Query	   *query = scan_query(entry, NIL, extract_actual_clauses(offered, false), rel->relid);
+	List	   *filters = (List *) unwrapped((Node *) extract_actual_clauses(offered, false), NULL);
+	Query	   *query = scan_query(entry, NIL, filters, rel->relid);
 	char	   *shape = psprintf(",\"shape\":%s", shape_text(lift_parameters(query, &parameters)));
 
 	foreach(cell, reply_strings(remembered_reply("filters", shape, list_make1_oid(entry->relid), NULL), "applied"))
@@ -180,7 +194,7 @@ plan_scan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, L
 		if (is_sorted || !may_offer(root, rel, filter))
 			offers_all = false;
 		else
-			filters = lappend(filters, filter);
+			filters = lappend(filters, unwrapped(filter, NULL));
 	}
 
 	pull_varattnos(linitial(path->custom_private), rel->relid, &used);
