@@ -78,3 +78,9 @@ def any_of(*terms: Predicate) -> Predicate:
     if ALWAYS in terms:
         return ALWAYS
     return terms[0] if len(terms) == 1 else Or(terms)
+
+
+def has_box(predicate: Predicate) -> bool:
+    if isinstance(predicate, And | Or):
+        return any(map(has_box, predicate.terms))
+    return isinstance(predicate, Overlaps)

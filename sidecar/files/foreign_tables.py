@@ -36,7 +36,7 @@ from pglake_sidecar.files.tuning import tuned
 from pglake_sidecar.files.workspace import Workspace
 from pglake_sidecar.metadata.external_files import distrusted
 from pglake_sidecar.metadata.file_sets import FileSet, Mask
-from pglake_sidecar.scan.scans import ROW_ID, ScanSources, SelfReadingState
+from pglake_sidecar.scan.scans import ROW_ID, ScanSources, SelfReadingState, in_files
 from pglake_sidecar.services import Services
 from pglake_sidecar.table import external_tables
 from pglake_sidecar.table.delta_tables import version_at
@@ -235,8 +235,10 @@ class FileTable(SelfReadingState):
         native, resources = sources.native, sources.resources
         for coverage in native.use(self, fields, wanted, sources.check_cancelled, resources):
             sources.copies.append(coverage.copy)
-            # Pruned files do no harm: the query's own filter rejects their rows.
-            live = sql.select(["*"], coverage.copy.table, coverage.conditions())
+            conditions = coverage.conditions()
+            if (coverage.files & ~wanted).any():
+                conditions.append(in_files(coverage.copy, self.files, wanted & coverage.files))
+            live = sql.select(["*"], coverage.copy.table, conditions)
             parts.append(sql.select(columns, f"({live})"))
             wanted = wanted & ~coverage.files
         if indexes := np.flatnonzero(wanted).tolist():

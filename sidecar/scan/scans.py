@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pglake.predicates import ALWAYS, Predicate
+from pglake.predicates import ALWAYS, Predicate, has_box
 from pglake.protocol import PENDING_ROWS, DataFile, Field
 from pglake.translate.tree.environment import Derived, Filter, as_computed, filled
 from pglake_sidecar.cache.data_paths import columns_of, extents_of, verified_paths
@@ -18,7 +18,7 @@ from pglake_sidecar.cache.file_cache import FileCache
 from pglake_sidecar.cache.integrity import Paths, Read, verify_unless_recent
 from pglake_sidecar.duck import relation_sql as sql
 from pglake_sidecar.duck.errors import ReadError
-from pglake_sidecar.metadata.file_sets import NO_IDS, Ids, Mask
+from pglake_sidecar.metadata.file_sets import NO_IDS, FileSet, Ids, Mask
 from pglake_sidecar.metadata.pruning import matching_files
 from pglake_sidecar.native.native_build import SelfCopyingState
 from pglake_sidecar.native.native_copies import Coverage, NativeCopy
@@ -34,6 +34,7 @@ from pglake_sidecar.table.state import TableState
 ROW_ID = -1
 #: Up to this many deleted ids are cheaper to compare one by one than to look up.
 _FEW_IDS = 4
+_MOST_RANGES = 16
 #: Seconds after which a query stops waiting for downloads, and reads only the ranges it needs.
 _PATIENCE = 2
 
@@ -176,6 +177,15 @@ class SelfReadingState(SelfCopyingState):
         """SQL for these columns, from these of its files."""
 
 
+def in_files(copy: NativeCopy, files: FileSet, wanted: Mask) -> str:
+    """True of the copy's rows from these files, and from the narrowest gaps between them."""
+    copied = (copy.contents["files"][files.data[index]["path"]] for index in np.flatnonzero(wanted))
+    starts, ends = np.array(sorted((f["first_row"], f["first_row"] + f["rows"]) for f in copied)).T
+    gaps = np.sort(np.argsort(ends[:-1] - starts[1:])[: _MOST_RANGES - 1])
+    ranges = zip(starts[[0, *gaps + 1]], ends[[*gaps, -1]], strict=True)
+    return f"({' OR '.join(f'row_id BETWEEN {start} AND {end - 1}' for start, end in ranges)})"
+
+
 def _filtered(relation: str, filter: Filter | None) -> str:
     return f"(FROM {relation} {filter.alias} WHERE {filter.sql})" if filter else relation
 
@@ -259,6 +269,8 @@ class _Relation:
             start, end = starts.min(), (starts + files.rows[wanted]).max()
             conditions.append(f"row_id BETWEEN {start} AND {end - 1}")
             deleted = deleted[(deleted >= start) & (deleted < end)]
+            if has_box(self._scan.predicate):  # which only Postgres applies to rows
+                conditions.append(in_files(coverage.copy, files, wanted))
         conditions += self._sources.excluding("row_id", deleted)
         source = f"{coverage.copy.table} {self._alias}"
         # The filter counts on the statistics of live files, which dead rows need not meet.

@@ -15,7 +15,7 @@ from support.peers.clouds import MINIO_KEYS
 from support.peers.seaweed import WAREHOUSE, seaweed
 from support.pipelines import assert_rollup_equals, paused_pipeline
 from support.queries import column, sorted_column, texts
-from support.readers import assert_pyiceberg_reads_every_table
+from support.readers import assert_pyiceberg_reads_every_table, open_with_pyiceberg
 from support.releases import VERSION, released_command, released_script
 from support.waiting import wait_until
 
@@ -31,6 +31,7 @@ VALUES = EDGES | {
     "pair": ['(1,"{a,NULL}")', "(,)"],
     "pair[]": ['{"(1,{})",NULL}'],
 }
+NUMERIC = f"c{list(VALUES).index('numeric')}"
 INGEST = "SELECT replayed FROM lake.ingest('loaded', 'first', 'SELECT 1 AS n')"
 TOTALS = "SELECT n % 3 AS k, count(*), sum(n), max(n) FROM events GROUP BY 1"
 STORED = (
@@ -158,6 +159,8 @@ def check_tables_go_on(db):
     db.execute("INSERT INTO typed TABLE typed_heap; INSERT INTO typed_heap TABLE typed_heap")
     db.execute("SELECT lake_iceberg.flush('buffered')")
     assert texts(db, "typed") == texts(db, "buffered") == texts(db, "typed_heap")
+    db.execute("ALTER TABLE typed SET (autovacuum_enabled = true)")
+    assert str(open_with_pyiceberg(db, "typed").schema().find_type(NUMERIC)) == "string"
     assert column(db, INGEST) == [True]
     assert column(db, "TABLE loaded") == [1]
     db.execute("SELECT lake_iceberg.restore_table('dropped')")

@@ -10,7 +10,7 @@ import pytest
 from psycopg import errors
 from support.column_lives import live_through_everything
 from support.peers.duckdb_peer import duckdb_peer
-from support.plans import plan_nodes
+from support.plans import plan_nodes, rows_from_sidecar
 from support.queries import column, column_types, texts
 from support.readers import metadata_location, open_with_pyiceberg, read_with_pyiceberg
 from support.twins import Twins
@@ -156,6 +156,25 @@ def test_geoparquet_files_are_skipped_too(twins, cluster):
         query = f"SELECT sum(n) FROM {table} WHERE g && ST_MakeEnvelope(19, 0, 21, 1, 4326)"
         assert column(db, query) == [60]
         assert files_scanned(db, query) == 2
+
+
+def test_a_native_copy_skips_files_too(twins, cluster):
+    db, folder = twins.lake, cluster.scratch_folder()
+    points = "SELECT n / 20000 AS tile, ST_Point(n / 20000, random()) AS g"
+    db.execute(f"""CREATE TABLE copied WITH (partition_by = tile)
+                   AS {points} FROM generate_series(20000, 139999) n""")
+    db.execute(f"COPY copied TO '{folder}' (partition_by tile)")
+    path = f"OPTIONS (path '{folder}/*/*.parquet')"
+    db.execute(f"CREATE FOREIGN TABLE copied_files () SERVER pg_lake {path}")
+    for table in ("copied", "copied_files") * 3:
+        db.execute(f"SELECT count(g) FROM {table}")
+    db.execute("SELECT lake_engine.cache_status(true)")
+    db.execute(f"COPY (SELECT ST_Point(0, 0) AS g) TO '{folder}/tile=0/first.parquet'")
+    test = "g && 'LINESTRING(1 0, 1 1)' OR g && 'LINESTRING(5 0, 5 1)'"
+    for table in ("copied", "copied_files"):
+        query = f"SELECT count(*) FROM {table} WHERE {test}"
+        assert column(db, query) == [40000]
+        assert rows_from_sidecar(db, query) == 40000
 
 
 def test_geoparquet(twins, cluster):

@@ -1,7 +1,6 @@
 """Keeps a table's definition in line with what DDL has made of the Postgres table."""
 
 import json
-from hashlib import sha256
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -147,7 +146,7 @@ def _evolve(relid: int, old: Definition) -> Evolution:
         postgres.read_latest(lambda: defaults.describe(relid, columns, old["fields"]))
         stored_forms.drop_unstatable_defaults(columns)
     new = ddl.complete(new)
-    new["token"] = sha256(json.dumps(new).encode()).hexdigest()[:32]
+    new["token"] = catalog.token_of(new)
     # Postgres keeps an added column's default aside for the old rows. Others must see it too.
     known = {field["attnum"] for field in old["fields"]}
     known |= {field["attnum"] for field in columns if "default" in field}
@@ -240,20 +239,9 @@ def define(relid: str) -> None:
 
 def redefine(relid: int, start: Definition) -> None:
     """Define a table anew, from another identity or other field ids than it has."""
-    _write(relid, start | {"token": ""})
+    catalog.store(relid, start | {"token": ""})
     define(str(relid))
     postgres.rows("SELECT pglake.announce_definition($1::oid)", relid)
-
-
-def _write(relid: int, definition: Definition, rewritten: bool = False) -> None:
-    postgres.execute_latest(
-        """UPDATE pglake.tables SET definition = $2::json, epoch = epoch + $3::bool::int
-           WHERE relid = $1::oid""",
-        relid,
-        json.dumps(definition, ensure_ascii=False),  # only a UTF-8 database can take escapes apart
-        rewritten,
-    )
-    catalog.forget(relid)
 
 
 def _store(relid: int, old: Definition, new: Definition, rewritten: bool) -> bool:
@@ -266,7 +254,7 @@ def _store(relid: int, old: Definition, new: Definition, rewritten: bool) -> boo
         options.change(relid, [("set", name, value) for name, value in renamed])
     if SHAPED_ARRAYS in stored_options.keys() - new["options"].keys():
         options.change(relid, [("reset", SHAPED_ARRAYS, "")])
-    _write(relid, new, rewritten)
+    catalog.store(relid, new, rewritten)
     if new["options"].get("flush_interval") != old["options"].get("flush_interval"):
         buffers.schedule_flushes(relid, new["options"].get("flush_interval"))
     ddl.defined(old, new)
