@@ -9,6 +9,8 @@ PARTS = {
     ),
     "Iceberg tables have no TOAST tables": r"pg_toast_TABLE",
     "Postgres records a table's dependency on any access method but heap": r"\|access method ",
+    "both sides share the cluster's tablespaces": r"CREATE TABLESPACE regress_tblspace LOCATION",
+    "each session has its own temporary schema": r"SCHEMA CONCURRENTLY pg_temp_\d",
 }
 #: Why, and the only lines that then differ.
 LINES = {

@@ -26,7 +26,7 @@ _NEW_ROLE = re.compile(r"(?im)^(create (?:role|user) [^;]*);")
 _OUR_NOTICES = re.compile(
     r"(?m)^.*NOTICE:  (other engines will see|Iceberg table \S+ is logged).*\n((DETAIL|HINT):.*\n)*"
 )
-_PLAN = re.compile(r"(?is)\s*(explain\b|select explain_)")
+_PLAN = re.compile(r"(?is)\s*(explain\b|select explain_|<\.\.\. completed>\nexplain_)")
 
 
 class Part(NamedTuple):
@@ -72,7 +72,7 @@ def _output(command, script, **variables):
 def _essence(text):
     """Rows come in any order unless one is asked for, and plans may differ."""
     if _PLAN.match(text):
-        return re.findall("ERROR.*|Tuples: .*", text)
+        return re.findall(r"ERROR.*|Tuples: .*\S", text)
     return text if re.search(r"(?i)order\s+by", text) else sorted(text.splitlines())
 
 

@@ -16,3 +16,20 @@ def test_a_lossy_bitmap(db):
     assert sorted(column(db, query)) == sorted(expected)
     assert "lossy" in "".join(column(db, f"EXPLAIN (ANALYZE, TIMING off) {query}"))
     db.execute("COMMIT")
+
+
+def test_whole_rows_are_sorted_as_they_come_from_an_index(twins):
+    """From a block, from the buffer and from the transaction's stream."""
+    fill = "INSERT INTO t SELECT n, ARRAY[md5(n::text)] FROM generate_series({}, {}) n"
+    twins.same_as_heap(f"CREATE TABLE t (id int PRIMARY KEY, notes text[]); {fill.format(1, 50)}")
+    twins.same_as_heap(f"BEGIN; {fill.format(51, 1000)}; {BY_INDEX}")
+    twins.same_as_heap("SELECT * FROM t WHERE id > 0 ORDER BY notes", ordered=True)
+    twins.same_as_heap("COMMIT")
+
+
+def test_a_scan_stands_in_for_indexes_that_are_disabled(db):
+    plan = "EXPLAIN SELECT * FROM t WHERE id = 1"
+    db.execute("CREATE TABLE t (id int PRIMARY KEY) USING iceberg; INSERT INTO t VALUES (1)")
+    assert "Index" in "".join(column(db, plan))
+    db.execute("SET enable_indexscan = off; SET enable_bitmapscan = off")
+    assert "Index" not in "".join(column(db, plan))

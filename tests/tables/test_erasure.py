@@ -91,7 +91,16 @@ def test_nothing_is_left_on_disk_or_in_the_bucket(db, minio):
     db.execute("SELECT lake_engine.cache_status(true)")
     db.execute("DELETE FROM t WHERE email <> 'kept'")
     before = " ".join(traces(db, "all", objects(minio, place)))
-    for kind in (".parquet", ".avro", "s3://", "/warehouse/", "/base/", "/files/", "/native/", "/blocks/"):
+    for kind in (
+        ".parquet",
+        ".avro",
+        "s3://",
+        "/warehouse/",
+        "/base/",
+        "/files/",
+        "/native/",
+        "/blocks/",
+    ):
         assert kind in before
     ((rewritten, expired, deleted, dropped),) = rows(db, "CALL lake_iceberg.purge('t')")
     assert (rewritten >= 1, expired >= 3, deleted > 20, dropped) == (True, True, True, 3)

@@ -6,6 +6,7 @@
 
 #include "access/sysattr.h"
 #include "access/transam.h"
+#include "utils/memutils.h"
 
 typedef struct RowSlot
 {
@@ -62,8 +63,14 @@ load(TupleTableSlot *slot)
 
 	Relation	relation = RelationIdGetRelation(slot->tts_tableOid);
 
+	/* A sort copies the row in a context that has no pfree, and counts all that is left there. */
+	MemoryContext scratch = AllocSetContextCreate(slot->tts_mcxt, "pglake row", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(scratch);
+
 	own->is_lazy = false;
 	load_row(slot, relation, row_of_tid(&slot->tts_tid), own->adder);
+	MemoryContextSwitchTo(outer);
+	MemoryContextDelete(scratch);
 	RelationClose(relation);
 }
 

@@ -281,6 +281,10 @@ refuse_other_sampling(RangeTblEntry *entry)
 static bool
 makes_scan_needless(Path *path, CustomPath *scan)
 {
+#if PG_VERSION_NUM >= 180000
+	if (path->disabled_nodes && !IsA(path, TidPath))
+		return false;
+#endif
 	return IsA(path, TidPath) || (!path->param_info && path->total_cost < scan->path.startup_cost);
 }
 
