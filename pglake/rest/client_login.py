@@ -1,19 +1,17 @@
 """How a request to somebody's REST catalog shows who sends it."""
 
-import json
 import time
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 import httpx
 
 from pglake.errors import LakeError, SqlState
-from pglake.storage import aws
+from pglake.storage import aws, google_login
 from pglake.storage.web import Web, parse
 
 _OAUTH_ERRORS = ("invalid_client", "invalid_grant", "invalid_scope", "unauthorized_client")
-_GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
 def extra_headers(options: dict[str, str]) -> dict[str, str]:
@@ -74,57 +72,25 @@ class _OAuth(_Bearer):
         )
 
 
-class _GoogleAnswer(NamedTuple):
-    status: int
-    data: bytes
-    headers: dict[str, str]
-
-
-class _Google(_Bearer):
-    """A service account's key, or else the machine's own credentials."""
-
+class _Google:
     def __init__(self, web: Web, options: dict[str, str]) -> None:
-        self._web, self._key = web, options.get("service_account_key")
-        self._scopes = options.get("scope", _GOOGLE_SCOPE).split()
-        self._credentials: Any = None
-
-    def _call(
-        self, url: str, method: str = "GET", body: Any = None, headers: Any = None, **_: Any
-    ) -> _GoogleAnswer:
-        """A user's key names the address to ask, so that is judged like any other."""
-        response = self._web.call(httpx.Request(method, parse(url), headers=headers, content=body))
-        return _GoogleAnswer(response.status_code, response.content, {})
+        scopes = options.get("scope", google_login.SCOPE).split()
+        self._login = google_login.GoogleLogin(web, options.get("service_account_key"), scopes)
 
     def sign(self, request: httpx.Request) -> None:
-        if not (self._credentials and self._credentials.valid):
-            self.renew()
-        super().sign(request)
-
-    def renew(self) -> bool:
-        import urllib3
-        from google.auth import default
-        from google.auth.exceptions import GoogleAuthError
-        from google.auth.transport.urllib3 import Request
-        from google.oauth2.service_account import Credentials
-
         try:
-            if self._key:
-                # No other kind of key, since those can name files and programs of this machine.
-                key = json.loads(self._key)
-                credentials = Credentials.from_service_account_info(key, scopes=self._scopes)
-                credentials.refresh(self._call)
-            else:
-                credentials = default(self._scopes)[0]
-                credentials.refresh(Request(urllib3.PoolManager()))
-        except (GoogleAuthError, AttributeError, LookupError, TypeError, ValueError) as error:
-            causes = [code for code in _OAUTH_ERRORS if code in str(error)]
+            request.headers["Authorization"] = f"Bearer {self._login.token()}"
+        except google_login.NoToken as error:
+            causes = [code for code in _OAUTH_ERRORS if code in str(error.__cause__)]
             raise _no_token(
                 "Google",
-                f"The cause was {' '.join(causes) or type(error).__name__}.",
+                f"The cause was {' '.join(causes) or type(error.__cause__).__name__}.",
                 "Check service_account_key in the user mapping, or GOOGLE_APPLICATION_CREDENTIALS "
                 "in the environment of the Postgres server.",
             ) from None
-        self._token, self._credentials = credentials.token, credentials
+
+    def renew(self) -> bool:
+        self._login.forget()
         return True
 
 

@@ -23,6 +23,7 @@ from pglake.errors import LakeError, SqlState
 from pglake.storage import addresses, aws, guard
 from pglake.storage.buckets import PARALLEL_PARTS, Cause, Failure, Item, part_size
 from pglake.storage.credentials import Signer
+from pglake.storage.odd_keys import checked
 
 _CONNECTIONS = 32
 _ATTEMPTS = 3
@@ -117,10 +118,7 @@ class BotoBucket:
             S3SigV4Auth(found, "s3", self._region).add_auth(request)
 
     def _object(self, key: str) -> dict[str, str]:
-        # A server may take these for a way out of the bucket.
-        if {".", ".."} & {*key.split("/")}:
-            raise Failure(Cause.ODD_KEY)
-        return {"Bucket": self._name, "Key": key}
+        return {"Bucket": self._name, "Key": checked(key)}
 
     def region(self) -> str | None:
         """Where the bucket is. S3 says that even when it denies access."""

@@ -1,9 +1,11 @@
 """How a bucket on S3, Google Cloud Storage or Azure is named and reached."""
 
+import os
 import posixpath
 import re
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,9 +14,11 @@ from obstore.store import AzureStore, GCSStore
 
 from pglake.errors import invalid
 from pglake.storage import addresses
-from pglake.storage.buckets import Bucket
+from pglake.storage.buckets import Bucket, Cause, Failure
 from pglake.storage.credentials import Signer
+from pglake.storage.google_login import GoogleLogin, NoToken
 from pglake.storage.obstore_bucket import ObstoreBucket, OneLakeBucket
+from pglake.storage.odd_keys import WithOddKeys
 from pglake.storage.s3 import S3Bucket
 from pglake.storage.urls import local_path, redact, split_url
 from pglake.storage.web import Web, parse
@@ -25,6 +29,7 @@ _ACCOUNT = r"(?P<account>[a-z0-9]+)\.(?:blob|dfs)\.core\.windows\.net"
 _CONTAINER = r"(?P<container>[a-z0-9$][a-z0-9-]*)"
 _ONELAKE = r"(?P<onelake>(?:[a-z0-9]+-)?onelake)\.(?:blob|dfs)\.fabric\.microsoft\.com"
 _AZURE = "(?:az|azure|abfss?|wasbs?)"
+_GOOGLE = {"endpoint": "https://storage.googleapis.com", "region": "auto"}
 _ROOTS = [
     re.compile(rf"{root}(?=/|\Z)", re.ASCII)
     for root in (
@@ -98,8 +103,17 @@ def _azure(root: str, options: dict[str, str], *, is_guarded: bool) -> Bucket:
     for name in kinds.keys() & options.keys():
         config["credential_type"] = kinds[name]
     container = named["container"]
+
+    def open_general() -> Bucket:
+        # Imported here because it is slow to load.
+        from pglake.storage.azure_bucket import AzureBucket
+
+        return AzureBucket(container, config, is_guarded=is_guarded)
+
+    # OneLake has real folders, and so no odd keys.
     if "onelake" not in named:
-        return ObstoreBucket(partial(AzureStore, container, **config), is_guarded=is_guarded)
+        quick = ObstoreBucket(partial(AzureStore, container, **config), is_guarded=is_guarded)
+        return WithOddKeys(quick, open_general)
     endpoint = config.get("endpoint", f"https://{named['onelake']}.blob.fabric.microsoft.com")
 
     def open_workspace(item: str | None = None, **common: Any) -> AzureStore:
@@ -108,6 +122,32 @@ def _azure(root: str, options: dict[str, str], *, is_guarded: bool) -> Bucket:
         return AzureStore(item or container, **config | place, **common)
 
     return OneLakeBucket(open_workspace, is_guarded=is_guarded)
+
+
+def _google(name: str, options: dict[str, str], web: Web, *, is_guarded: bool) -> Bucket:
+    def open_general() -> Bucket:
+        """Google's S3 interface takes its own tokens too."""
+        # Imported here because it is slow to load.
+        from pglake.storage.boto_bucket import BotoBucket
+
+        key = options.get("service_account_key")
+        if not (key or "token" in options) and (path := os.environ.get("GOOGLE_SERVICE_ACCOUNT")):
+            key = Path(path).read_text()
+        login = GoogleLogin(web, key)
+
+        def sign(request: dict[str, Any]) -> dict[str, Any]:
+            try:
+                token = options.get("token") or login.token()
+            except NoToken:
+                raise Failure(Cause.ANSWER, 401) from None
+            return {"uri": request["uri"], "headers": {"Authorization": [f"Bearer {token}"]}}
+
+        signer = None if "anonymous" in options else sign
+        return BotoBucket(name, _GOOGLE | options, None, signer, is_guarded=is_guarded)
+
+    config = _pick(options, "service_account_key", token="bearer_token", endpoint="base_url")
+    quick = ObstoreBucket(partial(GCSStore, name, **config), is_guarded=is_guarded)
+    return WithOddKeys(quick, open_general)
 
 
 def _needs_guard(endpoint: str, web: Web) -> bool:
@@ -133,10 +173,8 @@ def open_bucket(
             return _azure(root, options, is_guarded=is_guarded)
         if "access_key_id" in options:
             # HMAC keys go with Google's S3 interface, which deletes one object at a time.
-            place = {"endpoint": "https://storage.googleapis.com", "region": "auto"}
-            return on_s3(place | options, disable_bulk_delete=True)
-        config = _pick(options, "service_account_key", token="bearer_token", endpoint="base_url")
-        return ObstoreBucket(partial(GCSStore, name, **config), is_guarded=is_guarded)
+            return on_s3(_GOOGLE | options, disable_bulk_delete=True)
+        return _google(name, options, web, is_guarded=is_guarded)
     except (BaseError, ValueError):
         # Its text can quote a key.
         raise invalid(

@@ -1,4 +1,4 @@
-"""A bucket with S3's protocol. It follows the bucket's region, and picks a client for each key."""
+"""A bucket with S3's protocol. It follows the bucket's region."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from obstore.store import S3Store
 
 from pglake.storage import aws
-from pglake.storage.buckets import Bucket, Cause, Failure, Item
+from pglake.storage.buckets import Bucket, Failure, Item
 from pglake.storage.credentials import Signer
 from pglake.storage.obstore_bucket import ObstoreBucket
+from pglake.storage.odd_keys import WithOddKeys
 
 _Result = TypeVar("_Result")
 
@@ -35,10 +36,6 @@ def _config(name: str, options: dict[str, str]) -> dict[str, Any]:
     return config | {theirs: True for ours, theirs in flags.items() if ours in options}
 
 
-def _is_odd(key: str) -> bool:
-    return "//" in f"/{key}"
-
-
 class S3Bucket:
     def __init__(
         self,
@@ -54,8 +51,8 @@ class S3Bucket:
         self._keys = None if signer or "anonymous" in options else aws.keys_for(options)
         usual = getattr(self._keys, "region", None) or aws.region_in_environment()
         self.region: str = options.get("region") or usual or "us-east-1"
-        self._quick, self._general = cache(self._open_quick), cache(self._open_general)
-        self._client(is_odd=False)
+        self._client, self._general = cache(self._open), cache(self._open_general)
+        self._client(self.region)
 
     def _options_in(self, region: str) -> dict[str, str]:
         place = {"region": region}
@@ -64,11 +61,15 @@ class S3Bucket:
             return {"endpoint": f"https://s3.{region}.amazonaws.com.cn"} | self._options | place
         return self._options | place
 
-    def _open_quick(self, region: str) -> Bucket:
+    def _open(self, region: str) -> Bucket:
+        general: Callable[[], Bucket] = partial(self._general, region)
+        if self._signer:
+            return general()
         config = _config(self._name, self._options_in(region)) | self._config
         if isinstance(self._keys, aws.Keys):
             config["credential_provider"] = self._keys
-        return ObstoreBucket(partial(S3Store, self._name, **config), is_guarded=self._is_guarded)
+        quick = ObstoreBucket(partial(S3Store, self._name, **config), is_guarded=self._is_guarded)
+        return WithOddKeys(quick, general)
 
     def _open_general(self, region: str) -> Any:
         # Imported here because boto3 takes a quarter of a second to load.
@@ -79,54 +80,41 @@ class S3Bucket:
             self._name, options, self._keys, self._signer, is_guarded=self._is_guarded
         )
 
-    def _client(self, *, is_odd: bool) -> Bucket:
-        return (self._general if is_odd or self._signer else self._quick)(self.region)
-
     def _has_moved(self, failure: Failure, tried: str) -> bool:
         if failure.may_be_region and self.region == tried:
             self.region = self._general(tried).region() or tried
         return failure.may_be_region and self.region != tried
 
-    def _send(self, key: str, request: Callable[[Bucket], _Result]) -> _Result:
+    def _send(self, request: Callable[[Bucket], _Result]) -> _Result:
         tried = self.region
         try:
-            return request(self._client(is_odd=_is_odd(key)))
+            return request(self._client(tried))
         except Failure as failure:
             if not self._has_moved(failure, tried):
                 raise
-        return request(self._client(is_odd=_is_odd(key)))
+        return request(self._client(self.region))
 
     def read(self, key: str, start: int, end: int, etag: str | None) -> bytes:
-        return self._send(key, lambda client: client.read(key, start, end, etag))
+        return self._send(lambda client: client.read(key, start, end, etag))
 
     def read_whole(self, key: str, limit: float) -> bytes | Item:
-        return self._send(key, lambda client: client.read_whole(key, limit))
+        return self._send(lambda client: client.read_whole(key, limit))
 
     def head(self, key: str) -> Item:
-        return self._send(key, lambda client: client.head(key))
+        return self._send(lambda client: client.head(key))
 
     def write(self, key: str, content: bytes | Path, size: int) -> None:
-        self._send(key, lambda client: client.write(key, content, size))
+        self._send(lambda client: client.write(key, content, size))
 
     def list(self, folder: str, deep: bool) -> Iterator[Item]:
         """It may begin again, and repeat what it has given."""
-        is_odd, may_move = _is_odd(folder), True
-        while True:
-            tried = self.region
-            try:
-                yield from self._client(is_odd=is_odd).list(folder, deep)
-                return
-            except Failure as failure:
-                if failure.cause == Cause.ODD_KEY and not is_odd:
-                    is_odd = True
-                elif may_move and self._has_moved(failure, tried):
-                    may_move = False
-                else:
-                    raise
+        tried = self.region
+        try:
+            yield from self._client(tried).list(folder, deep)
+        except Failure as failure:
+            if not self._has_moved(failure, tried):
+                raise
+            yield from self._client(self.region).list(folder, deep)
 
     def delete(self, keys: Sequence[str]) -> None:
-        odd, plain = [*filter(_is_odd, keys)], [key for key in keys if not _is_odd(key)]
-        if odd:
-            self._send(odd[0], lambda client: client.delete(odd))
-        if plain:
-            self._send(plain[0], lambda client: client.delete(plain))
+        self._send(lambda client: client.delete(keys))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.peers.clouds import cloud_location
+from support.peers.strict_s3 import GOOGLE_TOKEN, StrictS3
 
 from pglake.errors import LakeError, SqlState
 from pglake.storage import Storage
@@ -58,6 +59,30 @@ def test_a_listing_stays_within_its_folder(place):
     listed = sorted(entry[:2] for entry in storage.list(f"{location}/t"))
     assert listed == [(f"{location}/t/1", 2), (f"{location}/t/deep/2", 2)]
     assert list(storage.list(f"{location}/none")) == []
+
+
+def test_a_key_with_an_empty_part_is_like_any_other_on_azure(request):
+    storage, (location, options) = Storage(), cloud_location(request, "az")
+    storage.credentials.set(location, options)
+    urls = [f"{location}/{name}" for name in ("/a", "b", "c//d é%20")]
+    for url in urls:
+        storage.put(url, url.encode())
+    assert list(storage.list(location)) == [storage.stat(url) for url in urls]
+    assert [storage.get(url).decode() for url in urls] == urls
+    assert storage.get_range(urls[0], 0, 2) == b"az"
+    with pytest.raises(LakeError, match="not a valid object name"):
+        storage.get(f"{location}//../b")
+    storage.delete([*urls, f"{location}//never"])
+    with pytest.raises(LakeError, match="no such object"):
+        storage.get(urls[0])
+
+
+def test_such_a_key_on_google_is_reached_with_a_token():
+    with StrictS3() as store:
+        store.objects = {"t//x": b"x", "t/y": b"y"}
+        storage, options = Storage(), {"endpoint": store.server.url, "token": GOOGLE_TOKEN}
+        storage.credentials.set("gs://strict", options)
+        assert [storage.get(entry.url) for entry in storage.list("gs://strict/t")] == [b"x", b"y"]
 
 
 def test_odd_names_are_taken_literally(minio, tmp_path):

@@ -16,6 +16,8 @@ from botocore.credentials import Credentials
 from support.peers.clouds import MINIO_KEYS
 from support.peers.web import web_server
 
+#: Google speaks the same protocol, with a token in place of a signature.
+GOOGLE_TOKEN = "my-token"
 _MODIFIED = {"Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
 _PAGE = 3
 _WRONG_SCOPE = 400, "AuthorizationHeaderMalformed"
@@ -66,6 +68,8 @@ class StrictS3(ExitStack):
         if scope and scope[1] != self.region:
             moved = exchange.command in ("GET", "HEAD")
             return self._error(*(301, "PermanentRedirect") if moved else _WRONG_SCOPE)
+        if headers.get("Authorization") == f"Bearer {GOOGLE_TOKEN}":
+            return None
         if not scope or not headers["Authorization"].endswith(_signature(exchange, self.region)):
             return self._error(403, "SignatureDoesNotMatch")
         if self.requester_pays and headers.get("x-amz-request-payer") != "requester":
