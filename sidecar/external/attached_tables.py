@@ -5,7 +5,7 @@ from contextlib import suppress
 from hashlib import sha256
 
 from pglake.errors import LakeError
-from pglake.iceberg import outlines, writability
+from pglake.iceberg import counterparts, outlines, writability
 from pglake.iceberg.metadata import current_schema, serialize
 from pglake.iceberg.properties import moved_folders, wants_copy_on_write
 from pglake.iceberg.schemas import Json, can_read_as
@@ -135,12 +135,14 @@ def compare_columns(request: Request, storage: Storage) -> list[tuple[Field, str
     with distrusted(f'"{loaded["version"]}"'):
         metadata = altered(metadata_of(loaded, storage), request["unsent"])
         columns = outlines.fields_of(current_schema(metadata))
+        # A writer could not keep the text that pglake stores beside a plain numeric.
+        shown = counterparts.as_defined(columns, metadata) if request["read_only"] else columns
         exact = {column["name"] for column in columns}
-        for column in columns:
+        for column, declarable in zip(columns, shown, strict=True):
             name = external_tables.short_name(column["name"])
             field = declared.get(name) or (
                 None if name.lower() in exact else declared.get(name.lower())
             )
             action = _fit(field, column, loaded, metadata) if field else "add"
-            compared.append((column, field["name"] if field else name, action))
+            compared.append((declarable, field["name"] if field else name, action))
     return compared

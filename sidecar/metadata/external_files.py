@@ -157,6 +157,8 @@ def _apply(file: DataFile, findings: _Findings, types: dict[int, str]) -> None:
     Other threads may be looking at the file, or doing the same to it.
     """
     columns, constants = dict(file["columns"]), dict(file.get("constants", {}))
+    if "names" in file:
+        columns = {key: stats for key, stats in columns.items() if key in findings.ids}
     for key, stats in columns.items() if findings.lost_bounds else ():
         if int(key) in types and kind_of(types[int(key)]).form in STORED_AS_BYTES:
             columns[key] = ColumnStats(nulls=stats["nulls"]) if "nulls" in stats else {}
@@ -208,11 +210,16 @@ def check_footers_on_demand(metadata: Json, files: list[DataFile], storage: Stor
     """As `check_footers`, but for each file only once a query cannot do without it."""
     mapping, types = name_mapping.read(metadata), _types(metadata)
     examiner = partial(_check_footers, mapping, types, storage)
+    mapped = {str(entry.get("field-id")) for entry in mapping or () if isinstance(entry, dict)}
+    unmapped = {str(column["id"]) for column in current_schema(metadata)["fields"]} - mapped
     for file in _unknown(files, types):
         file["examiner"] = examiner
         # Older writers' files get into a table only by being imported, which takes a mapping.
         if mapping is not None:
             file["may_be_old"] = True
+            # A column that the mapping has lost may read as null, whatever was counted.
+            for key in file["columns"].keys() & unmapped:
+                file["columns"][key].pop("nulls", None)
         # A partition column that the file lacks may have been counted as all null.
         for part in file["partition"]:
             key, is_identity = str(part["source"]), part["transform"].endswith("identity")

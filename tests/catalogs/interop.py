@@ -39,7 +39,7 @@ def test_trino_reads_and_writes(rest, db, analyst, tmp_path):
         "iceberg.rest-catalog.security": "OAUTH2",
         "iceberg.rest-catalog.oauth2.credential": rest.credential(analyst),
     }
-    with trino(tmp_path, catalog) as sql:
+    with trino(tmp_path, catalog, "orders") as sql:
 
         def agree(table, count):
             query = f"SELECT * FROM {table} ORDER BY id"

@@ -81,7 +81,8 @@ def test_a_flush_that_postgres_has_not_committed_counts_once(db, double):
     assert ours(db) == theirs(double) == [-1, 2, 3, 4]
 
     db.execute("SET pglake.commit_id = 'once'; DELETE FROM t WHERE n = 2")
-    add(db, 5)
+    add(db, 6)
+    db.execute("BEGIN; SET LOCAL pglake.commit_id = ''; INSERT INTO t VALUES (5); END")
     with pytest.raises(errors.ObjectNotInPrerequisiteState, match="not the buffered rows"):
         db.execute("DELETE FROM t WHERE n = 3")
     db.execute("RESET pglake.commit_id; DROP TABLE t")

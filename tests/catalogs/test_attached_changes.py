@@ -1,5 +1,7 @@
 """ALTER TABLE, time travel and table properties, for a table of another catalog."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from psycopg import errors
 from pyiceberg.partitioning import PartitionField, PartitionSpec
@@ -7,6 +9,7 @@ from pyiceberg.table.refs import SnapshotRef, SnapshotRefType
 from pyiceberg.transforms import IdentityTransform, VoidTransform
 from support.peers.services import plain_service
 from support.queries import column
+from support.waiting import wait_until
 
 
 @pytest.fixture
@@ -88,6 +91,16 @@ def test_alter_table_meets_rivals_and_lost_answers(db, connect, double):
     double.server.answer = losing
     db.execute("ALTER TABLE t ADD ours int")
     assert list(their_rows(double)[0]) == ["n", "a", "b", "p", "rivals", "ours"]
+
+
+def test_a_refresh_does_not_undo_a_change_that_it_meets(db, connect, double):
+    db.execute("BEGIN; ALTER TABLE t RENAME a TO renamed")
+    with ThreadPoolExecutor() as pool:
+        refreshed = pool.submit(column, connect(), "SELECT lake.refresh_table('t')")
+        wait_until(lambda: column(db, "SELECT true FROM pg_locks WHERE NOT granted"))
+        db.execute("COMMIT")
+    assert refreshed.result() == [False]
+    assert column(db, "SELECT count(renamed) FROM t") == [1]
 
 
 def test_earlier_snapshots_can_be_queried(db, double):

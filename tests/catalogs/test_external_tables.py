@@ -405,6 +405,9 @@ def test_files_without_field_ids_need_a_name_mapping(db, cluster):
     table.add_files([f"file://{folder}/plain.parquet"])
     attach(db, table.metadata_location)
     assert column(db, "SELECT a FROM t ORDER BY a") == [1, 2]
+    table.transaction().set_properties({"schema.name-mapping.default": "[]"}).commit_transaction()
+    attach(db, table.metadata_location)
+    assert column(db, "SELECT a FROM t WHERE a IS NULL") == [None, None]
     table.transaction().remove_properties("schema.name-mapping.default").commit_transaction()
     catalog.close()
     attach(db, table.metadata_location)

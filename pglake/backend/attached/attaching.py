@@ -137,7 +137,11 @@ def sync_columns(table: AttachedTable) -> bool:
     relid, own = table.relid, table.definition
     loaded, (schema, name) = table.load(), pg_class.schema_and_name(relid)
     compared = sidecar.request(
-        "compare_columns", loaded=loaded, fields=own["fields"], unsent=own.get("unsent")
+        "compare_columns",
+        loaded=loaded,
+        fields=own["fields"],
+        unsent=own.get("unsent"),
+        read_only=own["options"].get("read_only") == "true",
     )
     kept = {column for _, column, action in compared if action in ("keep", "widen")}
     required = {f["name"]: f["required"] for f in own["fields"] if f["name"] in kept}
@@ -162,9 +166,15 @@ def sync_columns(table: AttachedTable) -> bool:
     return bool(widenings or changes)
 
 
-def refresh_table(relid: str | int) -> list[bool]:
-    table = catalog.table(int(relid))
+def refresh_table(relid: str | int, *, wait: bool = True) -> list[bool]:
+    catalog.table(int(relid))
     require_owner(int(relid))
+    # Or it could undo an ALTER TABLE that commits after the catalog was asked.
+    lock = "SELECT pglake.take_lock('pg_class', $1::oid, 0, 'AccessShareLock', $2::bool)"
+    if not postgres.value(lock, relid, wait):
+        return [False]
+    catalog.forget(int(relid))
+    table = catalog.table(int(relid))
     if not table.is_attached:
         message = f'"{pg_class.name_of(int(relid))}" is not a table of another catalog'
         raise LakeError(SqlState.WRONG_OBJECT_TYPE, message)

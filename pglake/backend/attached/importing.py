@@ -71,7 +71,7 @@ def _follow(server: str, followed: postgres.Row) -> list[str]:
         known.add(names := (chosen["catalog_namespace"], chosen["catalog_table_name"]))
         with _noting(problems, ".".join(names)):
             if table["is_own"]:
-                attaching.refresh_table(table["oid"])
+                attaching.refresh_table(table["oid"], wait=False)
     source = servers.source(server, call.user)
     for namespace, unquoted in sidecar.request("catalog_namespaces", source=source):
         schema = followed["schema_prefix"] + unquoted

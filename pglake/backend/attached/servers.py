@@ -47,8 +47,8 @@ _SECRETS = {
 }
 _IMPLIED = {
     "client_id": "oauth2",
-    "client_secret": "oauth2",
     "token": "bearer",
+    "client_secret": "oauth2",
     "service_account_key": "google",
 }
 #: The logins that can do without secrets, by using the machine's.

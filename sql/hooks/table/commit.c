@@ -3,6 +3,7 @@
 
 #include "access/table.h"
 #include "access/xlog.h"
+#include "utils/guc.h"
 #include "utils/resowner.h"
 
 typedef struct TableCommit
@@ -51,6 +52,9 @@ may_stay_buffered(Pending *pending)
 {
 	Traits	   *traits = &pending->traits;
 
+	/* Only the other catalog can tell whether it has had this commit id. */
+	if (is_attached(traits) && *GetConfigOption("pglake.commit_id", false, false))
+		return false;
 	return traits->is_buffered && !pending->replaced && !pending->must_publish && !pending->rows.run_count &&
 		pending->removed_rows <= (traits->has_tids ? traits->most_rows : 0) && open_work.buffered_bytes <= traits->most_bytes;
 }

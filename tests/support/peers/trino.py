@@ -41,8 +41,8 @@ def run(http, statement):
 
 
 @contextmanager
-def trino(folder, catalog):
-    """Yields a function from SQL to a list of tuples."""
+def trino(folder, catalog, table):
+    """Yields a function from SQL to a list of tuples, once it can read the table."""
     java, port = program("trino", "java"), free_port()
     home, url = java.parents[1] / "opt/trino-server", f"http://127.0.0.1:{port}"
     (folder / "plugin").mkdir()
@@ -74,7 +74,8 @@ def trino(folder, catalog):
         def is_ready():
             assert process.poll() is None, (folder / "log").read_text()[-3000:]
             with suppress(httpx.HTTPError, TrinoError):
-                return run(http, "SELECT 1 FROM system.runtime.nodes WHERE state = 'active'")
+                # The node announces its catalog a while after itself.
+                return run(http, f"SELECT * FROM {table}")
 
         try:
             wait_until(is_ready, 240)
