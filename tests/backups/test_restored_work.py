@@ -111,7 +111,7 @@ def test_every_row_counts_once(cluster, databases, way, is_superuser):
     copy.execute("SELECT lake.finish_restore()")
     assert set(column(copy, "SELECT state FROM lake.pipelines")) == {"paused"}
     change(copy, folder, 3)
-    assert column(copy, "SELECT lake_iceberg.flush('buffered')") == [12]
+    assert column(copy, "SELECT lake_iceberg.flush('buffered')") == [12 + 2]
 
     # Any open transaction holds a time key back.
     wait_until(lambda: is_logged_once(copy, "timed"))

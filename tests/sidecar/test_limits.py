@@ -28,7 +28,6 @@ from support.waiting import wait_until
 
 from pglake.errors import LakeError
 from pglake.iceberg import avro, sizes, vectors
-from pglake.protocol import PENDING_ROWS
 from pglake_sidecar.metadata.external_files import distrusted
 from pglake_sidecar.metadata.file_sets import FileSet
 from pglake_sidecar.writing.parquet_reader import read_batches
@@ -193,11 +192,11 @@ def test_the_most_members(twins):
 
 def test_the_last_row_ids(db):
     db.execute("CREATE TABLE t (n int) USING iceberg")
-    db.execute("UPDATE pglake.pointers SET next_row = %s", [PENDING_ROWS - 20])
+    db.execute("UPDATE pglake.pointers SET next_row = %s", [2**38 - 2048])
     db.execute("INSERT INTO t SELECT generate_series(1, 20)")
     db.execute("DELETE FROM t WHERE n = 20")
     with pytest.raises(ProgramLimitExceeded, match="used up its row ids"):
-        db.execute("INSERT INTO t VALUES (0)")
+        db.execute("INSERT INTO t SELECT generate_series(1, 2048)")
     assert sorted(column(db, "TABLE t")) == [*range(1, 20)]
 
 

@@ -90,7 +90,8 @@ def test_deleted_positions_are_left_out(lake, count):
 def test_one_row_is_fetched_by_its_id(lake):
     table = state(NUMBER, [lake.data_file(NUMBER, part) for part in ([5, 6], [], [7, 8])])
     for row, expected in [(0, [5]), (2, [7]), (3, [8]), (4, [])]:
-        query = Query(lambda relations: f"FROM {relations[0]}", [Scan(table, [1, ROW_ID], row=row)])
+        scan = Scan(table, [1, ROW_ID], rows=np.array([row]))
+        query = Query(lambda relations: f"FROM {relations[0]}", [scan])
         with lake.services.engine.batches(query, lake.backend.work) as reader:
             assert reader.read_all()["c1"].to_pylist() == expected
 

@@ -47,7 +47,7 @@ def arrow_field(field):
 
 
 def state(fields, files):
-    definition = {"uuid": "the table", "location": "the location", "fields": fields}
+    definition = {"uuid": "the table", "location": "the location", "fields": fields, "sort": []}
     files = files if isinstance(files, FileSet) else FileSet(files)
     return TableState(definition, files, is_current=True)
 

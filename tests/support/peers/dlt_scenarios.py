@@ -11,8 +11,8 @@ from dlt.pipeline.exceptions import PipelineStepFailed
 URL = sys.argv[1]
 
 
-def pipeline(name, folder="pipelines"):
-    destination = dlt.destinations.postgres(URL)
+def pipeline(name, folder="pipelines", **options):
+    destination = dlt.destinations.postgres(URL, **options)
     return dlt.pipeline(name, destination=destination, dataset_name=name, pipelines_dir=folder)
 
 
@@ -87,12 +87,13 @@ def replay_and_state():
     def numbers(last, seen=dlt.sources.incremental("id")):  # noqa: B008
         yield [{"id": n} for n in range(last)]
 
-    pipe = pipeline("replay")
+    # Its own unique keys would refuse the same package, as they do on heap.
+    pipe = pipeline("replay", create_indexes=False)
     pipe.extract(numbers(3))
     pipe.normalize()
     shutil.copytree("pipelines/replay", "again/replay")
     pipe.load()
-    pipeline("replay", "again").load()
+    pipeline("replay", "again", create_indexes=False).load()
     assert query(pipe, "SELECT id FROM t ORDER BY id") == [(0,), (1,), (2,)]
 
     fresh = pipeline("replay", "fresh")
