@@ -84,11 +84,15 @@ def _without_removed_files(snapshot: Json, version: NextVersion, services: Servi
 
 @handler("forget_history")
 def forget_history(request: Request, services: Services, backend: Backend) -> dict[str, Any]:
-    """Under the pointer lock. All that the table lets go of is "unreferenced", wherever it is."""
+    """Under the pointer lock. All that the table lets go of is "unreferenced", wherever it is.
+
+    Main's snapshots from the sequence number "clean_from" on have none of the rows to erase. The
+    others that stay are "spared".
+    """
     with Uploads() as uploads:
         version = NextVersion(request, uploads, services, backend)
         if not is_gc_enabled(version.metadata):
-            return {"published": None, "snapshots": 0}
+            return {"published": None, "snapshots": 0, "spared": []}
         version.load_history()
         version.apply(branches.before_expiry(version.metadata))
         _renew_branches(version, services)
@@ -102,7 +106,10 @@ def forget_history(request: Request, services: Services, backend: Backend) -> di
         )
     published["unreferenced"] = sorted(set(map(canonical, [*released, previous])))
     before, after = ({s["snapshot-id"] for s in some} for some in (version.base["snapshots"], kept))
-    return {"published": published, "snapshots": len(before - after)}
+    line = snapshots.lineage(kept, version.metadata["current-snapshot-id"])
+    clean = {s["snapshot-id"] for s in line if s["sequence-number"] >= request["clean_from"]}
+    spared = sorted(after - clean)
+    return {"published": published, "snapshots": len(before - after), "spared": spared}
 
 
 def _has_other_rows(
@@ -131,7 +138,7 @@ def _has_other_rows(
         return True  # its columns have changed too much for a comparison
 
 
-def _keepers(metadata: Json, needed_from: float) -> Iterator[tuple[str, str, list[Json]]]:
+def _keepers(metadata: Json, request: Request) -> Iterator[tuple[str, str, list[Json]]]:
     """The kind and name of each, and the snapshots with main's earlier rows that it keeps."""
     explained = {metadata["current-snapshot-id"]}
     for name, ref in metadata["refs"].items():
@@ -140,8 +147,10 @@ def _keepers(metadata: Json, needed_from: float) -> Iterator[tuple[str, str, lis
         explained |= {head["snapshot-id"], (base or head)["snapshot-id"]}
         if name != MAIN:
             yield ref["type"], name, [base or head]
-    yield "pipeline", "", [s for s in metadata["snapshots"] if s["sequence-number"] >= needed_from]
-    others = (each for each in metadata["snapshots"] if each["snapshot-id"] not in explained)
+    ids, needed_from = set(request["spared"]), _needed_from(request)
+    spared = [each for each in metadata["snapshots"] if each["snapshot-id"] in ids]
+    yield "pipeline", "", [each for each in spared if each["sequence-number"] >= needed_from]
+    others = (each for each in spared if each["snapshot-id"] not in explained)
     yield "stream", "", [each for each in others if each["sequence-number"] < needed_from]
 
 
@@ -153,7 +162,7 @@ def find_keepers(request: Request, services: Services, backend: Backend) -> list
     if not is_gc_enabled(metadata):
         return [("gc", "")]
     state, found = services.tables.resolve(table, backend), []
-    for kind, name, kept in _keepers(metadata, _needed_from(request)):
+    for kind, name, kept in _keepers(metadata, request):
         stored = [services.tables.of_snapshot(table, snapshot, backend).data for snapshot in kept]
         head = branches.head(metadata, name) if kind == "branch" else None
         has_deletes = head and services.tables.of_snapshot(table, head, backend).deletes
@@ -168,13 +177,16 @@ def clone_has_other_rows(request: Request, services: Services, backend: Backend)
     clone, store = request["clone"], services.metadata
     live = services.tables.resolve(clone, backend).files.data
     appended = {vectors.url_of(file) for file in live if "is_appended" in file}
+    kept = with_history(store, history.metadata_of(clone, store))["snapshots"]
+    if any(_tells_of_removed_files(each, services) for each in kept):
+        return True
     stored = [
         [
             f
             for f in services.tables.of_snapshot(clone, each, backend).data
             if f["path"] not in appended
         ]
-        for each in with_history(store, history.metadata_of(clone, store))["snapshots"]
+        for each in kept
     ]
     if not request["table"]:
         return any(stored)

@@ -11,6 +11,7 @@ import fastavro
 import pyarrow.parquet as pq
 import pytest
 from psycopg import errors
+from support.files import NO_RETENTION
 from support.queries import column, messages, rows
 from support.readers import assert_readers_agree
 
@@ -160,6 +161,44 @@ def test_it_covers_the_tables_that_inherit(db):
     assert (traces(db, "child"), column(db, "SELECT count(*) FROM t")) == ([], [19])
 
 
+@pytest.mark.parametrize(
+    "change", ["SELECT lake_engine.fork_files('c')", "ALTER TABLE c ALTER n TYPE int USING n"]
+)
+def test_a_clone_with_files_of_its_own_is_still_found(db, change):
+    db.execute("CREATE TABLE t (n int, email text) USING iceberg")
+    fill(db, "t", "own")
+    db.execute("SELECT lake_iceberg.clone_table('t', 'c')")
+    db.execute(change)
+    db.execute("CALL lake_iceberg.purge('c')")
+    db.execute("DELETE FROM t WHERE n = 1")
+    assert refusal(db) == [("Clone", "c")]
+    db.execute("DROP TABLE c")
+    db.execute("CALL lake_iceberg.purge('t')")
+    assert traces(db, "own") == []
+
+
+def test_a_clone_that_has_lost_the_rows_keeps_no_trace(db):
+    db.execute("CREATE TABLE t (n int, email text UNIQUE) USING iceberg")
+    fill(db, "t", "clone", last=2)
+    db.execute("SELECT lake_iceberg.clone_table('t', 'c')")
+    db.execute(f"ANALYZE c; DELETE FROM t WHERE n = 1; DELETE FROM c WHERE n = 1; {NO_RETENTION}")
+    db.execute("VACUUM FULL c")
+    assert refusal(db) == [("Clone", "c")]
+    db.execute("CALL lake_iceberg.purge('c')")
+    db.execute("CALL lake_iceberg.purge('t')")
+    assert traces(db, "clone") == []
+
+
+def test_a_clone_with_heap_partitions_is_named(db):
+    db.execute(
+        """CREATE TABLE t (n int) PARTITION BY LIST (n);
+           CREATE TABLE lake PARTITION OF t DEFAULT USING iceberg;
+           CREATE TABLE heap PARTITION OF t FOR VALUES IN (1); INSERT INTO t VALUES (1)"""
+    )
+    db.execute("SELECT lake_iceberg.clone_table('t', 'c'); DELETE FROM t")
+    assert refusal(db) == [("Clone", "c")]
+
+
 def test_a_branch_that_it_names_can_still_be_published(db):
     db.execute("CREATE TABLE t (n int, email text) USING iceberg")
     fill(db, "t", "branch")
@@ -180,19 +219,20 @@ def test_it_gets_its_turn_in_a_table_that_is_never_idle(db, connect):
         reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; TABLE t")
         with pytest.raises(errors.DependentObjectsStillExist, match=str(reader.info.backend_pid)):
             db.execute("CALL lake_iceberg.purge('t', wait => '0')")
+    db.execute("SELECT lake.create_pipeline('p', 't', every => '1 second')")
     purged = Event()
 
-    def read(connection, seconds):
+    def update(connection, n):
         while not purged.is_set():
-            connection.execute(f"SELECT pg_sleep({seconds}) FROM t WHERE n = 2")
+            connection.execute(f"UPDATE t SET n = -n WHERE abs(n) = {n}; SELECT pg_sleep(0.{n})")
 
     with ThreadPoolExecutor() as pool:
-        readers = [pool.submit(read, connect(), seconds) for seconds in (0.11, 0.13, 0.17)]
+        writers = [pool.submit(update, connect(), n) for n in (11, 13, 17)]
         try:
             db.execute("CALL lake_iceberg.purge('t')")
         finally:
             purged.set()
-    assert [each.exception() for each in readers] == [None] * 3
+    assert [each.exception() for each in writers] == [None] * 3
     assert traces(db, "busy") == []
 
 

@@ -5,7 +5,14 @@ from uuid import uuid4
 from pglake.backend.access import replicated_credentials
 from pglake.backend.ddl import definitions, dropped_tables
 from pglake.backend.runtime import pg_class, postgres, sidecar
-from pglake.backend.tables import catalog, locations, object_store_catalog, options, pointers
+from pglake.backend.tables import (
+    catalog,
+    locations,
+    object_store_catalog,
+    options,
+    origins,
+    pointers,
+)
 from pglake.errors import LakeError, SqlState
 
 _LOCATIONS = "SELECT uuid, location, version FROM pglake.table_locations WHERE version IS NOT NULL"
@@ -63,6 +70,7 @@ def _fork(relid: int) -> str:
     dropped_tables.remember(relid)
     uuid = str(uuid4())
     location = locations.default_for(relid, uuid)
+    origins.note_fork(old["uuid"], uuid, location)
     chosen = {key: value for key, value in old["options"].items() if key != "location"}
     options.change(relid, [("reset", "location", "")])
     definitions.redefine(relid, old | {"uuid": uuid, "location": location, "options": chosen})

@@ -29,7 +29,7 @@ WITH RECURSIVE tree (relid) AS (
     SELECT $1::oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = relid
 )
 SELECT oid::int8 AS relid, oid::regclass::text AS name, relkind,
-       oid IN (SELECT relid FROM pglake.tables) AS is_iceberg, relhasindex
+       oid IN (SELECT relid FROM pglake.tables) AS is_iceberg
 FROM pg_class WHERE oid IN (TABLE tree) ORDER BY oid
 """
 #: ANALYZE keeps the old statistics of a table that has no rows left. Lists those to analyze anew.
@@ -54,6 +54,14 @@ _CATALOGS = (
     "pg_statistic_ext_data",
 )
 _MOVING = "SELECT partition::int8 FROM pglake.partition_moves WHERE partition = ANY ($1::oid[])"
+#: Whether a pipeline that is about to run still needs a snapshot before $2.
+_IS_AWAITED = """
+SELECT EXISTS (
+    SELECT FROM pglake.pipeline_progress
+    JOIN pglake.jobs ON task = 'pipeline' AND subject = pipeline
+    WHERE source = $1::oid AND needed_sequence < $2::int8
+          AND extract(epoch FROM due_at - now()) < $3::float8)
+"""
 _SEEN = f"""
 SELECT {deletion.HORIZON}, ARRAY(SELECT uuid FROM pglake.table_locations) AS known,
        ARRAY(SELECT version FROM pglake.table_locations
@@ -64,9 +72,21 @@ SELECT {deletion.HORIZON}, ARRAY(SELECT uuid FROM pglake.table_locations) AS kno
              WHERE uuid = $1::uuid AND NOT starts_with(path, $2 || '/')) AS strays,
        (SELECT json_object_agg(oid, datname) FROM pg_database)::text AS databases
 """
-_QUEUED_DATA = """
-SELECT EXISTS (SELECT FROM pglake.deletion_queue WHERE uuid = $1::uuid AND path ~ '/data/')
+#: Data files, or manifests with their bounds.
+_QUEUED_DATA = r"""
+SELECT EXISTS (SELECT FROM pglake.deletion_queue
+               WHERE uuid = $1::uuid AND path ~ '/data/|/(?!snap-)[^/]*\.avro$')
        AND (SELECT removals > 0 FROM pglake.pointers WHERE relid = $2::oid) IS NOT FALSE
+"""
+#: Of the partitioned tables that the clones $1 belong to. Their rows were copied.
+_WITH_HEAP_PARTITIONS = """
+SELECT DISTINCT root::int8
+FROM unnest($1::oid[]) clone, pg_partition_root(clone) root, pg_partition_tree(root)
+WHERE isleaf AND relid NOT IN (SELECT relid FROM pglake.tables) AND relid <> ALL ($2::oid[])
+"""
+_INDEXED = """
+SELECT DISTINCT indrelid::regclass::text AS name FROM pg_index
+WHERE indrelid = ANY ($1::oid[]) AND indrelid IN (SELECT relid FROM pglake.tables) ORDER BY 1
 """
 
 #: The purge that is under way, and the transaction of its last step.
@@ -109,6 +129,13 @@ def _lock(relid: int) -> bool:
     return catalog.find(relid) is not None
 
 
+def _latest_sequence(relid: int) -> int:
+    latest = postgres.read_latest(
+        lambda: sidecar.request("latest_snapshot", table=catalog.reference(relid), since=None)
+    )
+    return int(latest["sequence"])
+
+
 def _request(op: str, uuid: str, location: str) -> Any:
     (seen,) = postgres.rows(_SEEN, uuid, location)
     seen["databases"] = json.loads(seen["databases"])
@@ -131,18 +158,24 @@ class _Purge:
         #: For other transactions, each time that it waits.
         self._wait_seconds = wait_seconds
         self._members = postgres.rows(_MEMBERS, relid)
+        self._relids = [row["relid"] for row in self._members]
+        self._is_partitioned = any(row["relkind"] == "p" for row in self._members)
+        #: Their indexes and statistics may tell of rows that they no longer have.
+        self._clones = [
+            each["relid"] for each in origins.descendants(self._relids) if each["relid"]
+        ]
         self._tables = [row["relid"] for row in self._members if row["is_iceberg"]]
-        if not (self._tables or any(row["relkind"] == "p" for row in self._members)):
+        if not (self._tables or self._is_partitioned):
             catalog.table(relid)
         for table in self._tables:
             catalog.require_managed(table)
         self._holders = Holders()
-        #: By table, the first snapshot that its pipelines needed when the others expired.
-        self._needed: dict[int, str | None] = {}
+        #: By table: the snapshots that did not expire, and the first that its pipelines needed.
+        self._kept: dict[int, dict[str, Any]] = {}
         self.done: Counter[str] = Counter()
 
     def steps(self) -> Steps:
-        for move in postgres.rows(_MOVING, [row["relid"] for row in self._members]):
+        for move in postgres.rows(_MOVING, self._relids):
             self._holders.add("move", "", move["partition"])
         for relid in self._tables:
             if _lock(relid):
@@ -150,7 +183,11 @@ class _Purge:
             yield
             if not self._must_wait_for_branch(relid):
                 self.done["rewritten_files"] += yield from vacuum.rewrite_deleted_rows(relid)
-            self._forget_history(relid)
+            if _lock(relid):
+                clean_from = _latest_sequence(relid)
+                yield
+                yield from self._until(partial(self._have_pipelines_run, relid, clean_from))
+                self._forget_history(relid, clean_from)
             yield
         self._renew_statistics()
         last = _transaction()
@@ -190,12 +227,18 @@ class _Purge:
             self._holders.add("branch", name, relid)
         return bool(names)
 
-    def _forget_history(self, relid: int) -> None:
+    def _have_pipelines_run(self, relid: int, sequence: int) -> bool:
+        return not postgres.value(_IS_AWAITED, relid, sequence, self._wait_seconds)
+
+    def _forget_history(self, relid: int, clean_from: int) -> None:
         if not _lock(relid):
             return
         pointer = pointers.locked_pointer(relid)
-        self._needed[relid] = pointer["needed_sequence"]
-        reply = pointers.request_version("forget_history", pointer)
+        reply = pointers.request_version("forget_history", pointer, clean_from=clean_from)
+        self._kept[relid] = {
+            "spared": reply["spared"],
+            "needed_sequence": pointer["needed_sequence"],
+        }
         if reply["published"]:
             pointers.move_pointer(relid, reply["published"])
             self.done["expired_snapshots"] += reply["snapshots"]
@@ -205,12 +248,12 @@ class _Purge:
             postgres.rows(sql, catalog.table(relid).definition["uuid"])
 
     def _renew_statistics(self) -> None:
-        if tables := postgres.value(_FORGET_STATISTICS, [row["relid"] for row in self._members]):
+        if tables := postgres.value(_FORGET_STATISTICS, self._relids + self._clones):
             postgres.execute(f"ANALYZE {tables}")
 
     def _delete_files(self) -> Steps:
         """Dropped clones go first, since they keep the files of the others."""
-        relatives = origins.descendants([row["relid"] for row in self._members])
+        relatives = origins.descendants(self._relids)
         dropped = [each for each in relatives if not each["relid"]]
         for table in dropped:
             self._purge_dropped_table(table)
@@ -222,6 +265,9 @@ class _Purge:
         for clone in relatives:
             if clone["relid"]:
                 postgres.read_latest(partial(self._examine_clone, clone))
+        if self._is_partitioned:
+            for clone in postgres.rows(_WITH_HEAP_PARTITIONS, self._clones, self._relids):
+                self._holders.add("heap clone", pg_class.name_of(clone["root"]), self.relid)
         for table in dropped:
             self._examine_location(table["uuid"], table["location"], None)
         for relid in filter(catalog.find, self._tables):
@@ -263,8 +309,8 @@ class _Purge:
             self._holders.add("clone", pg_class.name_of(clone["relid"]), self.relid)
 
     def _examine_snapshots(self, relid: int) -> None:
-        table, needed = catalog.reference(relid), self._needed.get(relid)
-        for kind, name in sidecar.request("find_keepers", table=table, needed_sequence=needed):
+        table = catalog.reference(relid)
+        for kind, name in sidecar.request("find_keepers", table=table, **self._kept[relid]):
             self._holders.add(kind, name, relid)
 
     def _examine_location(self, uuid: str, location: str, relid: int | None) -> None:
@@ -276,11 +322,9 @@ class _Purge:
 
     def _rewrite_storage(self) -> Steps:
         """Of heap partitions, of indexes, and of the catalogs that have had the table's values."""
-        stored = [
-            row["name"]
-            for row in self._members
-            if row["relkind"] in ("r", "m") and (row["relhasindex"] or not row["is_iceberg"])
-        ]
+        heaps = [row for row in self._members if row["relkind"] == "r" and not row["is_iceberg"]]
+        indexed = postgres.rows(_INDEXED, self._tables + self._clones)
+        stored = [row["name"] for row in (*heaps, *indexed)]
         for relation in (*stored, *_CATALOGS):
             if not (yield from self._until(partial(_rewrite, relation, self._lock_timeouts_ms()))):
                 self._holders.add("busy", relation)

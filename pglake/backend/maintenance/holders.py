@@ -12,11 +12,12 @@ _KINDS = {
     "branch": ('Branch "{name}" of "{table}" has deleted rows.', "Publish or drop the branch."),
     "pipeline": (
         'Pipeline {name} keeps a snapshot of "{table}" with deleted rows.',
-        "Run the pipeline.",
+        'Run the pipeline, or give the purge a "wait" that is longer than its interval.',
     ),
     "stream": (
-        'A snapshot of "{table}" with deleted rows has the position of a streaming writer.',
-        "Let the streaming writers commit again.",
+        'A snapshot of "{table}" with deleted rows was kept for a streaming writer, or for a'
+        " branch that has moved since.",
+        "Let any streaming writers commit again.",
     ),
     "gc": (
         'The property "gc.enabled" of "{table}" forbids deleting its files.',
@@ -25,6 +26,10 @@ _KINDS = {
     "clone": (
         'Clone "{name}" may have rows that were deleted from "{table}".',
         "Drop the clone, or delete the rows there too and purge it.",
+    ),
+    "heap clone": (
+        'Clone "{name}" has heap partitions, which may have rows that were deleted from "{table}".',
+        "Drop the clone.",
     ),
     "borrower": (
         'A clone at "{name}" keeps earlier files of "{table}".',

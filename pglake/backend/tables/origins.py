@@ -50,6 +50,12 @@ def note_clone(source: int, clone: int) -> None:
     postgres.rows(sql, own["uuid"], own["location"], theirs["uuid"])
 
 
+def note_fork(old_uuid: str, uuid: str, location: str) -> None:
+    sql = """INSERT INTO pglake.origins
+             SELECT $2::uuid, $3, origin FROM pglake.origins WHERE uuid = $1::uuid"""
+    postgres.execute_latest(sql, old_uuid, uuid, location)
+
+
 def note_leaving(*relids: str | int) -> None:
     """Before tables are dropped, forked or detached."""
     for relid in relids:
