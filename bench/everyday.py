@@ -44,8 +44,9 @@ def load(bench, db):
 
 
 def peak_memory(pid):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return f"{int(re.search(r'VmHWM:(.*)kB', status)[1]) // 1024} MB"
+    """Without the libraries and buffers that it shares with other processes."""
+    sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text()))
+    return f"{(int(sizes['VmHWM']) - int(sizes['RssFile']) - int(sizes['RssShmem'])) // 1024} MB"
 
 
 def one_pass(bench, database, schema, queries, label=None):

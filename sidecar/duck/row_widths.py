@@ -29,6 +29,8 @@ from pglake_sidecar.lru import Lru
 CHUNK_ROWS = 2048
 #: The most that a value takes in Arrow, without its text or elements.
 _VALUE_BYTES = 16
+#: As elements of a list, of which a row may have thousands.
+_NUMBER_BYTES = {"smallint": 2, "integer": 4, "float": 4, "bigint": 8, "double": 8}
 #: A guard lets a narrower row pass unseen.
 _WIDE_ROW = 2048
 #: Padding adds an empty row for every so many bytes.
@@ -81,7 +83,7 @@ def _varying_bytes(value: str, type_: DuckDBPyType, depth: int = 0) -> str | Non
 
 
 def _list_bytes(value: str, element: DuckDBPyType, depth: int) -> str:
-    size = f"len({value}) * {_fixed_bytes(element)}"
+    size = f"len({value}) * {_NUMBER_BYTES.get(element.id) or _fixed_bytes(element)}"
     if each := _varying_bytes("e", element, depth + 1):
         size += f" + list_sum(list_transform({value}, lambda e: {each}))::BIGINT"
     return f"coalesce({size}, 0)"
