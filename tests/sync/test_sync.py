@@ -181,6 +181,27 @@ def test_changes_that_arrive_before_or_after_their_columns(source, lake, url):
     assert_in_step(source, lake, "t", "keyless")
 
 
+def test_a_worker_that_restarts_while_a_copy_catches_up(source, lake, url):
+    source.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    lake.execute("""
+        CREATE FUNCTION pause(id int) RETURNS boolean
+        RETURN pg_advisory_xact_lock_shared(id) IS NOT NULL;
+        CREATE TABLE t (id int PRIMARY KEY CHECK (pause(id))) USING iceberg;
+        SELECT pg_advisory_lock(1), pg_advisory_lock(2)""")
+    awaited = "SELECT objid::int FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+    worker = "FROM pg_stat_subscription WHERE relid IS NULL AND received_lsn IS NOT NULL"
+    create_sync(lake, url, every="1h")
+    wait_until(lambda: column(lake, awaited) == [1])
+    source.execute("INSERT INTO t VALUES (2)")
+    lake.execute("SELECT pg_advisory_unlock(1)")
+    wait_until(lambda: column(lake, awaited) == [2])
+    lake.execute(f"SELECT pg_terminate_backend(pid, 10000) {worker}")
+    source.execute("INSERT INTO t VALUES (3)")
+    wait_until(lambda: rows(lake, f"SELECT {worker}"))
+    lake.execute("SELECT pg_sleep(0.3), pg_advisory_unlock(2)")
+    assert_in_step(source, lake, "t")
+
+
 def test_what_cannot_be_followed_is_named(server, source, lake, url):
     source.execute("""CREATE TABLE good (id int PRIMARY KEY);
                       CREATE TABLE taken (id int PRIMARY KEY);

@@ -18,6 +18,7 @@
 #include "replication/walreceiver.h"
 #include "replication/worker_internal.h"
 #include "storage/latch.h"
+#include "storage/lwlock.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
@@ -35,6 +36,12 @@
 #define LOGICALREP_STREAM_OFF false
 #endif
 
+#if PG_VERSION_NUM >= 180000
+#define running_workers(subscription) logicalrep_workers_find(subscription, true, false)
+#else
+#define running_workers(subscription) logicalrep_workers_find(subscription, true)
+#endif
+
 static WalReceiverFunctionsType functions;
 static walrcv_receive_fn next_receive;
 
@@ -46,6 +53,7 @@ static StringInfoData own_message;
 static XLogRecPtr hidden_lsn;
 static TimestampTz next_commit;
 static bool has_committed;
+static bool has_started;
 
 bool
 is_worker_of_sync(void)
@@ -155,9 +163,45 @@ take_message(char *message, int length)
 	return false;
 }
 
+static bool
+is_a_copy_catching_up(void)
+{
+	bool		found = false;
+	ListCell   *cell;
+
+	LWLockAcquire(LogicalRepWorkerLock, LW_SHARED);
+	foreach(cell, running_workers(MySubscription->oid))
+	{
+		char		state = ((LogicalRepWorker *) lfirst(cell))->relstate;
+
+		found |= state == SUBREL_STATE_CATCHUP || state == SUBREL_STATE_SYNCDONE;
+	}
+	LWLockRelease(LogicalRepWorkerLock);
+	return found;
+}
+
+/*
+ * The apply worker waits while a table's copy catches up with it. If it ends meanwhile, Postgres lets the next
+ * one run ahead, and the table never gets the changes between the two.
+ */
+static void
+resume_waiting_for_copies(void)
+{
+	while (!am_tablesync_worker() && is_a_copy_catching_up())
+	{
+		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, MS_BETWEEN_COMMITS, PG_WAIT_EXTENSION);
+		ResetLatch(MyLatch);
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
 static int
 receive(WalReceiverConn *connection, char **message, pgsocket *socket)
 {
+	if (!has_started)
+		resume_waiting_for_copies();
+	has_started = true;
+
 	/* A table's copy comes through here too, before the changes that were made meanwhile. */
 	if (am_tablesync_worker() && MyLogicalRepWorker->relstate != SUBREL_STATE_CATCHUP)
 		return next_receive(connection, message, socket);
