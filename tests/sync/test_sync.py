@@ -181,6 +181,19 @@ def test_changes_that_arrive_before_or_after_their_columns(source, lake, url):
     assert_in_step(source, lake, "t", "keyless")
 
 
+def test_the_sidecar_parses_a_large_copy(cluster, source, lake, url):
+    source.execute(r"""
+        CREATE TABLE t (id int PRIMARY KEY, at timestamptz, s text) PARTITION BY HASH (id);
+        CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+        INSERT INTO t SELECT n, now() - n * interval '1 day', (ARRAY[E'\t\n', '\N', '', NULL,
+                             repeat('é', 40000)])[n % 5 + 1] FROM generate_series(1, 1200) n""")
+    lake.execute(f"""CREATE TABLE t (s text, at timestamptz, id int PRIMARY KEY) USING iceberg;
+                     ALTER DATABASE {lake.info.dbname} SET log_min_messages = debug1""")
+    create_sync(lake, url)
+    assert_in_step(source, lake, "t")
+    assert "the sidecar parsed" in cluster.log()
+
+
 def test_a_worker_that_restarts_while_a_copy_catches_up(source, lake, url):
     source.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
     lake.execute("""

@@ -23,7 +23,8 @@ typedef struct Load
 	CopyStmt   *statement;
 	CopyTarget	target;
 	char	   *dialect;		/* JSON, from Python */
-	FILE	   *file;			/* NULL for the client */
+	FILE	   *file;			/* without it or `read`, the client has the input */
+	bool		(*read) (StringInfo input);
 	bool		at_end;
 	StringInfoData input;		/* consumed up to its cursor */
 	StringInfoData message;
@@ -64,7 +65,10 @@ fill(int wanted)
 	memmove(input->data, input->data + input->cursor, input->len -= input->cursor);
 	input->cursor = 0;
 	while (!load->at_end && input->len < wanted)
-		(load->file ? read_file : read_message) ();
+		if (load->read)
+			load->at_end = !load->read(input);
+		else
+			(load->file ? read_file : read_message) ();
 }
 
 static int
@@ -155,6 +159,8 @@ static void
 report_progress(void)
 {
 	start_copy_progress(RelationGetRelid(load->target.table), load->statement);
+	if (load->read)
+		pgstat_progress_update_param(PROGRESS_COPY_TYPE, PROGRESS_COPY_TYPE_CALLBACK);
 	pgstat_progress_update_param(PROGRESS_COPY_BYTES_PROCESSED, load->bytes + load->input.cursor);
 	pgstat_progress_update_param(PROGRESS_COPY_TUPLES_PROCESSED, load->rows);
 }
@@ -178,7 +184,7 @@ run_load(void)
 	parse_in_postgres(-1);
 
 	/* What follows an end-of-data marker. */
-	while (!load->file && !load->at_end)
+	while (!load->file && !load->read && !load->at_end)
 		load->at_end = !read_client(&load->message);
 	MemoryContextSwitchTo(outer);
 	MemoryContextDelete(chunk);
@@ -203,16 +209,38 @@ omits_only_nulls(CopyTarget *target)
 	return true;
 }
 
+/* NULL if Postgres must parse all of the input. */
+static char *
+dialect_of(Load *own)
+{
+	if (!own->target.may_bypass || !omits_only_nulls(&own->target) ||
+		GetDatabaseEncoding() != PG_UTF8 || pg_get_client_encoding() != PG_UTF8)
+		return NULL;
+	return linitial(python_read("copy_dialect",
+								with_options(list_make1(nodeToString(own->target.attnums)), own->statement->options), NULL));
+}
+
+bool
+copy_from_reader(CopyStmt *statement, bool (*read) (StringInfo input))
+{
+	Load		own = {statement, open_copy_target(statement, NULL), .read = read};
+
+	if (is_iceberg(own.target.table) && (own.dialect = dialect_of(&own)))
+	{
+		load = &own;
+		run_load();
+	}
+	table_close(own.target.table, NoLock);
+	return own.dialect != NULL;
+}
+
 uint64
 copy_in_bulk(CopyStmt *statement, const char *text)
 {
 	Load		own = {statement, open_copy_target(statement, text)};
 
 	ProcessCopyOptions(own.target.parser, NULL, true, statement->options);
-	if (own.target.may_bypass && omits_only_nulls(&own.target) &&
-		GetDatabaseEncoding() == PG_UTF8 && pg_get_client_encoding() == PG_UTF8)
-		own.dialect = linitial(python_read("copy_dialect",
-										   with_options(list_make1(nodeToString(own.target.attnums)), statement->options), NULL));
+	own.dialect = dialect_of(&own);
 	if (own.dialect && (!statement->filename || (own.file = AllocateFile(statement->filename, PG_BINARY_R))))
 	{
 		if (!own.file)

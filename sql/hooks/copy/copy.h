@@ -52,6 +52,9 @@ extern uint64 copy_in_bulk(CopyStmt *statement, const char *text);
 extern uint64 copy_from_file(CopyStmt *statement, const char *text);
 extern uint64 copy_to_file(CopyStmt *statement, const char *text);
 
+/* bulk_copy.c. `read` appends some input, and is false at its end. False, with nothing read, if the sidecar cannot help. */
+extern bool copy_from_reader(CopyStmt *statement, bool (*read) (StringInfo input));
+
 /* client.c. A spool is a temporary file, named by its absolute path. */
 extern void invite_client(bool binary, int columns);
 extern bool read_client(StringInfo into);

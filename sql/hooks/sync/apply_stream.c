@@ -15,7 +15,6 @@
 #include "miscadmin.h"
 #include "replication/logicalproto.h"
 #include "replication/logicalworker.h"
-#include "replication/walreceiver.h"
 #include "replication/worker_internal.h"
 #include "storage/latch.h"
 #include "storage/lwlock.h"
@@ -250,6 +249,8 @@ batch_apply_stream(void)
 	MemoryContextSwitchTo(outer);
 	CacheRegisterSyscacheCallback(SUBSCRIPTIONOID, note_subscription_change, 0);
 	functions = *WalReceiverFunctions;
+	if (am_tablesync_worker())
+		load_copy_in_bulk(&functions);
 	next_receive = functions.walrcv_receive;
 	functions.walrcv_receive = receive;
 	WalReceiverFunctions = &functions;

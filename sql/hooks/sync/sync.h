@@ -1,18 +1,21 @@
 /*
- * What keeping tables in step takes of C: a connection to a source, batches of its changes, the errors
- * of Postgres's replication workers, and the trigger of a twin.
- * May use: bridge, arrow, rows.
+ * What keeping tables in step takes of C: a connection to a source, the copy of its tables, batches of
+ * its changes, the errors of Postgres's replication workers, and the trigger of a twin.
+ * May use: bridge, arrow, rows, table, query, execution, copy.
  */
 #ifndef PGLAKE_SYNC_H
 #define PGLAKE_SYNC_H
 
 #include "bridge/bridge.h"
 
-#include "access/xlogdefs.h"
+#include "replication/walreceiver.h"
 
 /* apply_stream.c */
 extern bool is_worker_of_sync(void);
 extern void batch_apply_stream(void);
+
+/* first_copy.c */
+extern void load_copy_in_bulk(WalReceiverFunctionsType *functions);
 
 /* change_batches.c */
 extern bool batch_change(char action, StringInfo message, XLogRecPtr lsn);
