@@ -54,7 +54,8 @@ class StatsCollector:
         self._digits: dict[int, list[int] | None] = {}
 
     def add(self, table: pa.Table) -> None:
-        self._add(self._fields, table.columns)
+        if self._fields:  # otherwise its one column is a placeholder
+            self._add(self._fields, table.columns)
 
     def _add(self, fields: list[Field], columns: list[pa.ChunkedArray]) -> None:
         for field, column in zip(fields, columns, strict=True):
