@@ -1,4 +1,4 @@
--- Created last, so that DROP EXTENSION drops the Iceberg tables while the catalog is still there.
+-- Created last, so that the Iceberg tables are dropped before the catalog. See also extension_drop.c.
 CREATE FUNCTION pglake.iceberg_handler(internal) RETURNS table_am_handler
 LANGUAGE c AS 'MODULE_PATHNAME';
 

@@ -252,7 +252,6 @@ def test_everything_that_the_release_stored_goes_on_working(minio):
             check_pipelines_go_on(db, folder)
             check_catalogs_go_on(db)
             check_vacuum_keeps_what_is_needed(db)
-            # Which drops what the update has added before it drops the tables.
             db.execute("SELECT lake.pause_pipeline('public.totals'), lake.detach_catalog('far')")
             db.execute("SELECT lake.unmirror('mirrored')")
             db.execute("DROP EXTENSION pglake CASCADE")

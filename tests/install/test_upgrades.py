@@ -94,6 +94,7 @@ def test_pg_upgrade_from_15_to_18():
                 )
             )
             assert_pyiceberg_reads_every_table(db)
+            db.execute("DROP EXTENSION pglake CASCADE")
 
 
 @pytest.mark.no_pyiceberg_check

@@ -240,8 +240,13 @@ prepare(Node *statement)
 		running_statement->renames = true;
 	else if (IsA(statement, AlterEnumStmt) && ((AlterEnumStmt *) statement)->oldVal)
 		refuse_label_change((AlterEnumStmt *) statement);
-	else if (IsA(statement, DropStmt) || IsA(statement, DropOwnedStmt))
-		running_statement->drops = !IsA(statement, DropStmt) || ((DropStmt *) statement)->removeType != OBJECT_INDEX;
+	else if (IsA(statement, DropStmt))
+	{
+		running_statement->drops = ((DropStmt *) statement)->removeType != OBJECT_INDEX;
+		drop_tables_before_catalog((DropStmt *) statement);
+	}
+	else if (IsA(statement, DropOwnedStmt))
+		running_statement->drops = true;
 	else if (IsA(statement, IndexStmt))
 	{
 		/* Before CONCURRENTLY commits an invalid index. */

@@ -36,6 +36,9 @@ extern void run_with_branch(ProcessUtility_hook_type next, UTILITY_PARAMETERS);
 extern void note_drop(Oid class, Oid object);
 extern void settle_drops(void);
 
+/* extension_drop.c */
+extern void drop_tables_before_catalog(DropStmt *statement);
+
 /* foreign_keys.c */
 extern void note_parent_access(ObjectAccessType access, Oid class, Oid object);
 
