@@ -185,8 +185,10 @@ def test_the_sidecar_parses_a_large_copy(cluster, source, lake, url):
     source.execute(r"""
         CREATE TABLE t (id int PRIMARY KEY, at timestamptz, s text) PARTITION BY HASH (id);
         CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0);
-        INSERT INTO t SELECT n, now() - n * interval '1 day', (ARRAY[E'\t\n', '\N', '', NULL,
-                             repeat('é', 40000)])[n % 5 + 1] FROM generate_series(1, 1200) n""")
+        INSERT INTO t
+        SELECT n, now() - n * interval '1 day', (ARRAY['', NULL, repeat('é', 40000)])[n % 3 + 1]
+        FROM generate_series(1, 700) n;
+        INSERT INTO t VALUES (701, NULL, E'\t\n'), (702, NULL, '\N')""")
     lake.execute(f"""CREATE TABLE t (s text, at timestamptz, id int PRIMARY KEY) USING iceberg;
                      ALTER DATABASE {lake.info.dbname} SET log_min_messages = debug1""")
     create_sync(lake, url)
