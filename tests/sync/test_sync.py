@@ -196,24 +196,58 @@ def test_the_sidecar_parses_a_large_copy(cluster, source, lake, url):
     assert "the sidecar parsed" in cluster.log()
 
 
-def test_a_worker_that_restarts_while_a_copy_catches_up(source, lake, url):
+AWAITED = "SELECT objid::int FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
+APPLY_WORKER = "FROM pg_stat_subscription WHERE relid IS NULL AND pid IS NOT NULL"
+
+
+@pytest.fixture
+def held_copy(source, lake, url):
+    """Rows 1 and 2 of table t each wait for the advisory lock of that number."""
     source.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
     lake.execute("""
         CREATE FUNCTION pause(id int) RETURNS boolean
         RETURN pg_advisory_xact_lock_shared(id) IS NOT NULL;
         CREATE TABLE t (id int PRIMARY KEY CHECK (pause(id))) USING iceberg;
         SELECT pg_advisory_lock(1), pg_advisory_lock(2)""")
-    awaited = "SELECT objid::int FROM pg_locks WHERE locktype = 'advisory' AND NOT granted"
-    worker = "FROM pg_stat_subscription WHERE relid IS NULL AND received_lsn IS NOT NULL"
     create_sync(lake, url, every="1h")
-    wait_until(lambda: column(lake, awaited) == [1])
+    wait_until(lambda: column(lake, AWAITED) == [1])
     source.execute("INSERT INTO t VALUES (2)")
+
+
+def test_a_worker_that_restarts_while_a_copy_catches_up(source, lake, held_copy):
     lake.execute("SELECT pg_advisory_unlock(1)")
-    wait_until(lambda: column(lake, awaited) == [2])
-    lake.execute(f"SELECT pg_terminate_backend(pid, 10000) {worker}")
+    wait_until(lambda: column(lake, AWAITED) == [2])
+    lake.execute(f"SELECT pg_terminate_backend(pid, 10000) {APPLY_WORKER}")
     source.execute("INSERT INTO t VALUES (3)")
-    wait_until(lambda: rows(lake, f"SELECT {worker}"))
+    wait_until(lambda: rows(lake, f"SELECT {APPLY_WORKER}"))
     lake.execute("SELECT pg_sleep(0.3), pg_advisory_unlock(2)")
+    assert_in_step(source, lake, "t")
+
+
+def test_a_worker_that_restarts_after_it_has_only_skipped_changes(server, source, lake, held_copy):
+    source.execute("INSERT INTO t VALUES (3)")
+    [skipped] = column(source, "SELECT pg_current_wal_lsn()")
+    confirmed = """SELECT confirmed_flush_lsn >= %s FROM pg_replication_slots
+                   WHERE database = current_database() AND slot_name ~ '^pglake'"""
+    wait_until(lambda: column(source, confirmed, skipped) == [True])
+    end_senders = "SELECT pg_terminate_backend(active_pid, 10000) FROM pg_replication_slots"
+    with server.connect("postgres", "postgres") as admin:
+        admin.execute(f"ALTER DATABASE {source.info.dbname} ALLOW_CONNECTIONS false")
+        admin.execute(f"{end_senders} WHERE slot_name ~ '^pglake'")
+        lake.execute("SELECT pg_advisory_unlock(1)")
+        wait_until(lambda: column(lake, AWAITED) == [2])
+        admin.execute(f"ALTER DATABASE {source.info.dbname} ALLOW_CONNECTIONS true")
+    waiting = "SELECT FROM pg_stat_activity WHERE wait_event = 'LogicalSyncStateChange'"
+    wait_until(lambda: rows(lake, waiting))
+    lake.execute("SELECT pg_advisory_unlock(2)")
+    assert_in_step(source, lake, "t")
+
+
+def test_a_copy_that_has_lost_its_slot_starts_over(source, lake, held_copy):
+    """As when the server crashes just after the copy has dropped it."""
+    source.execute("""SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
+                      WHERE database = current_database() AND slot_name ~ '_sync_'""")
+    lake.execute("SELECT pg_advisory_unlock_all()")
     assert_in_step(source, lake, "t")
 
 

@@ -54,6 +54,8 @@ SELECT (SELECT sum(amount) FROM debits) - (SELECT sum(amount) FROM credits)
 FROM lake.synced_tables WHERE table_name IN ('public.debits', 'public.credits')
 HAVING count(*) FILTER (WHERE state = 'following') = 2
 """
+#: What Postgres's worker says if the job takes its table out of the subscription. It starts again.
+OVERTAKEN = "tuple concurrently deleted"
 
 
 class SyncFaults(Faults):
@@ -223,6 +225,6 @@ def torture(minio, seed, faults, seconds):
                 _check(source, lake, report)
             except AssertionError as error:
                 report.findings.append(f"{error}\n{cluster.log(30)}")
-        report.findings += checks.server_log(cluster)
+        report.findings += (line for line in checks.server_log(cluster) if OVERTAKEN not in line)
     report.seconds = time.monotonic() - started
     return report

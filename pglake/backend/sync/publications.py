@@ -19,10 +19,15 @@ SELECT json_build_object(
     'has_slot', bool_or(slot_name = '{name}' AND wal_status <> 'lost'),
     'confirmed_lsn', min(confirmed_flush_lsn - '0/0') FILTER (WHERE slot_name = '{name}'),
     'retained_wal', max(pg_current_wal_flush_lsn() - restart_lsn),
+    'copy_slots', array_agg(slot_name) FILTER (WHERE slot_name <> '{name}'),
     'idle_slots', array_agg(slot_name) FILTER (WHERE slot_name <> '{name}' AND NOT active))
 FROM pg_replication_slots WHERE {ours}
 """
 START_OVER = "To copy every table again, run pglake sync --copy-again, or lake.copy_again(name)."
+
+
+def table_of(copy_slot: str) -> int:
+    return int(copy_slot.split("_")[3])
 
 
 class Publication:
@@ -69,7 +74,7 @@ class Publication:
 
     def drop_abandoned_slots(self, state: postgres.Row, being_copied: set[int]) -> None:
         for slot in state["idle_slots"] or ():
-            if int(slot.split("_")[3]) not in being_copied:
+            if table_of(slot) not in being_copied:
                 self._source.value(f"SELECT pg_drop_replication_slot({quote_literal(slot)})")
 
     def drop(self) -> None:

@@ -23,7 +23,7 @@ WHERE oid = $1::oid AND subconninfo <> pglake.source_address()
 #: Postgres starts them again.
 _END_WORKERS = """
 SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_subscription
-WHERE subid = $1::oid AND pid IS NOT NULL AND (relid IS NULL OR relid = $2::oid)
+WHERE subid = $1::oid AND pid IS NOT NULL AND (relid IS NULL AND $3::bool OR relid = $2::oid)
 """
 _DROP_ORIGIN = """
 SELECT pg_replication_origin_drop(roname) FROM pg_replication_origin
@@ -62,8 +62,15 @@ class Subscription:
         sql = "SELECT srrelid::int8, srsubstate FROM pg_subscription_rel WHERE srsubid = $1::oid"
         return {row["srrelid"]: row["srsubstate"] for row in postgres.rows(sql, self.oid)}
 
+    def _end_workers(self, relid: int, *, also_apply: bool) -> None:
+        postgres.rows(_END_WORKERS, self.oid, relid, also_apply)
+
     def add_table(self, relid: int) -> None:
-        """Postgres then copies it, and applies the changes from that moment on."""
+        """Postgres then copies it, and applies the changes from that moment on.
+
+        A worker that began just before the table's removal committed would mark this copy as done.
+        """
+        self._end_workers(relid, also_apply=False)
         self.forget_failure(relid)
         sql = "INSERT INTO pg_subscription_rel VALUES ($1::oid, $2::oid, 'i', NULL)"
         postgres.rows(sql, self.oid, relid)
@@ -74,12 +81,12 @@ class Subscription:
         A worker remembers that a table is ready, so it must end. The table's lock keeps the next
         one from learning that before this transaction commits.
         """
-        postgres.rows(_END_WORKERS, self.oid, relid)
+        self._end_workers(relid, also_apply=True)
         sql = "SELECT pglake.take_lock('pg_class', $1::oid, 0, 'ShareRowExclusiveLock')"
         postgres.rows(sql, relid)
         sql = "DELETE FROM pg_subscription_rel WHERE srsubid = $1::oid AND srrelid = $2::oid"
         postgres.rows(sql, self.oid, relid)
-        postgres.rows(_END_WORKERS, self.oid, relid)
+        self._end_workers(relid, also_apply=True)
         postgres.rows(_DROP_ORIGIN, self.oid, relid)
         self.forget_failure(relid)
 

@@ -56,6 +56,8 @@ class Check:
     #: The OIDs of the source's tables.
     published: set[int]
     states: dict[int, str]
+    #: The tables here whose copies have a slot on the source.
+    with_slots: set[int]
     #: Why no changes are being applied.
     stall: Failure | None
 
@@ -220,7 +222,7 @@ class SyncedTable:
         self._check.states[self._relid] = "i"
 
     def _clear_the_way(self, shape: Shape, failure: Failure) -> bool:
-        """False if the failure is not one that altering the table would end."""
+        """False if neither altering the table nor another copy would end the failure."""
         if failure.missing_columns:
             aligned = Alignment(self._relid, self._row["leftovers"])
             aligned.add_leftovers(failure.missing_columns)
@@ -233,6 +235,8 @@ class SyncedTable:
             self._unsubscribe()
         elif failure.is_duplicate and self._is_archive and shape["key"]:
             self._replace_kept_rows(shape["key"])
+        elif self._state == "f" and self._relid not in self._check.with_slots:
+            self._unsubscribe()  # Postgres 15 drops the slot before it records that it is done
         else:
             return False
         return True

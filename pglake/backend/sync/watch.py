@@ -106,8 +106,10 @@ def _follow(sync: postgres.Row, source: Source, subscription: subscriptions.Subs
     for oid in published.keys() - {shape["oid"] for shape in found.values()}:
         publication.remove(published.pop(oid))
     stall = failures.of_apply(subscription)
+    with_slots = set(map(publications.table_of, state["copy_slots"] or ()))
+    version = state["version"]
     check = Check(
-        sync, source, subscription, publication, state["version"], set(published), states, stall
+        sync, source, subscription, publication, version, set(published), states, with_slots, stall
     )
     postgres.rows(_NOTE_TABLES, name, list(found), [rows for _, rows in described])
     before = postgres.rows(_TABLES, name)

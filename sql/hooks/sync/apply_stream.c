@@ -52,7 +52,7 @@ static StringInfoData own_message;
 static XLogRecPtr hidden_lsn;
 static TimestampTz next_commit;
 static bool has_committed;
-static bool has_started;
+static bool has_heard_source;
 
 bool
 is_worker_of_sync(void)
@@ -186,7 +186,7 @@ is_a_copy_catching_up(void)
 static void
 resume_waiting_for_copies(void)
 {
-	while (!am_tablesync_worker() && is_a_copy_catching_up())
+	while (is_a_copy_catching_up())
 	{
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, MS_BETWEEN_COMMITS, PG_WAIT_EXTENSION);
 		ResetLatch(MyLatch);
@@ -194,13 +194,26 @@ resume_waiting_for_copies(void)
 	}
 }
 
+/*
+ * A new apply worker's position is its last commit. If it has only skipped changes since, the source resumes
+ * further on, and says where in its first message. A copy that caught up with the earlier position would miss
+ * the changes between the two. The worker leaves copies alone while it seems to be in a transaction.
+ */
+static int
+receive_first(WalReceiverConn *connection, char **message, pgsocket *socket)
+{
+	resume_waiting_for_copies();
+
+	int			length = next_receive(connection, message, socket);
+
+	has_heard_source = length != 0;
+	in_remote_transaction = !has_heard_source;
+	return length;
+}
+
 static int
 receive(WalReceiverConn *connection, char **message, pgsocket *socket)
 {
-	if (!has_started)
-		resume_waiting_for_copies();
-	has_started = true;
-
 	/* A table's copy comes through here too, before the changes that were made meanwhile. */
 	if (am_tablesync_worker() && MyLogicalRepWorker->relstate != SUBREL_STATE_CATCHUP)
 		return next_receive(connection, message, socket);
@@ -212,7 +225,7 @@ receive(WalReceiverConn *connection, char **message, pgsocket *socket)
 	if (held_commit.len && pause == 0)
 		return commit(message);
 
-	int			length = next_receive(connection, message, socket);
+	int			length = (has_heard_source || am_tablesync_worker() ? next_receive : receive_first) (connection, message, socket);
 
 	if (length == 0 && held_commit.len)
 	{
