@@ -9,6 +9,7 @@ from random import Random
 from support import random_documents
 from support.indexes import index_faults
 from support.plans import IN_WORKERS, WITH_WORKERS
+from support.random_joins import random_join
 from support.random_queries import (
     OPAQUE,
     many_rows,
@@ -27,7 +28,7 @@ from fuzz.keyed_tables import CONDITIONS, KeyedTables
 from fuzz.tables import LakeOnly, RandomTable
 
 ROUND, LARGE_QUERIES, REDUCTIONS, REPEATED, WITH_KEYS = 200, 50, 25, 10, 120
-RANKINGS, SHAPES, RUNS_OF_A_SHAPE = 5, 4, 8
+RANKINGS, JOINS, SHAPES, RUNS_OF_A_SHAPE = 5, 10, 4, 8
 #: For a database, before its first round.
 SETUP = f"{TYPES}{OPAQUE}; ALTER FUNCTION public.opaque PARALLEL SAFE; CREATE EXTENSION amcheck"
 #: The plan of each statement comes as a notice.
@@ -86,6 +87,8 @@ class Round:
         self._run_reductions()
         for number in range(RANKINGS):
             self._count(random_ranking(f"{self.seed} {number}"))
+        for number in range(JOINS):
+            self._count(random_join(f"{self.seed} {number}"))
         if native:
             self._repeat_with_other_constants()
             self._read_derived_columns()

@@ -75,9 +75,9 @@ def _select(scope: Scope, present: Callable[[Value], Value]) -> Relation:
         rows = _distinct(scope, rows)
     kept = [n for n, target in enumerate(targets) if not target.resjunk]
     origins = [rows.origins[n] for n in kept] if rows.origins and not limited else []
-    source = rows.named(alias := scope.context.name("t"))
+    source = rows.named(scope.context.name("t"))
     order = order_by(scope, query.sortClause, targets, lambda t: source.column(t.resno))
-    rest = _ordered_and_limited(scope, source, alias, order)
+    rest = _ordered_and_limited(scope, source, order)
     columns = [source.columns[n] for n in kept]
     if limited and any(present(value).sql != value.sql for value in columns):
         # So that only the rows within the limit are turned into text.
@@ -176,20 +176,20 @@ def _row_count(scope: Scope, node: Node | None) -> int | None:
     return int(value.constant)
 
 
-def _ordered_and_limited(scope: Scope, source: Subquery, alias: str, order: str) -> str:
+def _ordered_and_limited(scope: Scope, source: Subquery, order: str) -> str:
     """From FROM on."""
     query = scope.query
     count, offset = _row_count(scope, query.limitCount), _row_count(scope, query.limitOffset)
     skip = f" OFFSET {offset}" if offset else ""
     if count and query.limitOption == WITH_TIES:
-        rows = _with_ties(scope, source, alias, f"{order} LIMIT {count + (offset or 0)}")
+        rows = _with_ties(scope, source, f"{order} LIMIT {count + (offset or 0)}")
         return f" FROM {rows}{order}{skip}"
     return f" FROM {source.sql}{order}" + ("" if count is None else f" LIMIT {count}") + skip
 
 
-def _with_ties(scope: Scope, source: Subquery, alias: str, limit: str) -> str:
+def _with_ties(scope: Scope, source: Subquery, limit: str) -> str:
     """The rows whose keys are those of the first ones. A rank() would have to sort them all."""
-    query, name = scope.query, scope.context.name("w")
+    query, name, alias = scope.query, scope.context.name("w"), source.alias
     keys = order_keys(scope, query.sortClause, query.targetList, lambda t: source.column(t.resno))
     if not keys:
         return source.sql

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+from pglake.translate.clauses.alternatives import Alternatives, alternatives
+from pglake.translate.clauses.nearest_rows import nearest_row
+from pglake.translate.clauses.operands import OUTSIDE
 from pglake.translate.clauses.pruning import restrict
 from pglake.translate.expressions import jsonb
 from pglake.translate.expressions.expression import expression
@@ -33,17 +36,37 @@ class _Item(NamedTuple):
 
 def from_where(scope: Scope) -> str:
     """Both clauses, each with a space before it."""
-    return _from_where(scope, scope.query.jointree).sql
-
-
-def _from_where(scope: Scope, tree: Node) -> _Item:
+    tree = scope.query.jointree
     items = [_item(scope, node) for node in tree.fromlist or ()]
     nullable = {index: null for item in items for index, null in item.nullable.items()}
-    sql = f" FROM {', '.join(item.sql for item in items)}" if items else ""
-    if tree.quals:
+    listed = [item.sql for item in items]
+    if not tree.quals:
+        return f" FROM {', '.join(listed)}" if items else ""
+    terms, places = queries.conjuncts(tree.quals), list(map(queries.members, tree.fromlist or ()))
+    if len(nullable) == 1 and (nearest := nearest_row(scope, min(nullable), listed[0])):
+        sql = nearest
+    elif keys := alternatives(scope, terms, places):
+        outer = [key.keys[OUTSIDE] for key in keys if OUTSIDE in key.keys]
+        listed = outer + [_with_keys(item, keys, place) for place, item in enumerate(listed)]
+        tests = [key.equality for key in keys] + _beside_keys(scope, terms, keys)
+        sql = f" FROM {', '.join(listed)} WHERE {' AND '.join(tests)}"
+    else:
+        sql = f" FROM {', '.join(listed)}" if items else ""
         sql += _where(scope, tree.quals, [scope.sources[index] for index in nullable])
-        restrict(scope, tree.quals, nullable)
-    return _Item(sql, nullable)
+    restrict(scope, tree.quals, nullable)
+    return sql
+
+
+def _with_keys(item: str, keys: list[Alternatives], place: int) -> str:
+    for key in keys:
+        if place in key.keys:
+            item = f"({item} CROSS JOIN LATERAL {key.keys[place]})"
+    return item
+
+
+def _beside_keys(scope: Scope, terms: list[Node], keys: list[Alternatives]) -> list[str]:
+    rests = {key.term: key.rest for key in keys}
+    return [rests.get(term) or condition(scope, term) for term in terms]
 
 
 def _where(scope: Scope, quals: Node, sources: list[ScanSource | Subquery]) -> str:
@@ -75,13 +98,37 @@ def _item(scope: Scope, node: Node) -> _Item:
     is_lateral = any(scope.query.rtable[index - 1].lateral for index in right.nullable)
     if is_lateral and queries.contains(node.quals, "SUBLINK"):
         raise Unpushable("subquery in the condition of a LATERAL join")
-    on = condition(scope, node.quals) if node.quals else "true"
+    sql = None if is_lateral else _by_keys(scope, node, left.sql, right.sql)
+    if not sql:
+        on = condition(scope, node.quals) if node.quals else "true"
+        sql = f"({left.sql} {keyword} {right.sql} ON {on})"
     if node.quals:
         filtered = ({} if keeps_left else left.nullable) | ({} if keeps_right else right.nullable)
         restrict(scope, node.quals, filtered)
     nullable = {index: null or keeps_right for index, null in left.nullable.items()}
     nullable |= {index: null or keeps_left for index, null in right.nullable.items()}
-    return _Item(f"({left.sql} {keyword} {right.sql} ON {on})", nullable)
+    return _Item(sql, nullable)
+
+
+def _by_keys(scope: Scope, join: Node, left: str, right: str) -> str | None:
+    """A side that keeps all its rows must not repeat them, so its keys go to the other side."""
+    if join.jointype == queries.FULL_JOIN or queries.contains(join.quals, "SUBLINK"):
+        return None
+    places, terms = [*map(queries.members, (join.larg, join.rarg))], queries.conjuncts(join.quals)
+    if join.jointype == queries.RIGHT_JOIN:
+        if any(scope.query.rtable[index - 1].lateral for index in places[0]):
+            return None
+        left, right, places = right, left, places[::-1]
+    keys = [key for key in alternatives(scope, terms, places) if OUTSIDE not in key.keys][:1]
+    if not keys:
+        return None
+    [key], right, tests = keys, _with_keys(right, keys, 1), _beside_keys(scope, terms, keys)
+    keyword = "JOIN" if join.jointype == queries.INNER_JOIN else "LEFT JOIN"
+    if keyword == "JOIN" or 0 not in key.keys:
+        left, tests = _with_keys(left, keys, 0), [key.equality, *tests]
+    else:
+        right = f"({key.keys[0]} JOIN {right} ON {key.equality})"
+    return f"({left} {keyword} {right} ON {' AND '.join(tests)})"
 
 
 def _scan(scope: Scope, entry: Node) -> ScanSource | None:

@@ -99,7 +99,7 @@ def _sublink(scope: Scope, node: Node) -> Value | str:
 def _exists(scope: Scope, query: Node) -> str:
     uses_targets = ("setOperations", "groupClause", "distinctClause", "sortClause", "windowClause")
     if not (query.hasTargetSRFs or any(map(query.get, uses_targets))):
-        query = query.replace(targetList=None)
+        query = query.replace(targetList=None, is_only_tested=True)
     return f"EXISTS ({scope.translate(query, scope).sql})"
 
 

@@ -87,7 +87,7 @@ class Relation(NamedTuple):
 
     def named(self, alias: str) -> "Subquery":
         columns = [value.column(f"{alias}.c{n}") for n, value in enumerate(self.columns, 1)]
-        return Subquery(f"({self.sql}) {alias}", columns, self.origins, self.is_sorted)
+        return Subquery(f"({self.sql}) {alias}", alias, columns, self.origins, self.is_sorted)
 
     def in_from(self, alias: str) -> "Subquery":
         """As `named`, for a query that may add derived columns to this one."""
@@ -102,6 +102,7 @@ class Subquery(NamedTuple):
     """A relation as an item of a FROM clause."""
 
     sql: str
+    alias: str
     columns: list[Value]
     column_origins: list[Origins]
     is_sorted: bool

@@ -69,7 +69,7 @@ def constant(context: Context, array_type: int, const: Node | None) -> Value:
     return array._replace(constant=tuple(item.constant for item in items), assumed=const is None)
 
 
-def _element(array: Value, sql: str = "item") -> Value:
+def item_of(array: Value, sql: str = "item") -> Value:
     if not array.field or array.field["kind"] != "array":
         raise Unpushable("part of an array of this kind")
     return forms.stored(sql, array.field["children"][0])
@@ -77,19 +77,19 @@ def _element(array: Value, sql: str = "item") -> Value:
 
 def element(array: Value, index: Value) -> Value:
     template = "CASE WHEN {1} > 0 THEN {0}[{1}] END"
-    return _element(array, let(template.format, array.sql, index.sql))
+    return item_of(array, let(template.format, array.sql, index.sql))
 
 
 def between(array: Value, first: Value | None, last: Value | None) -> Value:
     """A slice. DuckDB would count a negative bound from the end."""
-    _element(array)
+    item_of(array)
     template = "{0}[CASE WHEN {1} < 1 THEN 1 ELSE {1} END:CASE WHEN {2} < 0 THEN 0 ELSE {2} END]"
     bounds = first.sql if first else "1", last.sql if last else str(2**31)
     return array.at(let(template.format, array.sql, *bounds))
 
 
 def converted(array: Value, array_type: int, change: Callable[[Value], Value]) -> Value:
-    item = change(_element(array))
+    item = change(item_of(array))
     if item.type not in _BUILDABLE:
         raise Unpushable("cast to an array of this type")
     return of(f"list_transform({array.sql}, lambda item: {item.sql})", array_type, item.type)
@@ -98,7 +98,7 @@ def converted(array: Value, array_type: int, change: Callable[[Value], Value]) -
 def are_searchable(context: Context, collation: int, *values: Value) -> bool:
     """Whether these arrays and single values hold one type, whose equality is DuckDB's."""
     singles = [
-        _element(value) if value.form is Form.STORED and value.field else value for value in values
+        item_of(value) if value.form is Form.STORED and value.field else value for value in values
     ]
     kinds = {oids.TEXT if single.type == oids.VARCHAR else single.type for single in singles}
     return len(kinds) == 1 and all(comparisons.is_plain(context, one, collation) for one in singles)
@@ -113,7 +113,7 @@ def quantified(
     context: Context, operator: str, left: Value, array: Value, collation: int, *, every: bool
 ) -> str:
     """`left operator ANY (array)`, or ALL."""
-    left, item = forms.single(left), _element(array)
+    left, item = forms.single(left), item_of(array)
 
     def body(value: str, items: str) -> str:
         if operator == ("<>" if every else "=") and are_searchable(context, collation, left, array):
@@ -156,9 +156,9 @@ def _equality(call: Call, left: Value, right: Value) -> str:
 
 @rule("unnest", "anyarray")
 def _unnest(call: Call, array: Value) -> Value:
-    if (field := _element(array).field) and field["kind"] == "composite":
+    if (field := item_of(array).field) and field["kind"] == "composite":
         raise Unpushable("unnest of an array of composites")
-    return _element(array, call.context.unnest(array.sql))
+    return item_of(array, call.context.unnest(array.sql))
 
 
 @rule("cardinality", "anyarray")
@@ -195,7 +195,7 @@ def _join(call: Call, *parts: Value) -> Value:
     """A null array counts as empty, unless both are."""
     lists = [p if p.type == call.type else built(call.context, call.type, [p]) for p in parts]
     element_type = call.context.catalog.type(call.type).element
-    if any(_element(one).type not in _BUILDABLE for one in lists):
+    if any(item_of(one).type not in _BUILDABLE for one in lists):
         raise Unpushable("joining of arrays of this type")
     template = "CASE WHEN {0} IS NOT NULL OR {1} IS NOT NULL THEN list_concat({0}, {1}) END"
     return of(let(template.format, *(one.sql for one in lists)), call.type, element_type)
@@ -204,7 +204,7 @@ def _join(call: Call, *parts: Value) -> Value:
 @rule("array_to_string", "anyarray text")
 def _to_string(call: Call, array: Value, separator: Value) -> str:
     call.constant(1)
-    texts = f"list_transform({{0}}, lambda item: {printed(_element(array))})"
+    texts = f"list_transform({{0}}, lambda item: {printed(item_of(array))})"
 
     def body(items: str) -> str:
         joined = f"list_aggr({texts.replace('{0}', items, 1)}, 'string_agg', {separator.sql})"
