@@ -39,7 +39,6 @@ NEAREST = [
     f"(SELECT day {EARLIER} ORDER BY day DESC LIMIT 1)",
     f"(SELECT id {EARLIER} AND is_final ORDER BY day DESC, id LIMIT 1)",
     f"(SELECT max(day) {EARLIER} AND day > o.at::date - 2)",
-    f"EXISTS (SELECT {EARLIER})",
     "(SELECT min(day) FROM rates WHERE o.at::date < day)",
     "(SELECT id FROM orders later WHERE later.buyer = o.buyer AND at > o.at ORDER BY at LIMIT 1)",
 ]
@@ -71,6 +70,15 @@ def test_the_nearest_row_is_found_by_an_asof_join(twins, subqueries):
     for subquery in subqueries:
         sql = duckdb_sql(twins, f"SELECT o.id, {subquery} FROM orders o")
         assert ("ASOF JOIN" in sql) == (subqueries is NEAREST), subquery
+
+
+@pytest.mark.parametrize("operator", ["<>", "<", ">="])
+def test_exists_needs_only_the_extremes_of_each_key(twins, operator):
+    twins.same_as_heap(TABLES)
+    for test in (f"day {operator} o.at::date", f"o.buyer {operator} r.id % 9 AND r.id < 5"):
+        rows = f"SELECT FROM rates r WHERE r.currency = o.currency AND {test}"
+        query = f"SELECT id, EXISTS ({rows}) FROM orders o WHERE id < 99 OR NOT EXISTS ({rows})"
+        assert "EXISTS" not in duckdb_sql(twins, query)
 
 
 def test_a_prepared_limit_may_grow(twins):

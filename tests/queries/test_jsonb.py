@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from support import random_documents
 from support.peers.sql_catalog import append, sql_catalog
-from support.plans import work_left_in_postgres
+from support.plans import plan_nodes, work_left_in_postgres
 from support.queries import column
 
 pytestmark = pytest.mark.in_duckdb
@@ -36,6 +36,7 @@ PUSHED = [
     "SELECT key, count(DISTINCT value) FROM events, jsonb_each(doc) GROUP BY 1",
     """SELECT item ->> 'sku', sum((item ->> 'count')::int)
        FROM events, jsonb_array_elements(doc -> 'items') item GROUP BY 1""",
+    "SELECT kind, count(*) FROM events, jsonb_to_record(doc) AS r (kind text, n int) GROUP BY 1",
     "SELECT sum(count) FROM events, jsonb_to_recordset(doc -> 'items') AS r (sku text, count int)",
     """SELECT count(b.doc ->> 'kind'), count(*) FROM events a LEFT JOIN events b
        ON a.id = 2 * b.id AND a.doc -> 'kind' = b.doc -> 'kind'""",
@@ -61,6 +62,34 @@ def test_derived_columns_change_no_answer(twins):
         twins.same_as_heap(query)
         assert work_left_in_postgres(twins.lake, query) == [], query
     twins.same_as_heap("COMMIT")
+
+
+def test_postgres_gets_only_the_parts_that_it_needs(twins):
+    twins.same_as_heap(EVENTS)
+    hashed = "sum(hashtext(e.doc ->> 'size'))"
+    for query in (
+        f"SELECT {hashed} FROM events e WHERE id > 9",
+        f"SELECT {hashed} FROM events e JOIN events other USING (id) GROUP BY other.doc -> 'kind'",
+        "SELECT id FROM events ORDER BY doc -> 'size' DESC, id LIMIT 3",
+    ):
+        twins.same_as_heap(query)
+        (sql,) = filter(
+            None, (node.get("Vectorized SQL") for node in plan_nodes(twins.lake, query))
+        )
+        assert "'/size'" in sql, query
+    guarded = (
+        "CASE WHEN hashtext(doc ->> 'size') <> hashtext('large') THEN (doc ->> 'size')::int END"
+    )
+    twins.same_as_heap(f"SELECT sum({guarded}) FROM events")
+
+
+def test_a_record_is_made_only_of_an_object(twins):
+    twins.same_as_heap(f"{EVENTS}; INSERT INTO events VALUES (0, NULL)")
+    record = "jsonb_to_record({}) AS r (os text, mobile bool, missing int)"
+    device, tags = record.format("doc -> 'device'"), record.format("doc -> 'tags'")
+    twins.same_as_heap(f"SELECT id, r.* FROM events, {device}")
+    twins.same_as_heap(f"SELECT id, r.* FROM events LEFT JOIN {device} ON mobile")
+    twins.same_error(f"SELECT max(os) FROM events, {tags}")
 
 
 def test_random_queries(twins):

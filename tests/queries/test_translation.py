@@ -25,6 +25,8 @@ from pglake.translate.values.value import Value
 RANDOM_QUERIES = int(os.environ.get("RANDOM_QUERIES", "300"))
 
 PUSHED = """
+SELECT count(DISTINCT (i, u)), count(DISTINCT (c, f)) FILTER (WHERE b) FROM p GROUP BY j
+SELECT i, n - avg(n) OVER w, stddev(u) OVER w, count(i) OVER () FROM p WINDOW w AS (PARTITION BY b)
 SELECT i, p.s, q.s FROM p FULL JOIN q USING (i)
 SELECT i, count(*) FROM (SELECT i FROM p) a NATURAL FULL JOIN (SELECT k AS i FROM q) b GROUP BY i
 SELECT i + 1, (SELECT count(*) FROM q WHERE q.j = p.i) FROM p GROUP BY i
@@ -273,6 +275,16 @@ def test_quotients_that_come_close_to_a_constant(translator, number):
     series = "generate_series(1, 12)"
     rows = f"SELECT n::numeric(2), d::numeric(2) FROM {series} n, {series} d"
     translator.same_as_heap(f"SELECT n, d, {tests} FROM ({rows}) pairs")
+
+
+@pytest.mark.parametrize("type_", ["float4", "float8"])
+def test_rounding_of_floats_that_come_close_to_a_step(translator, type_):
+    near = "n * 0.005::float8 * (1 + off * pow(10, -digits)::float8)"
+    series = "generate_series(-30, 30) n, generate_series(-5, 5) off, generate_series(5, 17) digits"
+    results = "round(x, 2), trunc(x, 2), ceil(x * 100), x::numeric(4, 2), x >= 0.125"
+    translator.same_as_heap(
+        f"SELECT {results.replace('x', f'({near})::{type_}::numeric')} FROM {series}"
+    )
 
 
 @pytest.mark.parametrize("value", ["small", "small * 0.0001", "small % 10", "trunc(small)"])

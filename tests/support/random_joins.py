@@ -60,7 +60,7 @@ class _Joins(Generator):
 
     def nearest(self):
         """Mostly one that needs only the nearest row, and else one that looks much like it."""
-        (kind, own, outer), operator = self.pair(), self.pick(["<", "<=", ">", ">="])
+        (kind, own, outer), operator = self.pair(), self.pick(COMPARISONS[2:])
         terms = [self.compared(own, operator, outer), *self.filters()]
         terms += [self.equality()] * self.chance(0.4)
         if self.chance(0.2):

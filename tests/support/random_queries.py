@@ -260,6 +260,8 @@ class Generator:
         distinct = "DISTINCT " * (not over and self.chance(0.2))
         if distinct or name in ("min", "max"):
             argument = self.canonical(kind, argument)
+        if distinct and name == "count" and self.chance(0.6):
+            argument = f"({argument}, {self.column(self.kinds(1, 1)[0], scope)})"
         only = f" FILTER (WHERE {self.expression('bool', scope, 1)})" * self.chance(0.2)
         call = f"{name}({distinct}{argument}){only}{over}"
         return f"({call})::bigint" if kind == "int" else call
@@ -271,6 +273,9 @@ class Generator:
         over = f" OVER ({partition} ORDER BY {order} {self.pick(PEER_FRAMES)})"
         if kind == "int" and self.chance(0.5):
             return f"{self.pick(['rank', 'dense_rank'])}(){over}"
+        if self.chance(0.4):
+            less = f"{self.column(kind, scope)} - " * (kind == "num" and self.chance(0.4))
+            return less + self.aggregate(kind, scope, f" OVER ({partition})")
         return self.aggregate(kind, scope, over)
 
     def select(self, kinds, outer, depth, one_row):

@@ -7,8 +7,8 @@ each key by which it may match, and the join is on that key.
 from contextlib import suppress
 from typing import NamedTuple
 
-from pglake.translate.clauses.operands import Comparison, Places, across
 from pglake.translate.expressions.expression import expression
+from pglake.translate.expressions.operands import Comparison, Places, across
 from pglake.translate.expressions.scope import Scope
 from pglake.translate.functions import arrays
 from pglake.translate.tree import oids

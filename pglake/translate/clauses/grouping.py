@@ -15,7 +15,7 @@ from pglake.translate.tree import oids
 from pglake.translate.tree.environment import Unpushable
 from pglake.translate.tree.nodes import Node, walk
 from pglake.translate.tree.queries import collation_of, meaning
-from pglake.translate.values import numerics
+from pglake.translate.values import comparisons, numerics
 from pglake.translate.values.sql import cast
 from pglake.translate.values.value import Form, Value
 
@@ -166,6 +166,17 @@ def _shifted_sum(scope: Scope, node: Node) -> Value | None:
     return Value(f"({total.sql} + {count.sql} * {_SHIFTS[term.opfuncid] * amount})", oids.INT8)
 
 
+def _counted_row(scope: Scope, node: Node) -> Value:
+    """For count(DISTINCT (a, b)), a value that is equal where the row is, and never null."""
+    if node.tag != "ROWEXPR" or not node.args or node.row_typeid != oids.RECORD:
+        return expression(scope, node)
+    keys = (
+        comparisons.key(scope.context, expression(scope, each), collation_of(each), ordered=False)
+        for each in node.args
+    )
+    return Value(f"row({', '.join(keys)})", oids.RECORD)
+
+
 @handles("AGGREF")
 def _aggregate(scope: Scope, node: Node) -> Value:
     if shifted := _shifted_sum(scope, node):
@@ -182,7 +193,8 @@ def _aggregate(scope: Scope, node: Node) -> Value:
         value = filtered(value, only)
         return value.through(groups.input) if value.varies else value
 
-    values = {target.resno: as_input(expression(rows, target.expr)) for target in targets}
+    argument = _counted_row if node.aggfnoid == _COUNT and node.aggdistinct else expression
+    values = {target.resno: as_input(argument(rows, target.expr)) for target in targets}
 
     def order() -> str:
         clauses = node.aggdistinct or node.aggorder

@@ -5,24 +5,20 @@ Its ASOF JOIN finds just the nearest.
 """
 
 from pglake.translate.clauses.grouping import is_grouped
-from pglake.translate.clauses.operands import Comparison, across
 from pglake.translate.clauses.ordering import order_by, target_of
 from pglake.translate.expressions.expression import comparison_name, expression
+from pglake.translate.expressions.operands import Comparison, is_correlated, with_outer_query
 from pglake.translate.expressions.quantifiers import condition
 from pglake.translate.expressions.scope import Scope
 from pglake.translate.tree import oids, queries
 from pglake.translate.tree.nodes import Node, walk
-from pglake.translate.tree.queries import conjuncts, contains, meaning, own_vars
+from pglake.translate.tree.queries import conjuncts, contains, meaning
 from pglake.translate.values import comparisons
 
 _NEED_ALL_ROWS = (
     *("groupClause", "groupingSets", "distinctClause", "windowClause"),
     *("hasTargetSRFs", "limitOffset"),
 )
-
-
-def _is_correlated(value: Node | list[Node]) -> bool:
-    return any(node.tag == "VAR" and node.varlevelsup for node in walk(value))
 
 
 def _has_own_rows(scope: Scope, entry: Node) -> bool:
@@ -47,11 +43,11 @@ def _needs_only_nearest(scope: Scope, bound: Comparison) -> bool:
             for call in calls
         )
     if not (query.sortClause and query.limitCount):
-        return bool(query.get("is_only_tested"))
+        return False
     keys = [target_of(clause, query.targetList).expr for clause in query.sortClause]
     return (
         meaning(keys[0]) == own
-        and not (_is_correlated(keys) or contains(keys, "SUBLINK"))
+        and not (is_correlated(keys) or contains(keys, "SUBLINK"))
         and (comparison_name(scope, query.sortClause[0].sortop) == ">") == is_before
         and query.limitOption != queries.WITH_TIES
         and expression(scope, query.limitCount).constant == 1
@@ -67,17 +63,11 @@ def _keeps_order(scope: Scope, bound: Comparison) -> bool:
 def nearest_row(scope: Scope, index: int, item: str) -> str | None:
     """FROM and WHERE of a query whose one FROM item is this range table entry."""
     query = scope.query
-    terms = conjuncts(query.jointree.quals)
-    if not _is_correlated(terms) or contains(terms, "SUBLINK"):
+    terms, tests = conjuncts(query.jointree.quals), scope.parent and with_outer_query(scope)
+    if not tests or any(test.operator == "<>" for test in tests.values()):
         return None
     if any(map(query.get, _NEED_ALL_ROWS)) or not _has_own_rows(scope, query.rtable[index - 1]):
         return None
-    tests: dict[Node, Comparison] = {}
-    for term in (term for term in terms if _is_correlated(term) and own_vars(term)):
-        test = across(scope, term, [{index}])
-        if not test or test.operator == "<>" or _is_correlated(test.starting_at(0).operands[0]):
-            return None
-        tests[term] = test.starting_at(0)
     equalities = [test for test in tests.values() if test.operator == "="]
     bounds = {term: test for term, test in tests.items() if test.operator != "="}
     bound = next((test for test in bounds.values() if _needs_only_nearest(scope, test)), None)
@@ -92,7 +82,7 @@ def nearest_row(scope: Scope, index: int, item: str) -> str | None:
         for test in limits.values()
     ):
         return None
-    before = [term for term in terms if not _is_correlated(term)]
+    before = [term for term in terms if not is_correlated(term)]
     after = [term for term in terms if term in limits or not (term in tests or term in before)]
     rows = f"{item} WHERE {condition(scope, before)}" if before else item
     joined = _as_of(scope, rows, scope.sources[index].alias, [*equalities, bound])

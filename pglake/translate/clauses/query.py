@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from pglake.predicates import all_of
-from pglake.translate.clauses import windows
 from pglake.translate.clauses.grouping import Grouping, is_grouped
 from pglake.translate.clauses.ordering import equality_keys, order_by, order_keys
+from pglake.translate.clauses.partition_quotients import divided_once, has_quotient
 from pglake.translate.clauses.pruning import column_origins
 from pglake.translate.clauses.set_operations import set_operation
 from pglake.translate.clauses.sources import from_where
@@ -28,8 +28,8 @@ from pglake.translate.values.comparisons import LONGEST_LIST
 from pglake.translate.values.context import Context
 from pglake.translate.values.value import Value
 
-#: `extensions` and `windows` are imported for the handlers that they register.
-__all__ = ["extensions", "to_sql", "windows"]
+#: `extensions` is imported for the handlers that it registers.
+__all__ = ["extensions", "to_sql"]
 
 _MORE_THAN_A_SCAN = ("hasAggs", "groupClause", "distinctClause", "windowClause", "hasSubLinks")
 _REFUSED = {
@@ -95,6 +95,9 @@ def _rows(scope: Scope, present: Callable[[Value], Value]) -> Relation:
     if query.hasTargetSRFs:
         _check_set_returning(scope)
     if not is_grouped(query):
+        may_reorder = query.windowClause and not scope.reads_sorted_rows
+        if may_reorder and any(has_quotient(scope, target) for target in targets):
+            return divided_once(scope, targets, source, present)
         columns = [present(expression(scope, target)) for target in targets]
         origins = [] if query.windowClause else [column_origins(scope, t)[1] for t in targets]
         if scope.reads_sorted_rows and (construct := _loses_order(scope)):

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from pglake.translate.clauses.alternatives import Alternatives, alternatives
 from pglake.translate.clauses.nearest_rows import nearest_row
-from pglake.translate.clauses.operands import OUTSIDE
 from pglake.translate.clauses.pruning import restrict
 from pglake.translate.expressions import jsonb
 from pglake.translate.expressions.expression import expression
+from pglake.translate.expressions.operands import OUTSIDE
 from pglake.translate.expressions.quantifiers import condition
 from pglake.translate.expressions.scope import Relation, ScanSource, Scope, Subquery, select_list
 from pglake.translate.tree import oids, queries
@@ -149,8 +149,23 @@ def _entry(scope: Scope, index: int) -> str:
         scope.sources[index] = scan
         scope.scans.append(scan)
         return f"{HOLE}{len(scope.scans) - 1}{HOLE} {scan.alias}"
+    if columns := _record(scope, index):
+        alias = scope.context.name("t")
+        scope.sources[index] = row = Subquery(f"(SELECT NULL) {alias}", alias, columns, [], False)
+        return row.sql
     subquery = scope.sources[index] = relation_of(scope, entry).in_from(scope.context.name("t"))
     return f"LATERAL {subquery.sql}" if entry.lateral else subquery.sql
+
+
+def _record(scope: Scope, index: int) -> list[Value] | None:
+    """A function of one row is only its columns. A lateral join would group by its argument."""
+    entry = scope.query.rtable[index - 1]
+    if entry.rtekind != queries.FUNCTION or entry.funcordinality or entry.functions[1:]:
+        return None
+    if entry.functions[0].funcexpr.get("funcretset", True):
+        return None
+    is_always_there = index in queries.never_null_extended(scope.query.jointree)
+    return jsonb.columns_in_from(scope, entry.functions[0]) if is_always_there else None
 
 
 def relation_of(scope: Scope, entry: Node) -> Relation:

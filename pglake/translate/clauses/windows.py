@@ -1,5 +1,7 @@
 """Window functions and their frames."""
 
+from collections.abc import Callable
+
 from pglake.translate.clauses.grouping import FilteredRows, filtered
 from pglake.translate.clauses.ordering import direction, equality_keys, order_by, target_of
 from pglake.translate.expressions.expression import expression, handles
@@ -81,13 +83,23 @@ def _window(scope: Scope, clause: Node) -> str:
     return f"{partition}{order} {mode} BETWEEN {bounds}{_chosen(_EXCLUSIONS, options)}"
 
 
+def window_of(scope: Scope, call: Node) -> Node:
+    clause: Node = next(c for c in scope.query.windowClause if c.winref == call.winref)
+    return clause
+
+
+def spans_partition(clause: Node) -> bool:
+    return not (clause.orderClause or clause.frameOptions & _EXPLICIT)
+
+
 @handles("WINDOWFUNC")
-def _window_function(scope: Scope, node: Node) -> Value:
+def window_function(scope: Scope, node: Node, named: Callable[[str], str] = str) -> Value:
+    """`named` gives what stands for each of DuckDB's window functions."""
     context = scope.context
     routine = context.catalog.function(node.winfnoid)
-    window = _window(scope, next(c for c in scope.query.windowClause if c.winref == node.winref))
+    window = _window(scope, window_of(scope, node))
     only = node.aggfilter and condition(scope, node.aggfilter)
-    frame = FilteredRows(False, only, str, lambda sql: f"({sql} OVER ({window}))")
+    frame = FilteredRows(False, only, str, lambda sql: named(f"({sql} OVER ({window}))"))
     arguments = [filtered(expression(scope, argument), only) for argument in node.args or ()]
     result = context.catalog.base_type(node.wintype)
     call = Call(context, routine.name, arguments, result, node.inputcollid, frame)

@@ -11,6 +11,7 @@ from pglake.translate.tree.nodes import Node, text_of
 from pglake.translate.values import constants, json_text
 from pglake.translate.values import jsonb as jsonb_values
 from pglake.translate.values.json_text import Step
+from pglake.translate.values.sql import unless
 from pglake.translate.values.value import Value
 
 _MOST_KEYS = 50
@@ -87,20 +88,37 @@ def _by_path(scope: Scope, node: Node) -> Value:
     return value._replace(fallible=True)
 
 
-def _record_column(scope: Scope, array: Value, name: str, type_oid: int, typmod: int) -> Value:
-    """Postgres gives the member's text to the type's input function."""
+def _read_as(scope: Scope, member: Value, type_oid: int, typmod: int) -> Value:
+    """Postgres gives a member's text to the type's input function."""
     if typmod >= 0 or scope.context.catalog.base_type(type_oid) != type_oid:
         raise Unpushable("record column with a modifier or of a domain")
+    if type_oid in (oids.TEXT, oids.VARCHAR):
+        return member._replace(type=type_oid)
+    return cast_through_text(scope, member, type_oid)
+
+
+def _recordset_column(scope: Scope, array: Value, name: str, type_oid: int, typmod: int) -> Value:
     raw = jsonb_values.is_raw(array)
 
     def build(element: str) -> Value:
         text = json_text.text(json_text.required(element, json_text.is_object), [Step(name)], raw)
-        value = Value(text, oids.TEXT)
-        if type_oid in (oids.TEXT, oids.VARCHAR):
-            return value._replace(type=type_oid)
-        return cast_through_text(scope, value, type_oid)
+        return _read_as(scope, Value(text, oids.TEXT), type_oid, typmod)
 
     return jsonb_rows.for_each(scope.context, array, jsonb_rows.array_elements, build)
+
+
+def _record_column(scope: Scope, document: Value, name: str, type_oid: int, typmod: int) -> Value:
+    scope.context.catalog.require_utf8()
+    scope.context.fallible = True
+    value = _read_as(scope, jsonb.at_path(document, [Step(name)], oids.TEXT), type_oid, typmod)
+    is_no_object = f"{jsonb_values.type_name(document).sql} <> 'object'"
+    return value.through(lambda sql: unless(is_no_object, sql))
+
+
+_RECORDS = {
+    "jsonb_to_record(jsonb)": _record_column,
+    "jsonb_to_recordset(jsonb)": _recordset_column,
+}
 
 
 def columns_in_from(scope: Scope, function: Node) -> list[Value] | None:
@@ -116,9 +134,9 @@ def columns_in_from(scope: Scope, function: Node) -> list[Value] | None:
         ]
     if routine == "jsonb_array_elements(jsonb)":
         return [jsonb_rows.documents(context, expression(scope, call.args[0]))]
-    if routine != "jsonb_to_recordset(jsonb)":
+    if routine not in _RECORDS:
         return None
-    array = expression(scope, call.args[0])
+    document = expression(scope, call.args[0])
     names = map(text_of, function.funccolnames)
     columns = zip(names, function.funccoltypes, function.funccoltypmods, strict=True)
-    return [_record_column(scope, array, *column) for column in columns]
+    return [_RECORDS[routine](scope, document, *column) for column in columns]

@@ -3,16 +3,29 @@
 from dataclasses import replace
 
 from pglake.translate.expressions.expression import apply, comparison_name, expression, handles
+from pglake.translate.expressions.operands import with_outer_query
 from pglake.translate.expressions.scope import Scope
 from pglake.translate.functions import arrays
 from pglake.translate.tree import oids
 from pglake.translate.tree.environment import Unpushable
 from pglake.translate.tree.nodes import Node
-from pglake.translate.tree.queries import ALL, ANY, EXISTS, EXTERNAL_PARAM, SCALAR, contains
+from pglake.translate.tree.queries import (
+    ALL,
+    ANY,
+    EXISTS,
+    EXTERNAL_PARAM,
+    SCALAR,
+    conjuncts,
+    contains,
+    from_clause,
+)
 from pglake.translate.values import comparisons, constants, forms
+from pglake.translate.values.sql import let
 from pglake.translate.values.value import Value
 
 _MOST_TERMS = 200
+_COUNT_ROWS = ("hasAggs", "groupingSets", "havingQual", "limitCount", "limitOffset", "cteList")
+_EXTREMES = {"<": ["min"], "<=": ["min"], ">": ["max"], ">=": ["max"], "<>": ["min", "max"]}
 
 
 def listed(scope: Scope, array: Node) -> list[Value] | None:
@@ -99,8 +112,37 @@ def _sublink(scope: Scope, node: Node) -> Value | str:
 def _exists(scope: Scope, query: Node) -> str:
     uses_targets = ("setOperations", "groupClause", "distinctClause", "sortClause", "windowClause")
     if not (query.hasTargetSRFs or any(map(query.get, uses_targets))):
-        query = query.replace(targetList=None, is_only_tested=True)
+        query = query.replace(targetList=None)
+        if not any(map(query.get, _COUNT_ROWS)) and (sql := _by_extremes(scope, query)):
+            return sql
     return f"EXISTS ({scope.translate(query, scope).sql})"
+
+
+def _by_extremes(scope: Scope, query: Node) -> str | None:
+    """Where a value must only differ from an outer one, the least and the greatest decide.
+
+    DuckDB would go through all pairs of rows with equal keys, where Postgres stops at the first.
+    """
+    inner = scope.below(query)
+    unequal = [pair for pair in (with_outer_query(inner) or {}).items() if pair[1].operator != "="]
+    if len(unequal) != 1:
+        return None
+    [(term, test)], context, tree = unequal, scope.context, query.jointree
+    own, outer = test.operands
+    target = Node("TARGETENTRY", expr=own, resno=1, ressortgroupref=0, resjunk=False)
+    others = from_clause(tree.fromlist, [t for t in conjuncts(tree.quals) if t is not term])
+    rows = scope.translate(query.replace(targetList=[target], jointree=others), scope)
+    source, value = rows.named(context.name("t")), expression(inner, outer)
+    key, bound = comparisons.operands(
+        context, test.operator, source.column(1), value, test.collation
+    )
+    extremes = ", ".join(f"{name}({key})" for name in _EXTREMES[test.operator])
+
+    def body(found: str, other: str) -> str:
+        first, last = (f"{found}[{place}] {test.operator} {other}" for place in (1, -1))
+        return f"coalesce({first} OR {last}, false)"
+
+    return let(body, f"(SELECT [{extremes}] FROM {source.sql})", bound)
 
 
 def _scalar(scope: Scope, query: Node) -> Value:

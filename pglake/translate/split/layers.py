@@ -175,14 +175,25 @@ def select_from(query: Node, make: Maker, items: list[Node], filters: list[Node]
     return common_tables.without_unused(lower, keep_writes=False)
 
 
-def below_joins(query: Node, make: Maker, items: list[Node], filters: list[Node]) -> Cut:
-    """The sidecar joins these members of the query's FROM list, under these terms of WHERE."""
+def below_joins(
+    query: Node,
+    make: Maker,
+    items: list[Node],
+    filters: list[Node],
+    is_computed: Callable[[Node], bool] = lambda _: False,
+) -> Cut:
+    """The sidecar joins these members of the query's FROM list, under these terms of WHERE.
+
+    It sends their columns, and the expressions of the query's own level that `is_computed` picks.
+    """
     inside, index = members(items), len(query.rtable) + 1
     columns = _Columns(make, index)
 
     def lift(node: Node, depth: int) -> Node | None:
         is_inside = node.tag == "VAR" and node.varlevelsup == depth and node.varno in inside
-        return columns.column(node, depth) if is_inside else None
+        return (
+            columns.column(node, depth) if is_inside or (not depth and is_computed(node)) else None
+        )
 
     others = [item for item in query.jointree.fromlist if item not in items]
     kept = [term for term in conjuncts(query.jointree.quals) if term not in filters]

@@ -16,7 +16,7 @@ from pglake.translate.tree.queries import (
 )
 
 #: These take their value from rows, and are tried as if they were columns.
-_FROM_ROWS = ("VAR", "SUBLINK", "AGGREF", "WINDOWFUNC", "GROUPINGFUNC")
+FROM_ROWS = ("VAR", "SUBLINK", "AGGREF", "WINDOWFUNC", "GROUPINGFUNC")
 
 
 class Probe:
@@ -49,7 +49,7 @@ class Probe:
         make, entries = self._make, []
 
         def as_column(node: Node) -> Node | None:
-            if node.tag not in _FROM_ROWS or (node is expression and node.tag == "AGGREF"):
+            if node.tag not in FROM_ROWS or (node is expression and node.tag == "AGGREF"):
                 return None
             column = make.var(1, 1, node).replace(vartype=type_of(node))
             column.vartypmod = max(column.vartypmod, -1)

@@ -11,6 +11,7 @@ from pglake.translate.clauses.query import to_sql
 from pglake.translate.clauses.spatial_pruning import boxed_tables
 from pglake.translate.expressions.scope import ROW_ID
 from pglake.translate.split import common_tables, layers, subqueries
+from pglake.translate.split.document_parts import with_document_parts
 from pglake.translate.split.group_counts import LEAST_SHRINKING, DistinctShare, GroupCounts, Guess
 from pglake.translate.split.inputs import Inputs, Survey
 from pglake.translate.split.layers import Cut
@@ -101,7 +102,7 @@ class Splitter:
                 return divided
             query = divided
         elif query.commandType in (SELECT, UPDATE, DELETE) and not query.rowMarks:
-            query = self._split_joins(query)
+            query = self._split_joins(query, is_top)
         return with_fields(query, lambda node: self._split(node) if node.tag == "QUERY" else None)
 
     def _divided(self, query: Node, is_top: bool) -> Node | None:
@@ -246,19 +247,29 @@ class Splitter:
         except Unpushable:
             return False
 
-    def _split_joins(self, query: Node) -> Node:
+    def _split_joins(self, query: Node, is_top: bool) -> Node:
         """Make a fragment of each connected group of FROM items."""
         query = self._flattened(query)
         while True:
             for items, filters in self._groups(query):
                 is_join = len(members(items)) > 1 or contains(filters, "SUBLINK")
-                if is_join:
-                    with suppress(Unpushable):
-                        lower, finish = layers.below_joins(query, self._make, items, filters)
-                        query = finish(self._fragment(lower))
+                with suppress(Unpushable):
+                    cut = None
+                    if is_join or self._scan_may_be_fragment(query, is_top):
+                        cut = with_document_parts(query, self._make, items, filters, self._probe)
+                    if is_join and not cut:
+                        cut = layers.below_joins(query, self._make, items, filters)
+                    if cut:
+                        query = cut.finish(self._fragment(cut.lower))
                         break
             else:
                 return query
+
+    def _scan_may_be_fragment(self, query: Node, is_top: bool) -> bool:
+        """Not if Postgres could narrow it by a join's keys or an outer filter, or end it early."""
+        if not _is_of_one_table(query) or (_is_plain_scan(query) and not is_top):
+            return False
+        return not (self._may_stop_early and is_streamed(query))
 
     def _flattened(self, query: Node) -> Node:
         """The query with its outermost inner joins as a FROM list."""

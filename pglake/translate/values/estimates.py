@@ -63,14 +63,19 @@ def choice(conditions: Sequence[str], results: Sequence[Value]) -> Estimate | No
     return Estimate(f"CASE {whens}ELSE {arms[-1].sql} END", error, terms)
 
 
+def _quick_or_exact(is_clear: str, quick: str, exact: str) -> str:
+    """Not coalesce(): DuckDB works out for all rows what two of those have in common."""
+    return f"CASE WHEN {is_clear} THEN {quick} ELSE {exact} END"
+
+
 def comparison(value: Value, operator: str, constant: Decimal, exact: str) -> str:
     """`exact`, which is only worked out for rows that come close to the constant."""
     if not (estimate := _of(value)):
         return exact
     bound = f"'{float(constant)}'::DOUBLE"
     margin = f"'{2 * (estimate.error + _ROUNDING) * abs(float(constant))}'::DOUBLE"
-    template = f"CASE WHEN abs({{0}} - {bound}) > {margin} THEN {{0}} {operator} {bound} END"
-    return f"coalesce({let(template.format, estimate.sql)}, {exact})"
+    is_clear = f"abs({estimate.sql} - {bound}) > {margin}"
+    return _quick_or_exact(is_clear, f"{estimate.sql} {operator} {bound}", exact)
 
 
 def rounded(value: Value, scale: int, direction: str, exact: str) -> str:
@@ -79,9 +84,17 @@ def rounded(value: Value, scale: int, direction: str, exact: str) -> str:
         return exact
     distance = "abs({0} - floor({0}) - 0.5e0)" if direction == "round" else "abs({0} - round({0}))"
     margin = f"'{2 * (estimate.error + _ROUNDING)}'::DOUBLE * abs({{0}})"
-    template = f"CASE WHEN {distance} > {margin} THEN {direction}({{0}})::BIGINT::HUGEINT END"
-    return f"coalesce({let(template.format, f'({estimate.sql} * 1e{scale})')}, {exact})"
+    scaled = f"({estimate.sql} * 1e{scale})"
+    is_clear = let(f"{distance} > {margin}".format, scaled)
+    return _quick_or_exact(is_clear, f"{direction}({scaled})::BIGINT::HUGEINT", exact)
 
 
 def of_mantissa(mantissa: str, scale: int) -> Estimate | None:
     return None if "SELECT" in mantissa else Estimate(f"({mantissa} / 1e{scale})", _ROUNDING, 1)
+
+
+def of_float(number: str, digits: int) -> Estimate | None:
+    """Of the numeric that has so many of its significant digits."""
+    template = "CASE WHEN abs({0}) BETWEEN 1e-20 AND 1e20 THEN {0} END"
+    sql = let(template.format, f"({number})::DOUBLE")
+    return None if "SELECT" in number else Estimate(sql, 10.0 ** (1 - digits), 1)

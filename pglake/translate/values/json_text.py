@@ -306,7 +306,8 @@ def equality_key(text: str) -> str:
 
     def body(t: str) -> str:
         trimmed = rf"regexp_replace({t}, '{pattern}', '\1\2', 'g')"
-        return f"CASE WHEN {is_string(t)} OR NOT contains({t}, '.') THEN {t} ELSE {trimmed} END"
+        has_zeros = rf"contains({t}, '.') AND regexp_matches({t}, '\.[0-9]*0\b')"
+        return f"CASE WHEN NOT {is_string(t)} AND {has_zeros} THEN {trimmed} ELSE {t} END"
 
     return let(body, text)
 

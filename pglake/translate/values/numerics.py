@@ -65,6 +65,11 @@ def from_integer(value: Value) -> Value:
     return decimal(cast(value.sql, decimal_type(digits)), digits)
 
 
+def from_float(value: Value, digits: int) -> Value:
+    estimate = estimates.of_float(value.sql, digits)
+    return quotient(variable_scale.from_float(value.sql, digits), estimate)
+
+
 def usable(value: Value) -> Value:
     """A numeric as a DECIMAL or of variable scale, to calculate with. Other types stay."""
     if value.form is Form.STORED and value.type == oids.NUMERIC:

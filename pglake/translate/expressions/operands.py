@@ -6,8 +6,8 @@ from typing import NamedTuple
 from pglake.translate.expressions.expression import comparison_name, expression
 from pglake.translate.expressions.scope import Scope
 from pglake.translate.tree.environment import Unpushable
-from pglake.translate.tree.nodes import Node
-from pglake.translate.tree.queries import contains, own_vars
+from pglake.translate.tree.nodes import Node, walk
+from pglake.translate.tree.queries import conjuncts, contains, members, own_vars
 from pglake.translate.values import comparisons
 
 #: The place of an operand that has only columns of outer queries.
@@ -35,6 +35,11 @@ class Comparison(NamedTuple):
         return comparisons.operands(scope.context, self.operator, left, right, self.collation)
 
 
+def is_correlated(value: Node | list[Node]) -> bool:
+    """Of expressions without subqueries."""
+    return any(node.tag == "VAR" and node.varlevelsup for node in walk(value))
+
+
 def _place_of(operand: Node, places: Places) -> int | None:
     if contains(operand, "SUBLINK") or not contains(operand, "VAR"):
         return None
@@ -54,3 +59,20 @@ def across(scope: Scope, term: Node, places: Places, tag: str = "OPEXPR") -> Com
     except Unpushable:
         return None
     return Comparison(name, (term.args[0], term.args[1]), (first, second), term.inputcollid)
+
+
+def with_outer_query(scope: Scope) -> dict[Node, Comparison] | None:
+    """The terms of WHERE that have columns of this query and of an outer one, if all compare them.
+
+    This query's operand comes first.
+    """
+    tree, found = scope.query.jointree, {}
+    if contains(tree.quals, "SUBLINK"):
+        return None
+    for term in conjuncts(tree.quals):
+        if is_correlated(term) and own_vars(term):
+            test = across(scope, term, [members(tree)])
+            if not test or is_correlated(test.starting_at(0).operands[0]):
+                return None
+            found[term] = test.starting_at(0)
+    return found
