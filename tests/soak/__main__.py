@@ -6,8 +6,9 @@ from support.peers.minio import use_only_test_credentials
 
 from soak import run, syncing
 
-#: Days are made seconds, so that a run sees many retention periods.
+#: Days are made seconds, so that a run sees many retention periods. Small caches fill early in it.
 SETTINGS = {
+    "pglake.memory_limit": "1GB",
     "pg_lake_engine.orphaned_file_retention_period": "5s",
     "pg_lake_iceberg.max_snapshot_age": "5s",
     "pg_lake_iceberg.autovacuum_naptime": "2s",

@@ -92,7 +92,6 @@ def spans_partition(clause: Node) -> bool:
     return not (clause.orderClause or clause.frameOptions & _EXPLICIT)
 
 
-@handles("WINDOWFUNC")
 def window_function(scope: Scope, node: Node, named: Callable[[str], str] = str) -> Value:
     """`named` gives what stands for each of DuckDB's window functions."""
     context = scope.context
@@ -104,3 +103,6 @@ def window_function(scope: Scope, node: Node, named: Callable[[str], str] = str)
     result = context.catalog.base_type(node.wintype)
     call = Call(context, routine.name, arguments, result, node.inputcollid, frame)
     return find_rule(routine, call).apply(call)
+
+
+handles("WINDOWFUNC")(window_function)
