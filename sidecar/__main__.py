@@ -11,12 +11,14 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-# Blocked before any library starts a thread, so that only `sigwait` below ever sees them.
+# Blocked before any library starts a thread, so that only `_next_signal` ever sees them.
 _SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
 signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
 # DuckDB's allocator reads this as it loads. It would give freed memory back within a second, and
 # the next query would spend a tenth of its time on page faults.
 os.environ.setdefault("DUCKDB_JE_MALLOC_CONF", "dirty_decay_ms:10000,muzzy_decay_ms:10000")
+
+import pyarrow as pa  # noqa: E402
 
 import pglake_sidecar  # noqa: E402
 from pglake import __version__  # noqa: E402
@@ -25,6 +27,7 @@ from pglake_sidecar.wire.handlers import load_handlers  # noqa: E402
 from pglake_sidecar.wire.server import Server  # noqa: E402
 
 FOLDER = Path("pgsql_tmp_pglake")
+_TRIM_SECONDS = 20
 
 #: These would otherwise be loaded during somebody's first query.
 LAZY_MODULES = [
@@ -37,6 +40,13 @@ LAZY_MODULES = [
 ]
 
 _log = logging.getLogger("pglake_sidecar")
+
+
+def _next_signal() -> int:
+    """Meanwhile gives back the freed memory that malloc keeps for each thread, which adds up."""
+    while not (received := signal.sigtimedwait(_SIGNALS, _TRIM_SECONDS)):
+        pa.system_memory_pool().release_unused()
+    return received.si_signo
 
 
 def main() -> None:
@@ -59,7 +69,7 @@ def main() -> None:
     listener = server.listen(FOLDER / "socket")
     threading.Thread(target=server.serve, args=(listener,), daemon=True).start()
     _log.info("version %s is ready, as process %d", __version__, os.getpid())
-    while signal.sigwait(_SIGNALS) == signal.SIGHUP:
+    while _next_signal() == signal.SIGHUP:
         try:
             services.reload()
         except Exception:

@@ -31,3 +31,5 @@ SELECT count(*) FROM orders WHERE jsonb_path_exists(items, '$[*] ? (@.price > 80
 SELECT sum(count) FROM orders, jsonb_to_recordset(items) AS item (sku text, count int) WHERE status = 'paid';
 SELECT jsonb_object_agg(kind, n) FROM (SELECT kind, count(*) AS n FROM events GROUP BY 1) counted;
 SELECT count(DISTINCT props - 'request' - 'price') FROM events WHERE at < '2024-03-01';
+SELECT source, sum(quantity) FROM events, jsonb_to_record(props) AS fields (source text, quantity int) GROUP BY 1;
+SELECT id FROM events ORDER BY props -> 'price' DESC, id LIMIT 10;

@@ -21,3 +21,7 @@ SELECT account_id, sum(total), sum(total) / sum(sum(total)) OVER () FROM orders 
 SELECT count(*) FROM orders o JOIN (SELECT account_id, avg(total) AS usual FROM orders GROUP BY 1) u USING (account_id) WHERE total > 3 * usual;
 SELECT count(*) - count(referrer), count(*) - count(amount), count(DISTINCT city), count(DISTINCT url) FROM events;
 SELECT status, count(*) FROM events e JOIN orders o ON o.user_id = e.user_id AND o.placed_at::date = e.at::date WHERE kind = 'purchase' GROUP BY 1;
+SELECT count(*) FROM orders o WHERE EXISTS (SELECT FROM orders other WHERE other.account_id = o.account_id AND other.user_id <> o.user_id);
+SELECT count(*) FROM (SELECT total, avg(total) OVER w AS usual, stddev(total) OVER w AS spread FROM orders WINDOW w AS (PARTITION BY account_id)) compared WHERE total > usual + 2 * spread;
+SELECT count(*) FROM (SELECT total / sum(total) OVER (PARTITION BY account_id) AS share FROM orders) shares WHERE share > 0.1;
+SELECT count(DISTINCT (user_id, at::date)) FROM events;

@@ -31,3 +31,4 @@ SELECT kind, round(stddev(duration_ms), 4), round(variance(amount), 4) FROM even
 SELECT round(avg(ln(duration_ms))::numeric, 6), round(avg(sqrt(score))::numeric, 6) FROM events;
 SELECT round(total, -2), count(*), avg(total / (1 + discount / 100)) FROM orders GROUP BY 1;
 SELECT bool_or(is_bot), max(kind), greatest(max(amount), 0) FROM events WHERE kind > 'search';
+SELECT country, sum(round(score::numeric, 1)) FROM events GROUP BY 1;
