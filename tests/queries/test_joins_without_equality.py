@@ -90,6 +90,17 @@ def test_a_prepared_limit_may_grow(twins):
         twins.same_as_heap(f"EXECUTE latest ({limit})")
 
 
+def test_constants_may_change_from_run_to_run(twins):
+    twins.same_as_heap(TABLES)
+    twins.lake.execute("SET pglake.small_table_rows = 0")
+    for number in (3, 9, 20, 4, 50, 1):
+        rows = f"{EARLIER} + interval '{number} hours' AND r.id > {number}"
+        twins.same_as_heap(f"""
+            SELECT o.id, price, (SELECT max(day) {rows}), EXISTS (SELECT {rows}) FROM orders o
+            LEFT JOIN products p ON p.id = ANY (o.products || {number}) AND price > {number}""")
+        twins.lake.execute("SELECT FROM lake_engine.cache_status(wait => true)")
+
+
 def test_random_ones_give_heaps_answers(twins):
     twins.same_as_heap(tables(1))
     twins.lake.execute("SET pglake.small_table_rows = 0")
