@@ -1,5 +1,6 @@
 """Starts the sidecar, in the data directory of the cluster that it serves."""
 
+import ctypes
 import gc
 import importlib
 import logging
@@ -17,8 +18,6 @@ signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
 # DuckDB's allocator reads this as it loads. It would give freed memory back within a second, and
 # the next query would spend a tenth of its time on page faults.
 os.environ.setdefault("DUCKDB_JE_MALLOC_CONF", "dirty_decay_ms:10000,muzzy_decay_ms:10000")
-
-import pyarrow as pa  # noqa: E402
 
 import pglake_sidecar  # noqa: E402
 from pglake import __version__  # noqa: E402
@@ -45,7 +44,7 @@ _log = logging.getLogger("pglake_sidecar")
 def _next_signal() -> int:
     """Meanwhile gives back the freed memory that malloc keeps for each thread, which adds up."""
     while not (received := signal.sigtimedwait(_SIGNALS, _TRIM_SECONDS)):
-        pa.system_memory_pool().release_unused()
+        ctypes.CDLL(None).malloc_trim(0)
     return received.si_signo
 
 
