@@ -9,10 +9,11 @@ import resource
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
-# Blocked before any library starts a thread, so that only `_next_signal` ever sees them.
+# Blocked before any library starts a thread, so that only `sigwait` below ever sees them.
 _SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
 signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
 # DuckDB's allocator reads this as it loads. It would give freed memory back within a second, and
@@ -41,11 +42,11 @@ LAZY_MODULES = [
 _log = logging.getLogger("pglake_sidecar")
 
 
-def _next_signal() -> int:
-    """Meanwhile gives back the freed memory that malloc keeps for each thread, which adds up."""
-    while not (received := signal.sigtimedwait(_SIGNALS, _TRIM_SECONDS)):
+def _keep_trimming() -> None:
+    """Gives back the freed memory that malloc keeps for each thread, which adds up."""
+    while True:
+        time.sleep(_TRIM_SECONDS)
         ctypes.CDLL(None).malloc_trim(0)
-    return received.si_signo
 
 
 def main() -> None:
@@ -67,8 +68,9 @@ def main() -> None:
     gc.freeze()
     listener = server.listen(FOLDER / "socket")
     threading.Thread(target=server.serve, args=(listener,), daemon=True).start()
+    threading.Thread(target=_keep_trimming, daemon=True).start()
     _log.info("version %s is ready, as process %d", __version__, os.getpid())
-    while _next_signal() == signal.SIGHUP:
+    while signal.sigwait(_SIGNALS) == signal.SIGHUP:
         try:
             services.reload()
         except Exception:
