@@ -1,6 +1,5 @@
 """Starts the sidecar, in the data directory of the cluster that it serves."""
 
-import ctypes
 import gc
 import importlib
 import logging
@@ -9,7 +8,6 @@ import resource
 import signal
 import sys
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,7 +25,6 @@ from pglake_sidecar.wire.handlers import load_handlers  # noqa: E402
 from pglake_sidecar.wire.server import Server  # noqa: E402
 
 FOLDER = Path("pgsql_tmp_pglake")
-_TRIM_SECONDS = 20
 
 #: These would otherwise be loaded during somebody's first query.
 LAZY_MODULES = [
@@ -40,13 +37,6 @@ LAZY_MODULES = [
 ]
 
 _log = logging.getLogger("pglake_sidecar")
-
-
-def _keep_trimming() -> None:
-    """Gives back the freed memory that malloc keeps for each thread, which adds up."""
-    while True:
-        time.sleep(_TRIM_SECONDS)
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def main() -> None:
@@ -68,7 +58,6 @@ def main() -> None:
     gc.freeze()
     listener = server.listen(FOLDER / "socket")
     threading.Thread(target=server.serve, args=(listener,), daemon=True).start()
-    threading.Thread(target=_keep_trimming, daemon=True).start()
     _log.info("version %s is ready, as process %d", __version__, os.getpid())
     while signal.sigwait(_SIGNALS) == signal.SIGHUP:
         try:
