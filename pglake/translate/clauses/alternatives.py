@@ -77,7 +77,7 @@ def _of_array(scope: Scope, term: Node, test: Comparison) -> Alternatives:
     return Alternatives(term, {test.places[1]: keys}, f"{key} = {alias}.key")
 
 
-def _as_text(scope: Scope, arm: Comparison) -> list[str]:
+def _as_text(scope: Scope, arm: Comparison, keys: tuple[str, str]) -> list[str]:
     """Keys that are equal if the operands are, and of one type for all arms."""
     values = [expression(scope, operand) for operand in arm.operands]
     for value in values:
@@ -86,14 +86,15 @@ def _as_text(scope: Scope, arm: Comparison) -> list[str]:
         ):
             raise Unpushable("a type whose equal values may be printed differently")
     is_moment = values[0].type in oids.MOMENTS
-    return [
-        cast(cast(key, "TIMESTAMP") if is_moment else key, "VARCHAR") for key in arm.keys(scope)
-    ]
+    return [cast(cast(key, "TIMESTAMP") if is_moment else key, "VARCHAR") for key in keys]
 
 
 def _of_arms(scope: Scope, term: Node, arms: list[Comparison]) -> Alternatives:
     places = arms[0].places
-    sides = zip(*(_as_text(scope, arm.starting_at(places[0])) for arm in arms), strict=True)
+    arms = [arm.starting_at(places[0]) for arm in arms]
+    pairs = [arm.keys(scope) for arm in arms]
+    texts = (_as_text(scope, arm, pair) for arm, pair in zip(arms, pairs, strict=True))
+    sides = zip(*texts, strict=True)
     first, second = aliases = scope.context.name("t"), scope.context.name("t")
     numbers = list(range(len(arms)))
     keys = {
@@ -101,5 +102,5 @@ def _of_arms(scope: Scope, term: Node, arms: list[Comparison]) -> Alternatives:
         for place, side, alias in zip(places, sides, aliases, strict=True)
     }
     equality = f"{first}.key = {second}.key AND {first}.arm = {second}.arm"
-    cases = (f"WHEN {' = '.join(arm.keys(scope))} THEN {n}" for n, arm in enumerate(arms))
+    cases = (f"WHEN {left} = {right} THEN {n}" for n, (left, right) in enumerate(pairs))
     return Alternatives(term, keys, equality, f"{first}.arm = CASE {' '.join(cases)} END")

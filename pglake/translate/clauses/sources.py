@@ -41,7 +41,7 @@ def from_where(scope: Scope) -> str:
     nullable = {index: null for item in items for index, null in item.nullable.items()}
     listed = [item.sql for item in items]
     if not tree.quals:
-        return f" FROM {', '.join(listed)}" if items else ""
+        return _from(listed)
     terms, places = queries.conjuncts(tree.quals), list(map(queries.members, tree.fromlist or ()))
     if len(nullable) == 1 and (nearest := nearest_row(scope, min(nullable), listed[0])):
         sql = nearest
@@ -49,12 +49,17 @@ def from_where(scope: Scope) -> str:
         outer = [key.keys[OUTSIDE] for key in keys if OUTSIDE in key.keys]
         listed = outer + [_with_keys(item, keys, place) for place, item in enumerate(listed)]
         tests = [key.equality for key in keys] + _beside_keys(scope, terms, keys)
-        sql = f" FROM {', '.join(listed)} WHERE {' AND '.join(tests)}"
+        sql = f"{_from(listed)} WHERE {' AND '.join(tests)}"
     else:
-        sql = f" FROM {', '.join(listed)}" if items else ""
-        sql += _where(scope, tree.quals, [scope.sources[index] for index in nullable])
+        sql = _from(listed) + _where(
+            scope, tree.quals, [scope.sources[index] for index in nullable]
+        )
     restrict(scope, tree.quals, nullable)
     return sql
+
+
+def _from(items: list[str]) -> str:
+    return f" FROM {', '.join(items)}" if items else ""
 
 
 def _with_keys(item: str, keys: list[Alternatives], place: int) -> str:
